@@ -1,0 +1,99 @@
+package bus
+
+import (
+	"context"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+// attempt is the context of one call of a handler. Handlers may keep it, so it
+// is never reused. It is small because every delivery makes one; what only a
+// running attempt needs lives in its worker.
+type attempt struct {
+	block *block
+	event *seam.Event
+}
+
+func (a *attempt) client() *Client { return a.block.worker.client }
+
+func (a *attempt) Deadline() (time.Time, bool) { return time.Time{}, false }
+func (a *attempt) Done() <-chan struct{}       { return a.client().bus.running.Done() }
+func (a *attempt) Err() error                  { return a.client().bus.running.Err() }
+
+func (a *attempt) Value(key any) any {
+	switch key.(type) {
+	case scopeKey:
+		return a
+	case link.HandlingKey:
+		return link.Handling{Client: a.client().name, Event: a.event}
+	}
+	// This lets package context see the parent, and derive from it without a goroutine.
+	return a.client().bus.running.Value(key)
+}
+
+func (a *attempt) running() bool { return a.state() < succeeded }
+
+// enter locks the worker's state if the attempt is still running, and reports
+// whether it did. It returns ErrAborted if the attempt has failed.
+func (a *attempt) enter() (bool, error) {
+	if a.running() {
+		a.block.worker.mu.Lock()
+		if a.beginHolding() {
+			return true, nil
+		}
+		a.block.worker.mu.Unlock()
+	}
+	if a.state() == failed {
+		return false, ErrAborted
+	}
+	return false, nil
+}
+
+// hold keeps the event until the attempt ends, and reports whether it did.
+func (a *attempt) hold(ctx context.Context, b *Bus, e *seam.Event) (bool, error) {
+	if ok, err := a.enter(); !ok {
+		return false, err
+	}
+	w := a.block.worker
+	defer w.mu.Unlock()
+	if b != w.client.bus {
+		w.foreign = append(w.foreign, foreignEvent{b, e})
+		return true, nil
+	}
+	w.work.Delivery = w.delivery
+	if err := b.store.Hold(ctx, &w.work, e); err != nil {
+		return false, err
+	}
+	w.work.Events = append(w.work.Events, e)
+	return true, nil
+}
+
+// foreignEvent is one that a handler published on another bus. That bus's store
+// cannot share in the acknowledgement, so the event is published just before it.
+type foreignEvent struct {
+	bus   *Bus
+	event *seam.Event
+}
+
+// delivery returns a copy of the running attempt's delivery, or nil.
+func (a *attempt) delivery() (*seam.Delivery, error) {
+	if ok, err := a.enter(); !ok {
+		return nil, err
+	}
+	defer a.block.worker.mu.Unlock()
+	return new(*a.block.worker.delivery), nil
+}
+
+// noteOnce records whether a Once runs its function. It reports whether this
+// one is skipped because of another in the same attempt.
+func (a *attempt) noteOnce(runs bool) (second bool) {
+	if ok, _ := a.enter(); !ok {
+		return false
+	}
+	w := a.block.worker
+	defer w.mu.Unlock()
+	w.ranOnce = w.ranOnce || runs
+	return w.ranOnce && !runs
+}

@@ -1,0 +1,162 @@
+package bus
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/memory"
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+// Options configures a bus. The zero value is a bus in memory.
+type Options struct {
+	// Store keeps the events. The default is memory.
+	Store Store
+	// Logger gets failed attempts, dead letters and warnings. The default is [slog.Default].
+	Logger *slog.Logger
+	// Middleware wraps publishing and handling, the first outermost.
+	Middleware []Middleware
+}
+
+// Store is where a bus keeps its events. Packages sqlstore and natsstore make
+// durable ones, each for one bus. The zero Store is memory.
+type Store struct {
+	storePort //nolint:unused // reached through link.Inside
+}
+
+//nolint:unused // reached through link.Inside
+type (
+	storePort = link.Port[seam.Store]
+	busPort   = link.Port[link.Bus]
+)
+
+// Bus connects clients. All its methods are safe for concurrent use.
+type Bus struct {
+	busPort //nolint:unused // reached through link.Inside
+
+	store              seam.Store
+	traits             seam.Traits
+	unixNano           func() int64
+	log                *slog.Logger
+	onPublish, onEvent []wrapper
+	taps               taps
+	watchdog           watchdog
+
+	// Stop takes three steps: it sets stopping, ends taking so that workers ask
+	// for no more events, and ends running, the parent of all handlers' contexts.
+	stopping              atomic.Bool
+	taking, running       context.Context
+	endTaking, endRunning context.CancelFunc
+	workers, transactions tally
+	stopped               chan struct{}
+	stopErr               error // set before stopped is closed
+
+	starting sync.Mutex // makes Start calls take turns
+
+	mu      sync.Mutex // guards the rest, and each client's description; never held across I/O or users' code
+	started bool
+	clients map[string]*Client
+	renamed map[string]*Client // by former name
+	topics  map[string]topicClaim
+}
+
+// New returns a bus. Clients can publish at once; delivery begins with [Bus.Start].
+func New(options Options) (*Bus, error) {
+	b := &Bus{
+		store:   *link.Inside(&options.Store),
+		log:     cmp.Or(options.Logger, slog.Default()),
+		stopped: make(chan struct{}),
+		clients: map[string]*Client{},
+		renamed: map[string]*Client{},
+		topics:  map[string]topicClaim{},
+	}
+	if b.store == nil {
+		b.store = memory.New()
+	}
+	var err error
+	if b.traits, err = b.store.Attach(b.log); err != nil {
+		return nil, err
+	}
+	b.unixNano = func() int64 { return b.traits.Now().UnixNano() }
+	if b.traits.Now == nil {
+		b.traits.Now, b.unixNano = time.Now, new(clock).unixNano
+	}
+	b.onPublish, b.onEvent = splitMiddleware(options.Middleware)
+	b.running, b.endRunning = context.WithCancel(context.Background())
+	b.taking, b.endTaking = context.WithCancel(b.running)
+	*link.Inside(b) = link.Bus{Store: b.store, Clients: b.describeClients, Tap: b.taps.add}
+	return b, nil
+}
+
+// Start checks the wiring and begins delivery. The context covers only this
+// call. Starting a running bus does nothing; a stopped one cannot start again.
+func (b *Bus) Start(ctx context.Context) error {
+	b.starting.Lock()
+	defer b.starting.Unlock()
+
+	b.mu.Lock()
+	started := b.started
+	var err error
+	if !started {
+		err = b.checkWiring()
+	}
+	b.mu.Unlock()
+	switch {
+	case b.stopping.Load():
+		return ErrStopped
+	case started:
+		return nil
+	case err != nil:
+		return err
+	}
+	if err := b.store.Start(ctx); err != nil {
+		return err
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.stopping.Load() {
+		return ErrStopped
+	}
+	b.started = true
+	for _, c := range b.sortedClients() {
+		c.startWorkers()
+	}
+	return nil
+}
+
+// Flush waits until no event that is due is queued or running in this process.
+// Events waiting for a retry, for Start or for a paused client count as queued;
+// those that an open transaction holds do not.
+func (b *Bus) Flush(ctx context.Context) error {
+	if scopeOf(ctx).handling(b) {
+		return errors.New("bus: Flush would wait for the handler that called it; call it from outside a handler")
+	}
+	if err := b.store.Flush(ctx); err != nil {
+		return b.unfinished(ctx, "Flush", err)
+	}
+	return nil
+}
+
+// sortedClients needs b.mu.
+func (b *Bus) sortedClients() []*Client {
+	return slices.SortedFunc(maps.Values(b.clients), func(x, y *Client) int { return cmp.Compare(x.name, y.name) })
+}
+
+func (b *Bus) describeClients() []link.Manifest {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var all []link.Manifest
+	for _, c := range b.sortedClients() {
+		all = append(all, c.describe())
+	}
+	return all
+}

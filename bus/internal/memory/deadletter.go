@@ -1,0 +1,124 @@
+package memory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+// deadLetters is a client's dead letters, by position. A removed letter leaves
+// a gap until half are gaps, so that removing them one by one takes linear time.
+type deadLetters struct {
+	size      int
+	letters   []seam.DeadLetter // a gap has no Event
+	positions map[seam.ID][]int64
+	last      int64
+}
+
+func (d *deadLetters) add(letter seam.DeadLetter) {
+	if d.positions == nil {
+		d.positions = map[seam.ID][]int64{}
+	}
+	d.last++
+	letter.Position = d.last
+	d.letters = append(d.letters, letter)
+	d.positions[letter.Event.ID] = append(d.positions[letter.Event.ID], d.last)
+	d.size++
+}
+
+// from returns the index of the first letter at or after the position.
+func (d *deadLetters) from(position int64) int {
+	i, _ := slices.BinarySearchFunc(d.letters, position, func(l seam.DeadLetter, p int64) int { return cmp.Compare(l.Position, p) })
+	return i
+}
+
+// remove offers the selected letters' events to take, oldest first, and removes those that it accepts.
+func (d *deadLetters) remove(which seam.Selection, take func(*seam.Event) bool) (removed int) {
+	var positions []int64
+	for _, id := range which.IDs {
+		positions = append(positions, d.positions[id]...)
+	}
+	if which.All {
+		for _, letter := range d.letters {
+			positions = append(positions, letter.Position)
+		}
+	}
+	slices.Sort(positions)
+	for _, position := range slices.Compact(positions) {
+		letter := &d.letters[d.from(position)]
+		if letter.Event == nil || !take(letter.Event) {
+			continue
+		}
+		id := letter.Event.ID
+		*letter = seam.DeadLetter{Position: position}
+		if d.positions[id] = slices.DeleteFunc(d.positions[id], func(p int64) bool { return p == position }); len(d.positions[id]) == 0 {
+			delete(d.positions, id)
+		}
+		removed++
+	}
+	if d.size -= removed; d.size == 0 {
+		d.letters, d.positions = nil, nil
+	} else if d.size < len(d.letters)/2 {
+		d.letters = slices.Clone(slices.DeleteFunc(d.letters, func(l seam.DeadLetter) bool { return l.Event == nil }))
+	}
+	return removed
+}
+
+// DeadLetters implements seam.Admin.
+func (s *Store) DeadLetters(_ context.Context, client string, after int64, limit int) (letters []seam.DeadLetter, err error) {
+	err = s.withQueue(client, func(q *queue) error {
+		for _, letter := range q.dead.letters[q.dead.from(after):] {
+			if len(letters) == limit {
+				break
+			}
+			if letter.Event != nil && letter.Position > after {
+				letters = append(letters, letter)
+			}
+		}
+		return nil
+	})
+	return letters, err
+}
+
+// Redrive implements seam.Admin.
+func (s *Store) Redrive(_ context.Context, client string, which seam.Selection) (n int, err error) {
+	err = s.withQueue(client, func(q *queue) (err error) {
+		if s.closed {
+			return seam.ErrStopped
+		}
+		var redriven *page
+		var used uint16
+		n = q.dead.remove(which, func(e *seam.Event) bool {
+			subscription := q.subscriptionFor(e.Topic)
+			if subscription == nil {
+				err = fmt.Errorf("bus: client %q no longer subscribes to %q, so those dead letters stay; subscribe again, or discard them", client, e.Topic)
+				return false
+			}
+			if redriven == nil || used == pageRows {
+				redriven, used = new(page), 0
+			}
+			redriven[used] = row{e, &fanout{subscriptions: []*seam.Subscription{subscription}}}
+			q.push(span{page: redriven, from: used, to: used + 1})
+			used++
+			return true
+		})
+		return err
+	})
+	return n, err
+}
+
+// Discard implements seam.Admin.
+func (s *Store) Discard(_ context.Context, client string, which seam.Selection) (n int, err error) {
+	err = s.withQueue(client, func(q *queue) error {
+		n = q.dead.remove(which, func(e *seam.Event) bool {
+			q.forgetOnce(e)
+			return true
+		})
+		q.shrink(0)
+		return nil
+	})
+	return n, err
+}

@@ -1,0 +1,57 @@
+package seam
+
+import (
+	"context"
+	"time"
+)
+
+// Admin is the operator's side of a store. It reaches every client that the
+// store knows, in this process or not. For a name that is neither stored nor
+// given to Store.Queue, its methods return ErrNoClient.
+type Admin interface {
+	Status(context.Context) ([]Status, error)
+	// DeadLetters returns up to limit letters with a Position above after, in order.
+	DeadLetters(ctx context.Context, client string, after int64, limit int) ([]DeadLetter, error)
+	Redrive(ctx context.Context, client string, which Selection) (int, error)
+	Discard(ctx context.Context, client string, which Selection) (int, error)
+	// Pause stops or resumes handing out events. Attempts under way finish.
+	Pause(ctx context.Context, client string, paused bool) error
+}
+
+// Archive is the part of a durable store that reaches beyond queued events.
+type Archive interface {
+	// Recent returns up to limit retained events, newest first.
+	Recent(ctx context.Context, limit int) ([]*Event, error)
+	// Replay hands the client its retained events again, from the given time.
+	Replay(ctx context.Context, client string, from time.Time) error
+	// Forget removes the client's stored subscriptions that no code declares any
+	// more, with their backlog and dead letters, and returns how many events that lost.
+	Forget(ctx context.Context, client string) (int, error)
+}
+
+// Status is the state of one client's queue.
+type Status struct {
+	Client     string
+	Backlog    int       // released, due and not settled; running events included
+	Oldest     time.Time // when the oldest of those was published, or fell due
+	Dead       int
+	MaxBacklog int
+	Paused     bool
+	Orphaned   []string // stored topics of this client that no code declares any more
+}
+
+// DeadLetter is an event that a client gave up on.
+type DeadLetter struct {
+	Event    *Event
+	Position int64 // from 1, rising with each letter of the client
+	Attempts int
+	Error    string
+	Stack    string
+	DiedAt   time.Time
+}
+
+// Selection picks dead letters. IDs that match none are ignored.
+type Selection struct {
+	All bool
+	IDs []ID
+}

@@ -1,0 +1,75 @@
+package seam
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+// Event is an event as stores see it. All subscribers share it, so nothing may
+// change it once it is released. Its size decides what a publish costs in
+// memory, which is why the rarer parts are behind pointers.
+type Event struct {
+	*Origin
+	ID       ID
+	Key      string // never empty; any bytes
+	UnixNano int64  // when it was published
+
+	// Payload points to the Go value. It is nil on a store that encodes.
+	Payload any
+
+	// Chain is nil for the first event of a flow; read it through Ancestry.
+	Chain *Chain
+
+	// Extra is never nil on a store that encodes. In memory it is nil for an
+	// event published without options.
+	*Extra
+}
+
+// Chain is where an event stands in its flow.
+type Chain struct{ Cause, Flow ID }
+
+// Ancestry returns the event's cause, which may be zero, and its flow.
+func (e *Event) Ancestry() Chain {
+	if e.Chain == nil {
+		return Chain{Flow: e.ID}
+	}
+	return *e.Chain
+}
+
+// PublishedAt returns UnixNano as a time.
+func (e *Event) PublishedAt() time.Time { return time.Unix(0, e.UnixNano) }
+
+// Origin is what all events of one publisher have in common.
+type Origin struct {
+	Topic, Source string
+
+	// Route is where a store may cache its record of the topic, under its own lock.
+	Route any
+}
+
+// Extra is the part of an event that many events lack.
+type Extra struct {
+	Data           []byte            // the payload's JSON, on a store that encodes
+	Headers        map[string]string // names as for topics; values are UTF-8
+	Due            time.Time         // zero unless the event is delayed
+	IdempotencyKey string            // unique within the topic; any bytes
+	ChosenID       bool              // the caller chose the ID, so it may come again
+
+	// Repeat is set by the store, before it reports the event as released, when
+	// it leaves the event out because of its idempotency key.
+	Repeat bool
+}
+
+// JSON returns the payload for people to read. Stored bytes come back as they
+// are, valid or not. A value that JSON cannot express becomes a JSON string.
+func (e *Event) JSON() []byte {
+	if e.Payload == nil {
+		return e.Data
+	}
+	data, err := json.Marshal(e.Payload)
+	if err != nil {
+		data, _ = json.Marshal(fmt.Sprintf("not shown: %v", err))
+	}
+	return data
+}

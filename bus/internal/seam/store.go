@@ -1,0 +1,87 @@
+package seam
+
+import (
+	"context"
+	"database/sql"
+	"log/slog"
+	"time"
+)
+
+// Store keeps events and hands them out. One Store serves one bus, and all its
+// methods may be called at the same time.
+//
+// The bus calls Attach first. It may then make queues, publish and use [Admin]
+// before Start, and may call Drain and Close without Start. A store starts no
+// goroutine before it is needed, and Close waits for all of them.
+type Store interface {
+	// Attach gives the store to a bus, and refuses a second one.
+	Attach(*slog.Logger) (Traits, error)
+
+	// Queue returns the queue of a client. It does no I/O: a client that never
+	// subscribes leaves no trace in a durable store.
+	Queue(Client) Queue
+
+	// Start runs after the wiring checks, before the first worker is made. Its
+	// context covers only the call.
+	Start(context.Context) error
+
+	// Publish releases one event. It waits up to RoomWait for room. An error
+	// means that the event reached nobody, so a write under way is seen
+	// through even if the context ends.
+	Publish(context.Context, *Event) error
+
+	// Hold admits an event that the work releases later, and never waits for
+	// room. Work with a Delivery may go on to twice the limit. If the work has a
+	// transaction, a durable store writes the event in it, or refuses one on
+	// another database. On success the bus adds the event to work.Events.
+	Hold(context.Context, *Work, *Event) error
+
+	// Once marks the work's delivery as done within its transaction, and
+	// reports whether it had no mark yet. If so, the bus sets work.Once.
+	Once(context.Context, *Work) (first bool, err error)
+
+	// Commit commits the work's transaction and releases its events. It refuses
+	// if the work's delivery has passed to another process. After an error the
+	// bus rolls back and calls Abort.
+	Commit(context.Context, *Work) error
+
+	// Abort forgets the events and the Once mark of work that failed. For a
+	// savepoint, the work lists only what was added since.
+	Abort(*Work)
+
+	// Flush waits until nothing due is queued or running for the clients that
+	// have workers here.
+	Flush(context.Context) error
+
+	// Drain waits until all events that would not outlive the process have been
+	// handled. Then the bus ends the context of Worker.Next, waits for the
+	// workers, and calls Close. A durable store returns at once, and for it that
+	// context has already ended when Stop began.
+	Drain(context.Context) error
+
+	// Close gives up claims and ends the store's goroutines. When Stop has run
+	// out of time, the context is over and handlers may still be running.
+	// Reading through Admin keeps working afterwards.
+	Close(context.Context) error
+
+	Admin
+}
+
+// Traits tells the bus how a store differs from the one in memory.
+type Traits struct {
+	Durable    bool             // events outlive the process, and other processes may share them
+	Encodes    bool             // events carry Data, not Payload
+	StandsIn   bool             // a test plays absent publishers, and modules that run elsewhere
+	NextIsDone bool             // without events to release, Done may be left out; Next ends by Close, if not before
+	Now        func() time.Time // replaces the clock, if set
+}
+
+// Work is what holds events until it succeeds: a transaction, a handler's
+// attempt, or a transaction within an attempt.
+type Work struct {
+	Tx       *sql.Tx   // nil for an attempt
+	DB       *sql.DB   // what Tx was begun on; nil if the user began it
+	Delivery *Delivery // nil outside a handler
+	Events   []*Event  // in publish order
+	Once     bool
+}

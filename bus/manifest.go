@@ -1,0 +1,98 @@
+package bus
+
+import (
+	"context"
+	"reflect"
+
+	"github.com/plugbus/plugbus/bus/internal/link"
+)
+
+// Manifest is a module's name and what it publishes and subscribes to. It is
+// plain data that never changes, so many buses can share one.
+type Manifest struct {
+	manifestPort                 //nolint:unused // reached through link.Inside
+	options      []ClientOptions // more than one is a mistake, which Register reports
+	binders      []binder        // one for each subscription, in the same order
+}
+
+type manifestPort = link.Port[link.Manifest] //nolint:unused // reached through link.Inside
+
+// A binder makes a subscription's handler from a receiver of the declared type.
+// It is nil if the module gave no method.
+type binder func(c *Client, receiver any) deliverFunc
+
+// Declaration is one line of a manifest.
+type Declaration struct{ apply func(*Manifest) }
+
+// NewManifest returns a module's manifest. [Bus.Register] checks it.
+func NewManifest(name string, declarations ...Declaration) *Manifest {
+	m := &Manifest{}
+	link.Inside(m).Name = name
+	for _, d := range declarations {
+		if d.apply != nil {
+			d.apply(m)
+		}
+	}
+	return m
+}
+
+// Name returns the module's name.
+func (m *Manifest) Name() string { return link.Inside(m).Name }
+
+// Publishes declares that the module publishes the topic. A module gets a
+// [Publisher] only for such topics.
+func Publishes[T any](topic Topic[T]) Declaration {
+	return Declaration{func(m *Manifest) {
+		about := link.Inside(m)
+		about.Publishes = append(about.Publishes, link.Publication{
+			Topic:     topic.describe(),
+			Publisher: reflect.TypeFor[*Publisher[T]](),
+			New:       func(client any) (any, error) { return NewPublisher(client.(*Client), topic) },
+		})
+	}}
+}
+
+// Subscribes declares that the module handles the topic with a method, written
+// as (*Service).onOrderPlaced. [Client.Bind] supplies its receiver.
+func Subscribes[S, T any](topic Topic[T], method func(S, context.Context, Event[T]) error, options ...SubscribeOption) Declaration {
+	return declareSubscription(topic.describe(), method, options, deliverTo[T])
+}
+
+// SubscribesAll declares that the module handles every topic, as [SubscribeAll] does.
+func SubscribesAll[S any](method func(S, context.Context, Event[any]) error, options ...SubscribeOption) Declaration {
+	return declareSubscription(allTopics(), method, options, deliverAllTo)
+}
+
+func declareSubscription[S, T any](
+	topic link.Topic, method func(S, context.Context, Event[T]) error, options []SubscribeOption,
+	deliver func(*Client, string, func(context.Context, Event[T]) error) deliverFunc,
+) Declaration {
+	subscription := describeSubscription(topic, options)
+	subscription.Receiver = reflect.TypeFor[S]()
+	var bind binder
+	if method != nil {
+		bind = func(c *Client, receiver any) deliverFunc {
+			s := receiver.(S)
+			return deliver(c, topic.Name, func(ctx context.Context, e Event[T]) error { return method(s, ctx, e) })
+		}
+	}
+	return Declaration{func(m *Manifest) {
+		about := link.Inside(m)
+		about.Subscribes = append(about.Subscribes, subscription)
+		m.binders = append(m.binders, bind)
+	}}
+}
+
+// Configure sets the module's policy.
+func Configure(options ClientOptions) Declaration {
+	return Declaration{func(m *Manifest) { m.options = append(m.options, options) }}
+}
+
+// FormerlyNamed declares the module's earlier names, so that a rename keeps its
+// stored queue and dead letters.
+func FormerlyNamed(names ...string) Declaration {
+	return Declaration{func(m *Manifest) {
+		about := link.Inside(m)
+		about.FormerNames = append(about.FormerNames, names...)
+	}}
+}

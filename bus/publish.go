@@ -1,0 +1,199 @@
+package bus
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+// Publisher publishes one topic in one client's name. It is safe for concurrent use.
+type Publisher[T any] struct {
+	bus     *Bus
+	topic   Topic[T]
+	origin  *seam.Origin
+	wrapped func(context.Context, Event[T]) error // nil without middleware
+}
+
+// NewPublisher returns the client's publisher for the topic. A module must
+// have declared the topic with [Publishes].
+func NewPublisher[T any](client *Client, topic Topic[T]) (*Publisher[T], error) {
+	if client == nil {
+		return nil, errNilClient
+	}
+	if err := client.addPublication(topic.describe()); err != nil {
+		return nil, err
+	}
+	p := &Publisher[T]{bus: client.bus, topic: topic, origin: &seam.Origin{Topic: topic.name, Source: client.name}}
+	if len(p.bus.onPublish) > 0 {
+		p.wrapped = wrap(p.bus.onPublish, client.name, p.afterMiddleware)
+	}
+	return p, nil
+}
+
+func (c *Client) addPublication(topic link.Topic) error {
+	c.bus.mu.Lock()
+	defer c.bus.mu.Unlock()
+	_, known := c.publishes[topic.Name]
+	if c.manifest != nil && !known {
+		return fmt.Errorf("bus: %s asks for a publisher of %q, which it does not declare; add bus.Publishes for that topic to its manifest", c.title(), topic.Name)
+	}
+	if err := c.bus.claimTopics(c, topic); err != nil {
+		return err
+	}
+	if !known {
+		c.publishes[topic.Name] = link.Publication{Topic: topic}
+	}
+	return nil
+}
+
+// envelope lets an event and its payload share one allocation.
+type envelope[T any] struct {
+	seam.Event
+	payload T
+}
+
+// newEnvelope adds room for the event's chain, if it has one.
+func newEnvelope[T any](chained bool) *envelope[T] {
+	if !chained {
+		return new(envelope[T])
+	}
+	both := new(struct {
+		envelope[T]
+		chain seam.Chain
+	})
+	both.Chain = &both.chain
+	return &both.envelope
+}
+
+// Publish sends the payload to the topic's subscribers, without waiting for
+// them. With the context of a handler or of [Transact], the event is held
+// until that work succeeds. After an error, nobody gets the event.
+//
+// On a durable store the payload travels as JSON, of at most 512 KiB. There, a
+// connection that breaks during the write may leave the event stored in spite
+// of the error; an [IdempotencyKey] makes it safe to try again.
+func (p *Publisher[T]) Publish(ctx context.Context, payload T, options ...PublishOption) error {
+	s := scopeOf(ctx)
+	e := newEnvelope[T](s.attempt != nil)
+	e.Origin, e.payload, e.Payload, e.Key = p.origin, payload, &e.payload, p.topic.keyOf(payload)
+	p.bus.stamp(&e.Event, s, options)
+	if p.wrapped == nil {
+		return p.bus.submit(ctx, s, &e.Event)
+	}
+	var event Event[T]
+	event.fill(&e.Event, &e.payload, e.Topic, 0)
+	return p.wrapped(ctx, event)
+}
+
+func (p *Publisher[T]) afterMiddleware(ctx context.Context, from Event[T]) error {
+	e := newEnvelope[T](true)
+	e.Origin, e.payload, e.Payload, e.Key = p.origin, from.Payload, &e.payload, from.Key
+	e.ID, e.UnixNano = seam.ID(from.ID), from.PublishedAt.UnixNano()
+	*e.Chain = seam.Chain{Cause: seam.ID(from.Cause), Flow: seam.ID(from.Flow)}
+	if e.Key == "" {
+		e.Key = e.Topic
+	}
+	if from.extra != nil {
+		e.Extra = new(*from.extra) // middleware may call next again with the same event
+	}
+	return p.bus.submit(ctx, scopeOf(ctx), &e.Event)
+}
+
+func (b *Bus) stamp(e *seam.Event, s scope, options []PublishOption) {
+	e.UnixNano = b.unixNano()
+	e.ID = seam.NewID(e.UnixNano)
+	if len(options) > 0 {
+		var chosen ID
+		if chosen, e.Extra = applyOptions(options, e.PublishedAt()); e.ChosenID {
+			e.ID = seam.ID(chosen)
+		}
+	}
+	if s.attempt != nil {
+		cause := s.attempt.event
+		*e.Chain = seam.Chain{Cause: cause.ID, Flow: cause.Ancestry().Flow}
+	}
+}
+
+// submit gives a stamped event to the innermost open work, or else to the store.
+func (b *Bus) submit(ctx context.Context, s scope, e *seam.Event) error {
+	if err := b.prepare(e); err != nil {
+		return fmt.Errorf("bus: %q cannot publish to %q: %w", e.Source, e.Topic, err)
+	}
+	for l := s.level; l != nil; l = l.enclosing {
+		if held, err := l.hold(ctx, b, e); held || err != nil {
+			return err
+		}
+	}
+	if s.attempt != nil {
+		if held, err := s.attempt.hold(ctx, b, e); held || err != nil {
+			return err
+		}
+		if c := s.attempt.client(); ctx.Err() != nil && (c.options.Timeout > 0 || c.bus != b) {
+			ctx = context.WithoutCancel(ctx) // it ended with the attempt, or with the attempt's bus
+		}
+	}
+	return b.release(ctx, e)
+}
+
+func (b *Bus) release(ctx context.Context, e *seam.Event) error {
+	if b.stopping.Load() {
+		return ErrStopped
+	}
+	if err := b.store.Publish(ctx, e); err != nil {
+		return err
+	}
+	b.taps.released(e)
+	return nil
+}
+
+// prepare checks the event's limits, and encodes it if the store needs that.
+func (b *Bus) prepare(e *seam.Event) error {
+	if len(e.Key) > seam.MaxKey {
+		return fmt.Errorf("its key has %d bytes, and the limit is %d", len(e.Key), seam.MaxKey)
+	}
+	if e.Extra != nil {
+		if err := checkExtra(e.Extra); err != nil {
+			return err
+		}
+	}
+	if !b.traits.Encodes {
+		return nil
+	}
+	data, err := json.Marshal(e.Payload)
+	if err != nil {
+		return fmt.Errorf("its payload does not encode as JSON: %w", err)
+	}
+	if len(data) > seam.MaxPayload {
+		return fmt.Errorf("its payload has %d bytes of JSON, and the limit is 512 KiB; store the data elsewhere and publish a reference", len(data))
+	}
+	if e.Extra == nil {
+		e.Extra = &seam.Extra{}
+	}
+	e.Payload, e.Data = nil, data
+	return nil
+}
+
+func checkExtra(extra *seam.Extra) error {
+	if len(extra.IdempotencyKey) > seam.MaxKey {
+		return fmt.Errorf("its idempotency key has %d bytes, and the limit is %d", len(extra.IdempotencyKey), seam.MaxKey)
+	}
+	size := 0
+	for name, value := range extra.Headers {
+		if !seam.ValidName(name) {
+			return fmt.Errorf("%.80q is not a valid header name; %s", name, nameRule)
+		}
+		if !utf8.ValidString(value) {
+			return fmt.Errorf("the value of header %q is not UTF-8; encode it, as base64 for instance", name)
+		}
+		size += len(name) + len(value)
+	}
+	if len(extra.Headers) > seam.MaxHeaders || size > seam.MaxHeaderBytes {
+		return errors.New("its headers are over the limit of 64, or of 16 KiB together; move data into the payload")
+	}
+	return nil
+}

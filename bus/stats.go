@@ -1,0 +1,75 @@
+package bus
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// Stats describes one client.
+type Stats struct {
+	Client string
+
+	// The state of its queue, for all processes that share the store.
+	Backlog    int           // events that are due and not yet handled, running ones too
+	OldestAge  time.Duration // how long the oldest of them has waited
+	Dead       int           // dead letters that await a redrive or a discard
+	MaxBacklog int
+	Paused     bool
+	Orphaned   []string // topics stored for it that no code subscribes to any more; see [Bus.Forget]
+
+	// Its work in this process.
+	Running int    // handlers under way
+	Stuck   bool   // one of them has run for over 30 seconds
+	Handled uint64 // events
+	Retried uint64 // failed attempts that were given another
+	Dropped uint64 // events lost to AtMostOnce, Unsubscribe, Discard or Forget
+}
+
+// Stats describes every client, in order of name. On a durable store that
+// includes the subscribers of other processes and of earlier runs.
+func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
+	stored, err := b.store.Status(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("bus: reading the queues' state: %w", err)
+	}
+	now := b.traits.Now()
+	var all []Stats
+	listed := map[string]bool{}
+	for _, s := range stored {
+		stats := Stats{Client: s.Client, Backlog: s.Backlog, Dead: s.Dead, MaxBacklog: s.MaxBacklog, Paused: s.Paused, Orphaned: s.Orphaned}
+		if !s.Oldest.IsZero() {
+			stats.OldestAge = max(0, now.Sub(s.Oldest))
+		}
+		all, listed[s.Client] = append(all, stats), true
+	}
+
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for name, c := range b.clients {
+		if !listed[name] {
+			all = append(all, Stats{Client: name, MaxBacklog: c.options.MaxBacklog})
+		}
+	}
+	for i := range all {
+		if c := b.clients[all[i].Client]; c != nil {
+			c.addCounters(&all[i])
+		}
+	}
+	slices.SortFunc(all, func(x, y Stats) int { return cmp.Compare(x.Client, y.Client) })
+	return all, nil
+}
+
+// addCounters needs bus.mu.
+func (c *Client) addCounters(stats *Stats) {
+	stats.Retried, stats.Dropped = c.retried.Load(), c.dropped.Load()
+	for _, w := range c.workers {
+		handled, a := w.progress()
+		if stats.Handled += handled; a != nil {
+			stats.Running++
+			stats.Stuck = stats.Stuck || c.bus.watchdog.stuck(a)
+		}
+	}
+}

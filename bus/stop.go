@@ -1,0 +1,173 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Stop ends the bus. It refuses new outside publishes, waits for transactions
+// that hold events, and lets handlers finish. In memory it also resumes paused
+// clients and drains every queue; a durable store keeps its queues for the next start.
+//
+// If the context ends first, Stop ends the handlers' contexts and returns an
+// error that says what was left. It never waits for delayed events: a durable
+// store keeps them, and in memory they are lost, which the error reports.
+// Further calls wait for the first, and return its result.
+func (b *Bus) Stop(ctx context.Context) error {
+	if s := scopeOf(ctx); s.handling(b) || s.holding(b) {
+		return errors.New("bus: Stop would wait for the handler or transaction that called it; call it from outside")
+	}
+	b.mu.Lock()
+	first, started := !b.stopping.Swap(true), b.started
+	if b.traits.Durable {
+		// Busy handlers' transactions may overlap for as long as they get new events.
+		b.endTaking()
+	}
+	b.mu.Unlock()
+	if first {
+		b.stopErr = b.stop(ctx, started)
+		close(b.stopped)
+	} else if err := await(ctx, b.stopped); err != nil {
+		return b.unfinished(ctx, "Stop", err)
+	}
+	return b.stopErr
+}
+
+func (b *Bus) stop(ctx context.Context, started bool) error {
+	err := b.finishWork(ctx, started)
+	if err != nil {
+		// The report comes first: ending the contexts lets the handlers return.
+		b.endTaking()
+		err = b.unfinished(ctx, "Stop", err)
+	}
+	b.endRunning()
+	b.watchdog.stop()
+	return errors.Join(err, b.store.Close(ctx))
+}
+
+func (b *Bus) finishWork(ctx context.Context, started bool) error {
+	if err := b.transactions.wait(ctx); err != nil {
+		return err
+	}
+	if !started {
+		// No worker will come, so Drain may only look, not wait.
+		over, cancel := context.WithCancel(ctx)
+		cancel()
+		if b.store.Drain(over) != nil {
+			return ErrStopped
+		}
+		return nil
+	}
+	if err := b.store.Drain(ctx); err != nil {
+		return err
+	}
+	b.endTaking()
+	if !b.traits.Durable {
+		// All is handled, so the workers only have to leave, however late it is.
+		ctx = context.WithoutCancel(ctx)
+	}
+	return b.workers.wait(ctx)
+}
+
+// unfinished explains why a wait for the queues failed.
+func (b *Bus) unfinished(ctx context.Context, call string, cause error) error {
+	var left []string
+	unbound := map[string]bool{}
+	b.mu.Lock()
+	if !b.started {
+		left = append(left, "the bus was not started")
+	}
+	for name, c := range b.clients {
+		unbound[name] = b.started && c.checkBound() != nil
+	}
+	b.mu.Unlock()
+	if n := b.transactions.size(); n > 0 {
+		left = append(left, fmt.Sprintf("%d open transactions hold events", n))
+	}
+	running := map[string][]string{}
+	for _, a := range b.runningAttempts() {
+		name := a.client().name
+		running[name] = append(running[name], fmt.Sprintf("%s %v", a.event.Topic, a.event.ID))
+	}
+
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	all, err := b.store.Status(ctx)
+	if err != nil {
+		left = append(left, fmt.Sprintf("the backlog is unknown (%v), and handlers are running for %v", err, running))
+	}
+	for _, s := range all {
+		if s.Backlog == 0 && running[s.Client] == nil {
+			continue
+		}
+		text := fmt.Sprintf("client %q has %d undelivered", s.Client, s.Backlog)
+		if s.Paused {
+			text += " and is paused"
+		}
+		if unbound[s.Client] {
+			text += " and awaits its receivers from Client.Bind"
+		}
+		if events := running[s.Client]; events != nil {
+			text += fmt.Sprintf(" and %d running (%s)", len(events), strings.Join(events, ", "))
+		}
+		left = append(left, text)
+	}
+	if len(left) == 0 {
+		return fmt.Errorf("bus: %s did not finish: %w", call, cause)
+	}
+	return fmt.Errorf("bus: %s did not finish: %s: %w", call, strings.Join(left, "; "), cause)
+}
+
+// tally is a sync.WaitGroup whose wait can be given up without leaving a goroutine.
+type tally struct {
+	mu   sync.Mutex
+	n    int
+	zero chan struct{} // closed when n returns to zero
+}
+
+func (t *tally) add(delta int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.n += delta
+	if t.n == 0 && t.zero != nil {
+		close(t.zero)
+		t.zero = nil
+	}
+}
+
+func (t *tally) size() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.n
+}
+
+func (t *tally) wait(ctx context.Context) error {
+	t.mu.Lock()
+	if t.n > 0 && t.zero == nil {
+		t.zero = make(chan struct{})
+	}
+	zero := t.zero
+	t.mu.Unlock()
+	if zero == nil {
+		return nil
+	}
+	return await(ctx, zero)
+}
+
+// await waits for done. If the context has ended too, done wins.
+func await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+		return nil
+	default:
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,188 @@
+package bus
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"reflect"
+
+	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+// SubscribeOption changes one subscription.
+type SubscribeOption struct{ apply func(*link.Subscription) }
+
+// Optional lets a module subscribe to a topic that nobody on the bus
+// publishes, such as one from a module that is not always installed.
+func Optional() SubscribeOption {
+	return SubscribeOption{func(s *link.Subscription) { s.Optional = true }}
+}
+
+// FromOldest makes a subscription that is new to a durable store begin with the
+// oldest retained event, so that a new module can fill its tables. Memory
+// retains nothing, so there it changes nothing.
+func FromOldest() SubscribeOption {
+	return SubscribeOption{func(s *link.Subscription) { s.FromOldest = true }}
+}
+
+// Subscription is a client's handler for a topic.
+type Subscription struct {
+	client *Client
+	about  link.Subscription
+	stored seam.Subscription
+}
+
+// Subscribe makes the client handle the topic's events from now on. A handler's
+// error leads to a retry. The context covers only this call.
+func Subscribe[T any](ctx context.Context, client *Client, topic Topic[T], handler func(context.Context, Event[T]) error, options ...SubscribeOption) (*Subscription, error) {
+	if client == nil {
+		return nil, errNilClient
+	}
+	return client.subscribe(ctx, describeSubscription(topic.describe(), options), deliverTo(client, topic.name, handler))
+}
+
+// SubscribeAll makes the client handle every topic, present and future, and must
+// be its only subscription. A payload has its topic's type or, if only another
+// process knows that type, is a [json.RawMessage].
+func SubscribeAll(ctx context.Context, client *Client, handler Handler, options ...SubscribeOption) (*Subscription, error) {
+	if client == nil {
+		return nil, errNilClient
+	}
+	return client.subscribe(ctx, describeSubscription(allTopics(), options), deliverAllTo(client, seam.AllTopics, handler))
+}
+
+// Unsubscribe ends the subscription, on a durable store for all processes. What
+// was queued for it is dropped and counted. It does not wait for a running
+// handler. A second call does nothing.
+func (s *Subscription) Unsubscribe(ctx context.Context) error {
+	c, topic := s.client, s.about.Name
+	c.changing.Lock()
+	defer c.changing.Unlock()
+
+	c.bus.mu.Lock()
+	active := c.subscribes[topic] == s
+	c.bus.mu.Unlock()
+	if !active {
+		return nil
+	}
+	if err := c.queue.Unsubscribe(ctx, &s.stored); err != nil {
+		return fmt.Errorf("bus: unsubscribing %s from %q: %w", c.title(), topic, err)
+	}
+	c.bus.mu.Lock()
+	defer c.bus.mu.Unlock()
+	delete(c.subscribes, topic)
+	return nil
+}
+
+func allTopics() link.Topic { return link.Topic{Name: seam.AllTopics} }
+
+func describeSubscription(topic link.Topic, options []SubscribeOption) link.Subscription {
+	s := link.Subscription{Topic: topic}
+	for _, option := range options {
+		if option.apply != nil {
+			option.apply(&s)
+		}
+	}
+	return s
+}
+
+func newSubscription(c *Client, about link.Subscription, deliver deliverFunc) *Subscription {
+	return &Subscription{client: c, about: about, stored: seam.Subscription{
+		Topic: about.Name, FormerNames: about.FormerNames, FromOldest: about.FromOldest, Handle: deliver,
+	}}
+}
+
+func (c *Client) subscribe(ctx context.Context, about link.Subscription, deliver deliverFunc) (*Subscription, error) {
+	c.changing.Lock()
+	defer c.changing.Unlock()
+	s := newSubscription(c, about, deliver)
+	if err := c.addSubscription(s); err != nil {
+		return nil, err
+	}
+	if err := c.queue.Subscribe(ctx, &s.stored); err != nil {
+		c.bus.mu.Lock()
+		defer c.bus.mu.Unlock()
+		delete(c.subscribes, about.Name)
+		return nil, fmt.Errorf("bus: subscribing %s to %q: %w", c.title(), about.Name, err)
+	}
+	return s, nil
+}
+
+// addSubscription starts the workers before the store hears of the
+// subscription, so that a Stop in between never faces a queue without workers.
+func (c *Client) addSubscription(s *Subscription) error {
+	b := c.bus
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.stopping.Load() && (c.workers == nil || b.taking.Err() != nil) {
+		return ErrStopped
+	}
+	if err := c.checkSubscription(s.about.Name, s.stored.Handle != nil); err != nil {
+		return err
+	}
+	if err := b.claimTopics(c, s.about.Topic); err != nil {
+		return err
+	}
+	c.subscribes[s.about.Name] = s
+	c.startWorkers()
+	return nil
+}
+
+// A deliverFunc turns a stored event into a typed one, and calls a handler with it.
+type deliverFunc = func(ctx context.Context, e *seam.Event, attempt int) error
+
+func deliverTo[T any](c *Client, topic string, handler func(context.Context, Event[T]) error) deliverFunc {
+	if handler == nil {
+		return nil
+	}
+	handler = wrap(c.bus.onEvent, c.name, handler)
+	return func(ctx context.Context, e *seam.Event, attempt int) error {
+		payload, ok := e.Payload.(*T)
+		if !ok {
+			payload = new(T)
+			if err := decode(e, payload); err != nil {
+				return err
+			}
+		}
+		var event Event[T]
+		event.fill(e, payload, topic, attempt)
+		return handler(ctx, event)
+	}
+}
+
+func deliverAllTo(c *Client, _ string, handler func(context.Context, Event[any]) error) deliverFunc {
+	if handler == nil {
+		return nil
+	}
+	handler = wrap(c.bus.onEvent, c.name, handler)
+	return func(ctx context.Context, e *seam.Event, attempt int) error {
+		topic, payload := e.Topic, e.Payload
+		if payload == nil {
+			topic, payload = c.bus.blankPayload(topic)
+			if err := decode(e, payload); err != nil {
+				return err
+			}
+		}
+		var event Event[any]
+		event.fill(e, new(reflect.ValueOf(payload).Elem().Interface()), topic, attempt)
+		return handler(ctx, event)
+	}
+}
+
+// blankPayload returns a stored topic's present name, and a pointer to decode its payload into.
+func (b *Bus) blankPayload(topic string) (string, any) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if claim, ok := b.topics[topic]; ok {
+		return claim.current, reflect.New(claim.payload).Interface()
+	}
+	return topic, new(json.RawMessage)
+}
+
+func decode(e *seam.Event, into any) error {
+	if err := json.Unmarshal(e.Data, into); err != nil {
+		return Permanent(fmt.Errorf("bus: the stored payload of %q does not decode as %v: %w", e.Topic, reflect.TypeOf(into).Elem(), err))
+	}
+	return nil
+}

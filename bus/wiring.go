@@ -1,0 +1,135 @@
+package bus
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/internal/suggest"
+)
+
+// The checks in this file need Bus.mu, once their client is on the bus.
+
+const nameRule = "use 1 to 64 of A-Z a-z 0-9 . _ -"
+
+// topicClaim records who first used a topic name, and how.
+type topicClaim struct {
+	payload reflect.Type
+	current string // the topic's present name, which differs for a former one
+	by      string
+}
+
+func (b *Bus) checkClient(c *Client) error {
+	if b.stopping.Load() {
+		return ErrStopped
+	}
+	if b.clients[c.name] != nil {
+		return fmt.Errorf("bus: %s is registered twice; register it once, or give one of them another name", c.title())
+	}
+	names := append([]string{c.name}, c.formerNames()...)
+	for _, name := range names {
+		if !seam.ValidName(name) {
+			return fmt.Errorf("bus: %.80q is not a valid name for a module or client; %s", name, nameRule)
+		}
+		if other := cmp.Or(b.clients[name], b.renamed[name]); other != nil {
+			return fmt.Errorf("bus: %s and %s both claim the name %q, and would share a queue; take it out of FormerlyNamed, or use another name",
+				other.title(), c.title(), name)
+		}
+	}
+	return nil
+}
+
+// claimTopics ties the topics' names to their payload types: all of them, or none.
+func (b *Bus) claimTopics(c *Client, topics ...link.Topic) error {
+	fresh := map[string]topicClaim{}
+	for _, topic := range topics {
+		if topic.Payload == nil {
+			continue // a subscription to everything
+		}
+		for _, name := range append([]string{topic.Name}, topic.FormerNames...) {
+			claim, taken := b.topics[name]
+			if !taken {
+				claim, taken = fresh[name]
+			}
+			switch {
+			case !seam.ValidName(name):
+				return fmt.Errorf("bus: %s uses the topic %.80q, which is not a valid name; %s", c.title(), name, nameRule)
+			case !taken:
+				fresh[name] = topicClaim{payload: topic.Payload, current: topic.Name, by: c.title()}
+			case claim.current != topic.Name:
+				return fmt.Errorf("bus: the topic name %q means %q to %s but %q to %s; share one Topic value, or take the name out of FormerlyNamed",
+					name, claim.current, claim.by, topic.Name, c.title())
+			case claim.payload != topic.Payload:
+				return fmt.Errorf("bus: topic %q has the payload type %v in %s but %v in %s; share one Topic value, or rename one topic",
+					name, claim.payload, claim.by, topic.Payload, c.title())
+			}
+		}
+	}
+	maps.Copy(b.topics, fresh)
+	return nil
+}
+
+func (c *Client) checkSubscription(topic string, hasHandler bool) error {
+	switch {
+	case !hasHandler:
+		return fmt.Errorf("bus: %s subscribes to %q with a nil handler; give it a function", c.title(), topic)
+	case c.subscribes[topic] != nil:
+		return fmt.Errorf("bus: %s subscribes to %q twice; do both jobs in one handler, or use a second client", c.title(), topic)
+	case c.subscribes[seam.AllTopics] != nil || topic == seam.AllTopics && len(c.subscribes) > 0:
+		return fmt.Errorf("bus: %s subscribes both to every topic and to a single one, so it cannot add %q; use a second client", c.title(), topic)
+	}
+	return nil
+}
+
+// checkWiring reports every mistake that shows only in the whole graph.
+func (b *Bus) checkWiring() error {
+	var all []error
+	published := b.publishedTopics()
+	for _, c := range b.sortedClients() {
+		all = append(all, c.checkPublishers(published), c.checkBound())
+	}
+	return errors.Join(all...)
+}
+
+func (b *Bus) publishedTopics() map[string]bool {
+	published := map[string]bool{}
+	for _, c := range b.clients {
+		for topic := range c.publishes {
+			published[topic] = true
+		}
+	}
+	return published
+}
+
+func (c *Client) checkPublishers(published map[string]bool) error {
+	if c.manifest == nil || c.bus.traits.StandsIn {
+		return nil
+	}
+	var all []error
+	for _, s := range link.Inside(c.manifest).Subscribes {
+		if _, own := c.publishes[s.Name]; !own && !published[s.Name] && !s.Optional && s.Name != seam.AllTopics {
+			remedy := suggest.DidYouMean(s.Name, slices.Collect(maps.Keys(published)),
+				"register the module that does, or mark the subscription bus.Optional()")
+			all = append(all, fmt.Errorf("bus: %s subscribes to %q, which no module publishes; %s", c.title(), s.Name, remedy))
+		}
+	}
+	return errors.Join(all...)
+}
+
+func (c *Client) checkBound() error {
+	if c.manifest == nil || c.elsewhere {
+		return nil
+	}
+	var all []error
+	for _, s := range link.Inside(c.manifest).Subscribes {
+		if c.subscribes[s.Name].stored.Handle == nil {
+			all = append(all, fmt.Errorf("bus: the handler of %s for %q has no receiver; pass a %v to Client.Bind before Start", c.title(), s.Name, s.Receiver))
+		}
+	}
+	return errors.Join(all...)
+}

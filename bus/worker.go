@@ -1,0 +1,161 @@
+package bus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+// worker takes one event at a time from its client's queue, and calls the handler.
+type worker struct {
+	client *Client
+	source seam.Worker
+
+	block    atomic.Pointer[block]
+	index    int // of the latest attempt in the block
+	delivery *seam.Delivery
+	began    time.Time // zero unless a tap is watching
+
+	// mu guards what the running attempt holds. In memory, a handler that holds
+	// nothing and returns nil costs no lock.
+	mu      sync.Mutex
+	work    seam.Work
+	foreign []foreignEvent
+	ranOnce bool
+}
+
+// run is the worker's goroutine. A panic or runtime.Goexit in a handler ends
+// it, and the deferred call starts the next one: one way out serves both.
+func (w *worker) run() {
+	b, timeout := w.client.bus, w.client.options.Timeout
+	inHandler := false
+	defer func() {
+		if !inHandler {
+			b.workers.add(-1)
+			return
+		}
+		w.fail(panicError(recover()), string(debug.Stack()))
+		go w.run()
+	}()
+	for more := b.taking.Err() == nil; more; {
+		d := w.source.Next(b.taking)
+		if d == nil {
+			return
+		}
+		a := w.begin(b, d)
+		inHandler = true
+		var err error
+		if d.Err == nil && timeout == 0 {
+			err = d.Subscription.Handle(a, d.Event, d.Attempt)
+		} else {
+			err = call(a, d, timeout)
+		}
+		inHandler = false
+		switch {
+		case err != nil:
+			w.fail(err, "")
+		case b.traits.NextIsDone && w.began.IsZero() && a.block.latest.CompareAndSwap(mark(w.index, open), mark(w.index, succeeded)):
+			continue // there is nothing to release, record or report
+		default:
+			w.succeed()
+		}
+		more = b.taking.Err() == nil
+	}
+}
+
+func panicError(value any) error {
+	switch value := value.(type) {
+	case nil:
+		return errors.New("the handler called runtime.Goexit")
+	case error:
+		return fmt.Errorf("panic: %w", value)
+	default:
+		return fmt.Errorf("panic: %v", value)
+	}
+}
+
+func (w *worker) begin(b *Bus, d *seam.Delivery) *attempt {
+	if w.delivery != d { // spares a write barrier
+		w.delivery = d
+	}
+	current := w.block.Load()
+	if w.index++; current != nil && w.index < len(current.attempts) {
+		current.attempts[w.index] = attempt{current, d.Event}
+		current.latest.Store(mark(w.index, open))
+	} else {
+		current, w.index = &block{worker: w}, 0
+		current.handledBefore, _ = w.progress()
+		current.attempts[0] = attempt{current, d.Event}
+		w.block.Store(current)
+	}
+
+	if !b.watchdog.armed.Load() {
+		b.watchdog.arm(b)
+	}
+	if b.taps.any() {
+		w.began = b.traits.Now()
+	}
+	return &current.attempts[w.index]
+}
+
+// call makes the attempts that need more than a call of the handler.
+func call(a *attempt, d *seam.Delivery, timeout time.Duration) error {
+	if d.Err != nil {
+		return Permanent(d.Err)
+	}
+	ctx, cancel := context.WithTimeout(a, timeout)
+	defer cancel()
+	return d.Subscription.Handle(ctx, d.Event, d.Attempt)
+}
+
+// succeed acknowledges the event, and releases what the attempt held.
+func (w *worker) succeed() {
+	w.mu.Lock()
+	if err := w.releaseForeign(); err != nil {
+		w.mu.Unlock()
+		w.fail(err, "")
+		return
+	}
+	if err := w.source.Done(w.client.bus.running, w.work.Events); err != nil {
+		w.end(failed)
+		w.mu.Unlock()
+		w.logUnrecorded(err)
+		return
+	}
+	w.end(succeeded)
+	w.mu.Unlock()
+	w.report(link.Handled, seam.Failure{})
+}
+
+// releaseForeign needs w.mu.
+func (w *worker) releaseForeign() error {
+	for _, f := range w.foreign {
+		if err := f.bus.release(w.client.bus.running, f.event); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// end closes the attempt and lets go of its events. It needs w.mu.
+func (w *worker) end(outcome state) {
+	w.block.Load().finish(outcome)
+	if b := w.client.bus; outcome == succeeded {
+		b.taps.released(w.work.Events...)
+	} else if len(w.work.Events) > 0 {
+		b.store.Abort(&w.work)
+	}
+	// A small slice is kept, so that a follow-on event costs no second allocation.
+	events := w.work.Events
+	if clear(events); cap(events) > 64 {
+		events = nil
+	}
+	w.work, w.foreign, w.ranOnce = seam.Work{Events: events[:0]}, nil, false
+}

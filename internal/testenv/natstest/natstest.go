@@ -1,0 +1,147 @@
+// Package natstest runs the real nats-server, with JetStream, on loopback:
+// inside the calling process, or in one that a test can kill.
+package natstest
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/stretchr/testify/require"
+)
+
+const patience = time.Minute
+
+// Server is one server, which keeps its address and its data through Stop and Start.
+type Server struct {
+	options server.Options
+	running *server.Server
+}
+
+// Run starts a server that keeps its data in dir. The caller stops it.
+func Run(dir string) (*Server, error) {
+	s := newServer(dir)
+	return s, s.Start()
+}
+
+// New starts a server, until the test ends.
+func New(t testing.TB, configure ...func(*server.Options)) *Server {
+	t.Helper()
+	s := newServer(t.TempDir())
+	for _, change := range configure {
+		change(&s.options)
+	}
+	require.NoError(t, s.Start())
+	t.Cleanup(s.Stop)
+	return s
+}
+
+func newServer(dir string) *Server {
+	return &Server{options: server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: dir, NoLog: true, NoSigs: true}}
+}
+
+// URL returns the address for clients.
+func (s *Server) URL() string { return fmt.Sprintf("nats://127.0.0.1:%d", s.options.Port) }
+
+// Start starts a stopped server, and waits until it takes connections.
+func (s *Server) Start() error {
+	// For a moment, some outgoing connection may have the port.
+	for limit := time.Now().Add(patience); time.Now().Before(limit); time.Sleep(50 * time.Millisecond) {
+		started, err := server.NewServer(s.options.Clone())
+		if err != nil {
+			return err
+		}
+		if started.Start(); started.ReadyForConnections(5 * time.Second) {
+			s.running, s.options.Port = started, started.Addr().(*net.TCPAddr).Port
+			return nil
+		}
+		started.Shutdown()
+	}
+	return errors.New("nats-server did not start")
+}
+
+// Stop ends the server, if it runs.
+func (s *Server) Stop() {
+	if s.running != nil {
+		s.running.Shutdown()
+		s.running.WaitForShutdown()
+		s.running = nil
+	}
+}
+
+// Connect returns a connection that never gives up reconnecting, until the test ends.
+func Connect(t testing.TB, url string, options ...nats.Option) *nats.Conn {
+	t.Helper()
+	options = append([]nats.Option{nats.MaxReconnects(-1), nats.ReconnectWait(50 * time.Millisecond), nats.Timeout(patience)}, options...)
+	conn, err := nats.Connect(url, options...)
+	require.NoError(t, err)
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+// Cluster is three servers.
+type Cluster []*Server
+
+// NewCluster starts a cluster, until the test ends, and waits until it can place replicated streams.
+func NewCluster(t testing.TB) Cluster {
+	t.Helper()
+	var c Cluster
+	var routes []*url.URL
+	var reserved []net.Listener
+	for i := range 3 {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		require.NoError(t, err)
+		s := newServer(filepath.Join(t.TempDir(), "data"))
+		s.options.ServerName = fmt.Sprint("node-", i)
+		s.options.Cluster = server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: listener.Addr().(*net.TCPAddr).Port}
+		c, reserved = append(c, s), append(reserved, listener)
+		routes = append(routes, &url.URL{Scheme: "nats", Host: listener.Addr().String()})
+	}
+	for i, s := range c {
+		s.options.Routes = routes
+		require.NoError(t, reserved[i].Close())
+		require.NoError(t, s.Start())
+		t.Cleanup(s.Stop)
+	}
+	c.await(t, "the cluster has formed", func(s *server.Server) bool {
+		return s.JetStreamIsLeader() && len(s.JetStreamClusterPeers()) == len(c)
+	})
+	return c
+}
+
+// URL returns the addresses of all its servers, as clients take them.
+func (c Cluster) URL() string {
+	var urls []string
+	for _, s := range c {
+		urls = append(urls, s.URL())
+	}
+	return strings.Join(urls, ",")
+}
+
+// Leader waits until a server leads the stream, and returns it.
+func (c Cluster) Leader(t testing.TB, stream string) *Server {
+	t.Helper()
+	return c.await(t, "a server leads "+stream, func(s *server.Server) bool {
+		return s.JetStreamIsStreamLeader(server.DEFAULT_GLOBAL_ACCOUNT, stream)
+	})
+}
+
+func (c Cluster) await(t testing.TB, what string, holds func(*server.Server) bool) *Server {
+	t.Helper()
+	for limit := time.Now().Add(patience); time.Now().Before(limit); time.Sleep(20 * time.Millisecond) {
+		for _, s := range c {
+			if s.running != nil && holds(s.running) {
+				return s
+			}
+		}
+	}
+	t.Fatalf("gave up waiting until %s", what)
+	return nil
+}

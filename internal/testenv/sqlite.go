@@ -1,0 +1,21 @@
+package testenv
+
+import (
+	"database/sql"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	_ "modernc.org/sqlite" // the driver
+)
+
+// SQLite opens an empty database in a temporary file, until the test ends. It
+// does not wait for the disk, so it survives a killed process but not a power cut.
+func SQLite(t testing.TB) *sql.DB {
+	t.Helper()
+	const settings = "?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)&_txlock=immediate"
+	db, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "test.db")+settings)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, db.Close()) })
+	return db
+}
