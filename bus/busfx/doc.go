@@ -1,0 +1,23 @@
+// Package busfx wires modules to a bus with [go.uber.org/fx].
+//
+// A module is a manifest and the fx options that build its services. An app
+// passes all its modules to one call of [Register]:
+//
+//	var Module = busfx.NewModule(Manifest, fx.Provide(NewService))
+//
+//	fx.New(busfx.Register(commerce.Module, shipping.Module), fx.Invoke(serve)).Run()
+//
+// A module's constructors can ask for a *bus.Publisher of each topic that its
+// manifest declares, and nobody else's can. The receivers of its handlers are
+// always constructed; all else, as usual in fx, only when something needs it.
+//
+// # Start and stop
+//
+// Delivery begins after every module's OnStart, and what those published is
+// kept. The queues drain before any module's OnStop. The drain may take four
+// fifths of the time left for stopping, so that the remaining hooks still run.
+// An OnStop that publishes gets [bus.ErrStopped].
+//
+// What feeds the modules from outside, such as an HTTP server, belongs in an
+// fx.Invoke after Register. It then starts after the bus, and stops before the drain.
+package busfx

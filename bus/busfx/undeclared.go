@@ -1,0 +1,101 @@
+package busfx
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.uber.org/fx"
+
+	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/link"
+)
+
+// undeclared reports the publishers that the module needs and does not declare.
+// It only serves to word the error: fx refuses whatever is overlooked here.
+func (m Module) undeclared(all []Module) []error {
+	var seen []reflect.Type
+	for _, p := range link.Inside(m.manifest).Publishes {
+		seen = append(seen, p.Publisher)
+	}
+	var mistakes []error
+	for _, t := range parameters(reflect.ValueOf(m.options)) {
+		if payload := payloadOf(t); payload != nil && !slices.Contains(seen, t) {
+			seen = append(seen, t)
+			mistakes = append(mistakes, fmt.Errorf(
+				"busfx: module %q asks for a publisher of %s, which it does not declare; add bus.Publishes for that topic to its manifest",
+				m.manifest.Name(), describeTopic(payload, all)))
+		}
+	}
+	return mistakes
+}
+
+// parameters returns what the functions within a value take. fx has no way to
+// list the functions in an option, nor to reword its error for a missing type.
+func parameters(v reflect.Value) (all []reflect.Type) {
+	switch v.Kind() {
+	case reflect.Interface:
+		return parameters(v.Elem())
+	case reflect.Slice:
+		for i := range v.Len() {
+			all = append(all, parameters(v.Index(i))...)
+		}
+	case reflect.Struct:
+		for i := range v.NumField() {
+			all = append(all, parameters(v.Field(i))...)
+		}
+	case reflect.Func:
+		for in := range v.Type().Ins() {
+			all = append(all, unpack(in)...)
+		}
+	}
+	return all
+}
+
+// unpack returns t, or the types of its fields if it embeds fx.In.
+func unpack(t reflect.Type) (all []reflect.Type) {
+	if t.Kind() != reflect.Struct {
+		return []reflect.Type{t}
+	}
+	if f, ok := t.FieldByName("In"); !ok || f.Type != reflect.TypeFor[fx.In]() {
+		return []reflect.Type{t}
+	}
+	for f := range t.Fields() {
+		if f.IsExported() {
+			all = append(all, unpack(f.Type)...)
+		}
+	}
+	return all
+}
+
+// payloadOf returns T for a *bus.Publisher[T], and otherwise nil.
+func payloadOf(t reflect.Type) reflect.Type {
+	if t.Kind() != reflect.Pointer || t.Elem().PkgPath() != reflect.TypeFor[bus.Bus]().PkgPath() || !strings.HasPrefix(t.Elem().Name(), "Publisher[") {
+		return nil
+	}
+	publish, _ := t.MethodByName("Publish")
+	return publish.Type.In(2) // after the receiver and the context
+}
+
+// describeTopic names a payload type's topic, if some manifest knows it.
+func describeTopic(payload reflect.Type, modules []Module) string {
+	var names []string
+	add := func(topic link.Topic) {
+		if name := fmt.Sprintf("%q", topic.Name); topic.Payload == payload && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	for _, m := range modules {
+		for _, p := range link.Inside(m.manifest).Publishes {
+			add(p.Topic)
+		}
+		for _, s := range link.Inside(m.manifest).Subscribes {
+			add(s.Topic)
+		}
+	}
+	if len(names) == 0 {
+		return fmt.Sprintf("the topic with the payload %v", payload)
+	}
+	return fmt.Sprintf("%s (payload %v)", strings.Join(names, " or "), payload)
+}

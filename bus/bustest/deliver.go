@@ -1,0 +1,127 @@
+package bustest
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/internal/suggest"
+)
+
+// testClient is the Source of the events that a test delivers.
+const testClient = "bustest"
+
+// Deliver publishes the payload as an absent module would, and then runs all that
+// is queued, follow-on events included. Each handler gets one attempt. Deliver
+// returns their errors and panics, joined; their events become dead letters.
+//
+// A topic that nobody subscribes to is accepted, unless its name looks like a
+// misspelling of one that is subscribed to with the same payload type.
+func Deliver[T any](fake *Fake, topic bus.Topic[T], payload T, options ...bus.PublishOption) error {
+	return deliver(context.Background(), fake, topic, payload, options)
+}
+
+// DeliverTwice is [Deliver] on a store that repeats itself: each subscriber gets
+// the event twice, with one ID.
+func DeliverTwice[T any](fake *Fake, topic bus.Topic[T], payload T, options ...bus.PublishOption) error {
+	return deliver(context.WithValue(context.Background(), twiceKey{}, true), fake, topic, payload, options)
+}
+
+func deliver[T any](ctx context.Context, f *Fake, topic bus.Topic[T], payload T, options []bus.PublishOption) error {
+	client, err := f.client()
+	if err != nil {
+		return err
+	}
+	publisher, err := bus.NewPublisher(client, topic)
+	if err != nil {
+		return err
+	}
+	if err := f.checkSpelling(topic.Name(), reflect.TypeFor[T]()); err != nil {
+		return err
+	}
+	return f.store.drive(ctx, func() error {
+		if err := publisher.Publish(ctx, payload, options...); err != nil {
+			return err
+		}
+		return f.store.runForTest(ctx)
+	})
+}
+
+func (f *Fake) checkSpelling(topic string, payload reflect.Type) error {
+	if f.store.everSubscribed(topic) {
+		return nil
+	}
+	var alike []string
+	for _, c := range link.Inside(f.bus).Clients() {
+		for _, p := range c.Publishes {
+			if p.Name == topic && c.Name != testClient {
+				return nil
+			}
+		}
+		for _, s := range c.Subscribes {
+			if s.Payload == payload {
+				alike = append(alike, s.Name)
+			}
+		}
+	}
+	if remedy := suggest.DidYouMean(topic, alike, ""); remedy != "" {
+		return fmt.Errorf("bustest: nobody subscribes to %q; %s", topic, remedy)
+	}
+	f.log.Info("no handler is subscribed to this topic by name", "topic", topic)
+	return nil
+}
+
+// Advance moves the fake's clock forward, and delivers as [Deliver] does. It halts
+// at each moment when an event published with [bus.After] falls due. The clock
+// also times idempotency keys, and gives events their PublishedAt.
+func (f *Fake) Advance(d time.Duration) error {
+	if d < 0 {
+		return fmt.Errorf("bustest: the clock cannot go back by %v; give Advance a positive time", -d)
+	}
+	ctx := context.Background()
+	return f.store.drive(ctx, func() error { return f.store.advance(ctx, d) })
+}
+
+// Published returns what modules have published on the topic so far, oldest first,
+// decoded from JSON. That includes delayed events. It leaves out what the test
+// delivered, what is still held or was aborted, and repeats of an idempotency key.
+func Published[T any](fake *Fake, topic bus.Topic[T]) []T {
+	fake.t.Helper()
+	fake.checkType(topic.Name(), reflect.TypeFor[T]())
+	var all []T
+	for _, data := range fake.store.publishedOn(topic.Name()) {
+		var payload T
+		if err := json.Unmarshal(data, &payload); err != nil {
+			fake.t.Fatalf("bustest: a payload of %q does not come back from JSON, so a durable store could not deliver it: %v", topic.Name(), err)
+		}
+		all = append(all, payload)
+	}
+	return all
+}
+
+// FailNextPublish makes a module's next Publish on the topic return an error that
+// wraps err, and reach nobody. Each call fails one more.
+func FailNextPublish[T any](fake *Fake, topic bus.Topic[T], err error) {
+	fake.t.Helper()
+	if err == nil {
+		fake.t.Fatalf("bustest: FailNextPublish needs an error for %q, such as bus.ErrFull", topic.Name())
+	}
+	fake.checkType(topic.Name(), reflect.TypeFor[T]())
+	fake.store.failNext(topic.Name(), err)
+}
+
+// checkType keeps JSON from quietly turning one payload type into another.
+func (f *Fake) checkType(topic string, payload reflect.Type) {
+	f.t.Helper()
+	for _, c := range link.Inside(f.bus).Clients() {
+		for _, p := range c.Publishes {
+			if p.Name == topic && p.Payload != payload {
+				f.t.Fatalf("bustest: %q publishes %q with the payload type %v, not %v; share one Topic value", c.Name, topic, p.Payload, payload)
+			}
+		}
+	}
+}

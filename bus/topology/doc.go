@@ -1,0 +1,6 @@
+// Package topology draws an app's modules and topics from their manifests,
+// without running a constructor.
+//
+// Package [github.com/plugbus/plugbus/bus/topology/topologytest] checks the
+// modules' boundaries and contracts in a test.
+package topology

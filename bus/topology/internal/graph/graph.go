@@ -1,0 +1,85 @@
+// Package graph joins manifests into modules and topics.
+package graph
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+// Graph has every list sorted by name, without repeats.
+type Graph struct {
+	Modules         []string
+	Topics          []*Topic
+	SubscribedToAll []string // modules that handle every topic
+}
+
+// Topic is a topic and the modules that name it.
+type Topic struct {
+	link.Topic
+	Publishers, Subscribers []string
+}
+
+// New returns the manifests' graph.
+func New(manifests []*bus.Manifest) Graph {
+	var modules []*link.Manifest
+	for _, m := range manifests {
+		modules = append(modules, link.Inside(m))
+	}
+	slices.SortStableFunc(modules, func(a, b *link.Manifest) int { return cmp.Compare(a.Name, b.Name) })
+
+	topics := map[string]*Topic{}
+	topic := func(about link.Topic) *Topic {
+		if topics[about.Name] == nil {
+			topics[about.Name] = &Topic{Topic: about}
+		}
+		t := topics[about.Name]
+		t.FormerNames = Union(t.FormerNames, about.FormerNames)
+		return t
+	}
+	var g Graph
+	// Publishers go first, so that theirs is the description of a topic.
+	for _, m := range modules {
+		g.Modules = add(g.Modules, m.Name)
+		for _, p := range m.Publishes {
+			t := topic(p.Topic)
+			t.Publishers = add(t.Publishers, m.Name)
+		}
+	}
+	for _, m := range modules {
+		for _, s := range m.Subscribes {
+			if s.Name == seam.AllTopics {
+				g.SubscribedToAll = add(g.SubscribedToAll, m.Name)
+				continue
+			}
+			t := topic(s.Topic)
+			t.Subscribers = add(t.Subscribers, m.Name)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(topics)) {
+		g.Topics = append(g.Topics, topics[name])
+	}
+	return g
+}
+
+// Receivers returns every module that gets the topic's events.
+func (g Graph) Receivers(t *Topic) []string { return Union(t.Subscribers, g.SubscribedToAll) }
+
+// Union returns the lists' names, sorted and without repeats. It is never nil.
+func Union(lists ...[]string) []string {
+	names := append([]string{}, slices.Concat(lists...)...)
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// add relies on names arriving in order.
+func add(names []string, name string) []string {
+	if len(names) > 0 && names[len(names)-1] == name {
+		return names
+	}
+	return append(names, name)
+}

@@ -1,0 +1,64 @@
+package schema
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/google/jsonschema-go/jsonschema"
+)
+
+// Breaks lists the changes after which what was written for the old schema no
+// longer reads the same. New fields, wider integers and a newly allowed null
+// are not among them.
+func Breaks(was, now *jsonschema.Schema) []string { return breaks(was, now, "") }
+
+func breaks(was, now *jsonschema.Schema, path string) []string {
+	was = cmp.Or(was, &jsonschema.Schema{}) // a file may hold null for a schema
+	subject := fmt.Sprintf("field %q", path)
+	if path == "" {
+		subject = "the payload"
+	}
+	switch {
+	case kind(was) != kind(now):
+		return []string{fmt.Sprintf("%s changed from %s to %s", subject, describe(was), describe(now))}
+	case withoutNull(was).Ref != withoutNull(now).Ref:
+		return []string{subject + " now repeats another of the types around it"}
+	case nullable(was) && !nullable(now):
+		return []string{subject + " can no longer be null"}
+	case narrower(was, now):
+		return []string{subject + " changed to an integer type that cannot hold all the old values"}
+	case now.ContentSchema != nil:
+		return breaks(was.ContentSchema, now.ContentSchema, path)
+	}
+	if inner, mark := elements(now); inner != nil {
+		old, _ := elements(was)
+		return breaks(old, inner, path+mark)
+	}
+	var all []string
+	for _, name := range propertyNames(was) {
+		if field, path := now.Properties[name], join(path, name); field == nil {
+			all = append(all, fmt.Sprintf("field %q was removed or renamed", path))
+		} else {
+			all = append(all, breaks(was.Properties[name], field, path)...)
+		}
+	}
+	return all
+}
+
+func narrower(was, now *jsonschema.Schema) bool {
+	wasMin, wasMax := bounds(was)
+	nowMin, nowMax := bounds(now)
+	return nowMin > wasMin || nowMax < wasMax
+}
+
+// bounds fills in the limits of 64-bit integers, which schemas leave out.
+func bounds(s *jsonschema.Schema) (low, high float64) {
+	low, high = -1<<63, 1<<63
+	if s.Minimum != nil {
+		low, high = *s.Minimum, 1<<64
+	}
+	if s.Maximum != nil {
+		high = *s.Maximum
+	}
+	return low, high
+}

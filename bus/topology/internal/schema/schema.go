@@ -1,0 +1,181 @@
+// Package schema gives payload types their JSON Schemas, and compares those.
+package schema
+
+import (
+	"encoding"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/google/jsonschema-go/jsonschema"
+)
+
+// maxParts bounds a schema, which repeats a type in each place that uses it.
+const maxParts = 10_000
+
+// Of returns the schema of what encoding/json writes for the type.
+//
+// It leaves only scalars to [jsonschema.ForType], which refuses recursive types
+// and integer map keys, and does not follow encoding/json on marshalers,
+// []byte, the string option or tagged embedded fields.
+func Of(t reflect.Type) (*jsonschema.Schema, error) {
+	w := walk{open: map[reflect.Type]string{}}
+	s, err := w.schema(t, "#")
+	if w.parts > maxParts {
+		return nil, fmt.Errorf("it has more than %d fields, nested ones included; publish a smaller type", maxParts)
+	}
+	return s, err
+}
+
+type walk struct {
+	open  map[reflect.Type]string // the types being described, and the pointers to their schemas
+	parts int
+}
+
+func (w *walk) schema(t reflect.Type, pointer string) (*jsonschema.Schema, error) {
+	if w.parts++; w.parts > maxParts {
+		return &jsonschema.Schema{}, nil
+	}
+	if outer, ok := w.open[t]; ok && t.Name() != "" {
+		return &jsonschema.Schema{Ref: outer}, nil
+	} else if !ok {
+		w.open[t] = pointer
+		defer delete(w.open, t)
+	}
+
+	switch {
+	case t.Kind() == reflect.Pointer:
+		s, err := w.schema(t.Elem(), pointer)
+		if err != nil {
+			return nil, err
+		}
+		return orNull(s), nil
+	case t == reflect.TypeFor[time.Time]():
+		return &jsonschema.Schema{Type: "string", Format: "date-time"}, nil
+	case t == reflect.TypeFor[json.Number]():
+		return &jsonschema.Schema{Type: "number"}, nil
+	case implements[json.Marshaler](t):
+		return ofMarshaler(t), nil
+	case implements[encoding.TextMarshaler](t):
+		return &jsonschema.Schema{Type: "string"}, nil
+	case t.Kind() == reflect.Struct:
+		return w.object(t, pointer)
+	case t.Kind() == reflect.Map:
+		return w.dictionary(t, pointer)
+	case t.Kind() == reflect.Slice, t.Kind() == reflect.Array:
+		return w.array(t, pointer)
+	}
+	s, err := jsonschema.ForType(t, nil)
+	if err != nil {
+		return nil, fmt.Errorf("JSON cannot hold a %v; use another type, or tag the field json:\"-\"", t)
+	}
+	return s, nil
+}
+
+func (w *walk) object(t reflect.Type, pointer string) (*jsonschema.Schema, error) {
+	s := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}}
+	escape := strings.NewReplacer("~", "~0", "/", "~1")
+	for _, m := range members(t) {
+		field, err := w.schema(m.typ, pointer+"/properties/"+url.PathEscape(escape.Replace(m.name)))
+		if err != nil {
+			return nil, fmt.Errorf("field %q: %w", m.name, err)
+		}
+		if m.quoted {
+			quoted := &jsonschema.Schema{Type: "string", ContentMediaType: "application/json", ContentSchema: field}
+			if field = quoted; m.typ.Kind() == reflect.Pointer {
+				field = orNull(quoted)
+			}
+		}
+		s.Properties[m.name] = field
+		s.PropertyOrder = append(s.PropertyOrder, m.name)
+		if !m.optional {
+			s.Required = append(s.Required, m.name)
+		}
+	}
+	return s, nil
+}
+
+func (w *walk) dictionary(t reflect.Type, pointer string) (*jsonschema.Schema, error) {
+	values, err := w.schema(t.Elem(), pointer+"/additionalProperties")
+	s := &jsonschema.Schema{Type: "object", AdditionalProperties: values}
+	switch key := reflect.Zero(t.Key()); {
+	case key.Kind() == reflect.String, key.Type().Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+	case key.CanInt(), key.CanUint():
+		s.PropertyNames = &jsonschema.Schema{Pattern: "^-?[0-9]+$"}
+	default:
+		return nil, fmt.Errorf("JSON cannot hold a %v; use strings or integers as keys", t)
+	}
+	return orNull(s), err
+}
+
+func (w *walk) array(t reflect.Type, pointer string) (*jsonschema.Schema, error) {
+	item := t.Elem()
+	if t.Kind() == reflect.Slice && item.Kind() == reflect.Uint8 && !marshals(item) {
+		return orNull(&jsonschema.Schema{Type: "string", ContentEncoding: "base64"}), nil
+	}
+	items, err := w.schema(item, pointer+"/items")
+	s := &jsonschema.Schema{Type: "array", Items: items}
+	if t.Kind() == reflect.Array {
+		s.MinItems, s.MaxItems = new(t.Len()), new(t.Len())
+		return s, err
+	}
+	return orNull(s), err
+}
+
+// ofMarshaler describes what the type writes for its zero value, which is all
+// that can be known of it. If that fails, the schema allows anything.
+func ofMarshaler(t reflect.Type) (s *jsonschema.Schema) {
+	defer func() {
+		if recover() != nil {
+			s = &jsonschema.Schema{}
+		}
+	}()
+	var sample any
+	data, err := json.Marshal(reflect.New(t).Interface())
+	if err != nil || json.Unmarshal(data, &sample) != nil {
+		return &jsonschema.Schema{}
+	}
+	return ofSample(sample)
+}
+
+func ofSample(sample any) *jsonschema.Schema {
+	s := &jsonschema.Schema{}
+	switch sample := sample.(type) {
+	case bool:
+		s.Type = "boolean"
+	case float64:
+		s.Type = "number"
+	case string:
+		s.Type = "string"
+	case []any:
+		s.Type, s.Items = "array", &jsonschema.Schema{}
+	case map[string]any:
+		s.Type, s.Properties = "object", map[string]*jsonschema.Schema{}
+		for name, value := range sample {
+			s.Properties[name] = ofSample(value)
+		}
+	}
+	return s
+}
+
+func orNull(s *jsonschema.Schema) *jsonschema.Schema {
+	switch {
+	case s.Ref != "":
+		return &jsonschema.Schema{AnyOf: []*jsonschema.Schema{s, {Type: "null"}}}
+	case s.Type != "":
+		s.Type, s.Types = "", []string{s.Type, "null"}
+	}
+	return s
+}
+
+func marshals(t reflect.Type) bool {
+	return implements[json.Marshaler](t) || implements[encoding.TextMarshaler](t)
+}
+
+// implements counts pointer methods, since the bus encodes a payload through a pointer.
+func implements[I any](t reflect.Type) bool {
+	return reflect.PointerTo(t).Implements(reflect.TypeFor[I]())
+}

@@ -1,0 +1,2 @@
+// Package payments holds a module of another name.
+package payments

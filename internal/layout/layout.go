@@ -1,0 +1,54 @@
+// Package layout knows how an app's modules lie on disk.
+package layout
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"unicode"
+)
+
+// GoFiles lists the Go files under dir, for any platform and build tags. Like
+// the go command, it passes over testdata, vendor, nested Go modules, and names
+// that begin with a dot or an underscore.
+func GoFiles(dir string) ([]string, error) {
+	var files []string
+	// The separator makes the walk enter dir even if it is a symbolic link.
+	root := filepath.Clean(dir) + string(filepath.Separator)
+	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || path == root {
+			return err
+		}
+		name := entry.Name()
+		hidden := name[0] == '.' || name[0] == '_'
+		if entry.IsDir() {
+			if _, err := os.Stat(filepath.Join(path, "go.mod")); err == nil || hidden || name == "testdata" || name == "vendor" {
+				return filepath.SkipDir
+			}
+		} else if !hidden && filepath.Ext(name) == ".go" {
+			files = append(files, path)
+		}
+		return nil
+	})
+	return files, err
+}
+
+// Locate takes a slash-separated package path below the modules folder. It
+// returns the module's folder, and whether the package is that module's events
+// package or lies within it.
+func Locate(path string) (module string, events bool) {
+	module, rest, _ := strings.Cut(path, "/")
+	child, _, _ := strings.Cut(rest, "/")
+	return module, strings.HasSuffix(child, "events")
+}
+
+// PackageName returns the Go package name for a module: giftcards for Gift-Cards.
+func PackageName(module string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			return unicode.ToLower(r)
+		}
+		return -1
+	}, module)
+}
