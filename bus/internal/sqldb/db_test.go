@@ -1,0 +1,129 @@
+package sqldb_test
+
+import (
+	"database/sql"
+	"io/fs"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+	"github.com/plugbus/plugbus/internal/testenv"
+)
+
+func onBoth(t *testing.T, test func(t *testing.T, dialect string, empty func(testing.TB) *sql.DB)) {
+	t.Parallel()
+	t.Run("sqlite", func(t *testing.T) { test(t, "sqlite", testenv.SQLite) })
+	t.Run("postgres", func(t *testing.T) { test(t, "postgres", testenv.Postgres) })
+}
+
+func open(t *testing.T, pool *sql.DB) *sqldb.DB {
+	db, err := sqldb.Open(t.Context(), pool, false)
+	require.NoError(t, err)
+	return db
+}
+
+func TestFourReplicasStartOnAnEmptyDatabase(t *testing.T) {
+	onBoth(t, func(t *testing.T, _ string, empty func(testing.TB) *sql.DB) {
+		pool := empty(t)
+		require.NoError(t, pool.Ping())
+		var replicas sync.WaitGroup
+		for range 4 {
+			replicas.Go(func() {
+				_, err := sqldb.Open(t.Context(), pool, false)
+				assert.NoError(t, err)
+			})
+		}
+		replicas.Wait()
+	})
+}
+
+func TestNewerSchemaIsRefused(t *testing.T) {
+	onBoth(t, func(t *testing.T, _ string, empty func(testing.TB) *sql.DB) {
+		pool := open(t, empty(t)).Pool
+		_, err := pool.Exec(`INSERT INTO plugbus_schema (version) VALUES (99)`)
+		require.NoError(t, err)
+		_, err = sqldb.Open(t.Context(), pool, false)
+		require.ErrorContains(t, err, "format 99")
+	})
+}
+
+func TestFailedMigrationGivesItsCause(t *testing.T) {
+	onBoth(t, func(t *testing.T, _ string, empty func(testing.TB) *sql.DB) {
+		pool := empty(t)
+		_, err := pool.Exec(`CREATE TABLE plugbus_queue (n INTEGER)`)
+		require.NoError(t, err)
+		_, err = sqldb.Open(t.Context(), pool, false)
+		require.ErrorContains(t, err, "already exists")
+	})
+}
+
+func TestManualSchemaIsPlainSQL(t *testing.T) {
+	onBoth(t, func(t *testing.T, dialect string, empty func(testing.TB) *sql.DB) {
+		pool := empty(t)
+		_, err := sqldb.Open(t.Context(), pool, true)
+		require.ErrorContains(t, err, "sqlstore.Migrations")
+		script, err := fs.ReadFile(sqldb.Migrations(), dialect+"/00001_create.sql")
+		require.NoError(t, err)
+		_, err = pool.Exec(string(script))
+		require.NoError(t, err)
+		_, err = sqldb.Open(t.Context(), pool, true)
+		require.NoError(t, err)
+	})
+}
+
+func TestCheckTellsDatabasesApartAndLeavesTheTransactionUsable(t *testing.T) {
+	onBoth(t, func(t *testing.T, _ string, empty func(testing.TB) *sql.DB) {
+		db := open(t, empty(t))
+		for pool, want := range map[*sql.DB]error{
+			db.Pool: nil, empty(t): sqldb.ErrOtherDatabase, open(t, empty(t)).Pool: sqldb.ErrOtherDatabase,
+		} {
+			tx, err := pool.Begin()
+			require.NoError(t, err)
+			assert.Equal(t, want, db.Check(t.Context(), &seam.Work{Tx: tx}))
+			require.NoError(t, tx.Commit())
+		}
+	})
+}
+
+func TestKeysAndMarksLastUntilTheyArePruned(t *testing.T) {
+	onBoth(t, func(t *testing.T, _ string, empty func(testing.TB) *sql.DB) {
+		db := open(t, empty(t))
+		s := db.On(t.Context(), db.Pool)
+		first, second := fullEvent(), fullEvent()
+		require.NoError(t, s.ClaimKeys([]*seam.Event{first, second}))
+		require.Equal(t, []bool{false, true}, []bool{first.Repeat, second.Repeat})
+		require.NoError(t, db.PruneKeys(t.Context()))
+		require.True(t, s.KeyTaken(first))
+		require.NoError(t, s.Exec(`UPDATE plugbus_keys SET expires_at = 1`))
+		require.NoError(t, s.ClaimKeys([]*seam.Event{second}))
+		require.False(t, second.Repeat)
+
+		for _, step := range []struct {
+			prune time.Duration
+			first bool
+		}{{-time.Hour, true}, {-time.Hour, false}, {time.Hour, true}} {
+			require.NoError(t, db.PruneOnce(t.Context(), time.Now().Add(step.prune)))
+			got, err := s.Once("shipping", first.ID)
+			require.NoError(t, err)
+			require.Equal(t, step.first, got)
+		}
+	})
+}
+
+func TestSQLiteThatCannotShareConnectionsIsRefused(t *testing.T) {
+	for source, want := range map[string]string{":memory:": "no file", filepath.Join(t.TempDir(), "a.db"): "no busy timeout"} {
+		pool, err := sql.Open("sqlite", source)
+		require.NoError(t, err)
+		_, err = sqldb.Open(t.Context(), pool, false)
+		require.ErrorContains(t, err, want)
+		pool.SetMaxOpenConns(1)
+		open(t, pool)
+		require.NoError(t, pool.Close())
+	}
+}

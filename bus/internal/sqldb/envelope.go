@@ -1,0 +1,115 @@
+package sqldb
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+const envelopeFormat = 1
+
+// Partition returns the key's partition, from 0 to n-1. Stored events depend on it.
+func Partition(key string, n int) int {
+	sum := sha256.Sum256([]byte(key))
+	return int(binary.BigEndian.Uint64(sum[:]) % uint64(n))
+}
+
+// Encode returns the stored form of an event: the format's number; the ID,
+// cause and flow; whether the ID was chosen; two times, each as varints of
+// seconds and nanoseconds; texts after their varint lengths; and last the payload.
+func Encode(e *seam.Event) []byte {
+	b := make([]byte, 0, 128+len(e.Key)+len(e.Data))
+	text := func(s string) { b = append(binary.AppendVarint(b, int64(len(s))), s...) }
+	b = append(b, envelopeFormat)
+	chain := e.Ancestry()
+	b = append(append(append(b, e.ID[:]...), chain.Cause[:]...), chain.Flow[:]...)
+	if b = append(b, 0); e.ChosenID {
+		b[len(b)-1] = 1
+	}
+	for _, t := range [...]time.Time{e.PublishedAt(), e.Due} {
+		b = binary.AppendVarint(binary.AppendVarint(b, t.Unix()), int64(t.Nanosecond()))
+	}
+	for _, s := range [...]string{e.Topic, e.Source, e.Key, e.IdempotencyKey} {
+		text(s)
+	}
+	b = binary.AppendVarint(b, int64(len(e.Headers)))
+	for _, name := range slices.Sorted(maps.Keys(e.Headers)) {
+		text(name)
+		text(e.Headers[name])
+	}
+	return append(b, e.Data...)
+}
+
+// Decode reads what Encode wrote. The event's Data is a part of stored.
+func Decode(stored []byte) (*seam.Event, error) {
+	r := reader{rest: stored}
+	if format := r.take(1); len(format) == 1 && format[0] != envelopeFormat {
+		return nil, fmt.Errorf("bus: the stored event has format %d, and this program knows only %d", format[0], envelopeFormat)
+	}
+	all := &struct {
+		event  seam.Event
+		origin seam.Origin
+		extra  seam.Extra
+		chain  seam.Chain
+	}{}
+	e := &all.event
+	e.Origin, e.Extra, e.Chain = &all.origin, &all.extra, &all.chain
+	for _, id := range [...]*seam.ID{&e.ID, &e.Chain.Cause, &e.Chain.Flow} {
+		copy(id[:], r.take(int64(len(id))))
+	}
+	e.ChosenID = string(r.take(1)) == "\x01"
+	e.UnixNano, e.Due = r.time().UnixNano(), r.time()
+	e.Topic, e.Source, e.Key, e.IdempotencyKey = r.text(), r.text(), r.text(), r.text()
+	for n := r.number(); n > 0 && !r.damaged; n-- {
+		if e.Headers == nil {
+			e.Headers = map[string]string{}
+		}
+		name := r.text()
+		e.Headers[name] = r.text()
+	}
+	if r.damaged || e.Key == "" {
+		return nil, errors.New("bus: the stored event is damaged")
+	}
+	e.Data = r.rest
+	return e, nil
+}
+
+// reader gives zero values for what is not there, and remembers that it did.
+type reader struct {
+	rest    []byte
+	damaged bool
+}
+
+func (r *reader) take(n int64) (part []byte) {
+	if n < 0 || n > int64(len(r.rest)) {
+		r.damaged = true
+		return nil
+	}
+	part, r.rest = r.rest[:n], r.rest[n:]
+	return part
+}
+
+func (r *reader) number() int64 {
+	n, size := binary.Varint(r.rest)
+	if size <= 0 {
+		r.damaged = true
+		return 0
+	}
+	r.rest = r.rest[size:]
+	return n
+}
+
+func (r *reader) text() string { return string(r.take(r.number())) }
+
+func (r *reader) time() time.Time {
+	if t := time.Unix(r.number(), r.number()); !t.IsZero() {
+		return t
+	}
+	return time.Time{}
+}

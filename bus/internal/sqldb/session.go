@@ -1,0 +1,118 @@
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Querier is a *sql.DB, a *sql.Conn or a *sql.Tx.
+type Querier interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+// Session runs statements for one piece of work, under one context. Their
+// parameters are written $1, $2 in both dialects.
+type Session struct {
+	*DB
+	ctx context.Context
+	on  Querier
+}
+
+// On returns a session on the pool, or on a transaction of this database.
+func (db *DB) On(ctx context.Context, on Querier) Session { return Session{db, ctx, on} }
+
+// bind numbers the parameters. To SQLite "$2" is a name, which some drivers fill in order of appearance.
+func (s Session) bind(query string) string {
+	if s.Dialect == SQLite {
+		return strings.ReplaceAll(query, "$", "?")
+	}
+	return query
+}
+
+// Exec runs a statement.
+func (s Session) Exec(query string, args ...any) error {
+	_, err := s.on.ExecContext(s.ctx, s.bind(query), args...)
+	return err
+}
+
+// Count runs a statement, and returns how many rows it changed.
+func (s Session) Count(query string, args ...any) (int, error) {
+	result, err := s.on.ExecContext(s.ctx, s.bind(query), args...)
+	if err != nil {
+		return 0, err
+	}
+	n, err := result.RowsAffected()
+	return int(n), err
+}
+
+// Row runs a query for one row.
+func (s Session) Row(query string, args ...any) *sql.Row {
+	return s.on.QueryRowContext(s.ctx, s.bind(query), args...)
+}
+
+// ErrEnough, from the scan function of [Session.Each], skips the remaining rows.
+var ErrEnough = errors.New("enough rows were read")
+
+// Each runs a query and calls scan for each row, until that fails.
+func (s Session) Each(scan func(*sql.Rows) error, query string, args ...any) error {
+	rows, err := s.on.QueryContext(s.ctx, s.bind(query), args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); errors.Is(err, ErrEnough) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// Numbers runs a query for one column of integers.
+func (s Session) Numbers(query string, args ...any) (numbers []int64, err error) {
+	err = s.Each(func(rows *sql.Rows) error {
+		numbers = append(numbers, 0)
+		return rows.Scan(&numbers[len(numbers)-1])
+	}, query, args...)
+	return numbers, err
+}
+
+// RowsPerInsert is how many rows one statement of [Session.Insert] stores.
+const RowsPerInsert = 32
+
+// Insert stores the rows, in order, into a table with its columns: "t (a, b)".
+func (s Session) Insert(into string, rows [][]any) error {
+	for chunk := range slices.Chunk(rows, RowsPerInsert) {
+		var values []string
+		var args []any
+		for _, row := range chunk {
+			values = append(values, "("+s.Parameters(len(args), len(args)+len(row))+")")
+			args = append(args, row...)
+		}
+		if err := s.Exec("INSERT INTO "+into+" VALUES "+strings.Join(values, ","), args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Parameters lists the parameters after one number and up to another. They must
+// be the last so far in their statement: SQLite binds unnumbered ones much faster.
+func (db *DB) Parameters(after, last int) string {
+	if db.Dialect == SQLite {
+		return strings.Repeat(",?", last-after)[1:]
+	}
+	var list []byte
+	for n := after + 1; n <= last; n++ {
+		list = fmt.Appendf(list, ",$%d", n)
+	}
+	return string(list[1:])
+}

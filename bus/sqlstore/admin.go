@@ -1,0 +1,87 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"slices"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+)
+
+func (s *store) Status(ctx context.Context) ([]seam.Status, error) {
+	// An operator needs this most when the disk is full, so it must not depend on writes.
+	s.warn("acknowledging events", s.storeAcks(ctx))
+	if err := s.look(ctx); err != nil {
+		return nil, err
+	}
+	tallies, err := s.census(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var all []seam.Status
+	for id, c := range s.clients {
+		t := tallies[id]
+		status := seam.Status{Client: c.name, Backlog: t.due, Dead: t.dead, MaxBacklog: c.maxBacklog, Paused: c.paused, Orphaned: c.orphaned(c.queue)}
+		if t.due > 0 {
+			status.Oldest = time.UnixMicro(t.oldest)
+		}
+		all = append(all, status)
+	}
+	slices.SortFunc(all, func(x, y seam.Status) int { return cmp.Compare(x.Client, y.Client) })
+	return all, nil
+}
+
+func (s *store) Pause(ctx context.Context, name string, paused bool) error {
+	s.mu.Lock()
+	q := s.queues[name]
+	unstored := q != nil && q.id == 0
+	s.mu.Unlock()
+	if unstored {
+		// The pause must hold when the client first subscribes.
+		if err := s.alter(ctx, func(tx sqldb.Session) error { _, err := q.enrol(tx); return err }); err != nil {
+			return err
+		}
+	}
+	return s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
+		return tx.Exec(`UPDATE plugbus_clients SET paused = $2 WHERE id = $1`, id, paused)
+	})
+}
+
+// recentBytes bounds what Recent keeps in memory, whatever its limit.
+const recentBytes = 64 << 20
+
+func (s *store) Recent(ctx context.Context, limit int) (events []*seam.Event, err error) {
+	bytes := 0
+	err = s.db.On(ctx, s.db.Pool).Each(func(rows *sql.Rows) error {
+		var row eventRow
+		err := rows.Scan(&row.id, &row.topic, &row.envelope)
+		e, _ := row.decode() // a damaged event is shown raw
+		if events, bytes = append(events, e), bytes+len(row.envelope); err == nil && bytes > recentBytes {
+			return sqldb.ErrEnough
+		}
+		return err
+	}, `SELECT event_id, topic, envelope FROM plugbus_events ORDER BY seq DESC LIMIT $1`, limit)
+	return events, err
+}
+
+func (s *store) Replay(ctx context.Context, name string, from time.Time) error {
+	return s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
+		if err := requeue(tx, id, `e.dated >= $2 AND `+subscribed("e"), from.UnixMicro()); err != nil {
+			return err
+		}
+		return deleteRequeuedLetters(tx, id)
+	})
+}
+
+// requeue puts the retained events e that meet the condition in the queue of
+// client $1, at their old places and with fresh attempts.
+func requeue(tx sqldb.Session, client int64, condition string, args ...any) error {
+	return tx.Exec(`INSERT INTO plugbus_queue (client, seq, revision, part, topic)
+		SELECT c.id, e.seq, c.revision, e.part, e.topic FROM plugbus_clients c CROSS JOIN plugbus_events e WHERE c.id = $1 AND `+condition+`
+		ON CONFLICT (client, seq) DO UPDATE SET revision = excluded.revision, attempts = 0, retry_at = 0`, append([]any{client}, args...)...)
+}

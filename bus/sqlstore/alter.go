@@ -1,0 +1,76 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+)
+
+// alter runs a change to subscriptions or queues, after all that was committed
+// before it has been released, and while nothing else changes them.
+func (s *store) alter(ctx context.Context, change func(sqldb.Session) error) error {
+	return s.db.Write(ctx, func(tx sqldb.Session) error {
+		if err := releaseAll(tx); err != nil {
+			return err
+		}
+		return change(tx)
+	}, sqldb.LockOutbox, sqldb.LockQueues)
+}
+
+// alterClient is alter for one client, whose processes then read its queue afresh.
+func (s *store) alterClient(ctx context.Context, name string, change func(tx sqldb.Session, id int64) error) error {
+	err := s.alter(ctx, func(tx sqldb.Session) error {
+		id, err := s.findClient(tx, name)
+		if id == 0 {
+			return err
+		}
+		if err := advance(tx, id); err != nil {
+			return err
+		}
+		return change(tx, id)
+	})
+	if err == nil {
+		s.warn("reading the clients", s.refresh(ctx))
+	}
+	return err
+}
+
+// advance raises the client's revision.
+func advance(tx sqldb.Session, client int64) error {
+	return tx.Exec(`UPDATE plugbus_clients SET revision = revision + 1 WHERE id = $1`, client)
+}
+
+// findClient returns the id of a stored client. For one of this process that
+// has no row, and so is just empty, it returns zero and no error.
+func (s *store) findClient(tx sqldb.Session, name string) (id int64, err error) {
+	if !seam.ValidName(name) {
+		return 0, seam.ErrNoClient // PostgreSQL might refuse it as text
+	}
+	var local int64 // a newer replica may have renamed it
+	s.mu.Lock()
+	q := s.queues[name]
+	if q != nil {
+		local = q.id
+	}
+	s.mu.Unlock()
+	err = tx.Row(`SELECT id FROM plugbus_clients WHERE id = $1 OR name = $2 ORDER BY id <> $1 LIMIT 1`, local, name).Scan(&id)
+	switch {
+	case !errors.Is(err, sql.ErrNoRows):
+		return id, err
+	case q == nil:
+		return 0, seam.ErrNoClient
+	}
+	return 0, nil
+}
+
+func execAll(tx sqldb.Session, args []any, statements ...string) error {
+	for _, statement := range statements {
+		if err := tx.Exec(statement, args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}

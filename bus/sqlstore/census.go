@@ -1,0 +1,98 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"time"
+)
+
+// tally is what one snapshot of the database holds for a client.
+type tally struct {
+	due, delayed, dead int
+	exempt             int   // the part of due that takes no room
+	oldest             int64 // the time of the oldest due event
+}
+
+func (s *store) recount(ctx context.Context) error {
+	_, err := s.census(ctx)
+	return err
+}
+
+// census counts each client's events, and corrects its load.
+func (s *store) census(ctx context.Context) (map[int64]tally, error) {
+	var exempt []int64
+	before := map[*client]load{}
+	s.mu.Lock()
+	for _, c := range s.clients {
+		before[c] = c.load
+		for topic, id := range c.subscriptions {
+			if !c.counts(topic) {
+				exempt = append(exempt, id)
+			}
+		}
+	}
+	s.mu.Unlock()
+
+	groups, err := s.countGroups(ctx, exempt)
+	if err != nil {
+		return nil, err
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	tallies := map[int64]tally{}
+	for c, was := range before {
+		t := c.tally(groups)
+		tallies[c.id] = t
+		// The snapshot may or may not show what this process did meanwhile. A
+		// difference that this explains is no reason to doubt the account.
+		doubt := was.unsure + c.load.unsure + c.load.changes - was.changes + s.heldFor(c)
+		counted := t.due - t.exempt + t.delayed + t.dead
+		c.load.stored, c.load.dead = min(max(c.load.stored, counted-doubt), counted+doubt), t.dead
+	}
+	s.room.fire()
+	return tallies, nil
+}
+
+// group is a number of alike events: a client's, or in the outbox a topic's.
+type group struct {
+	kind, topic, missedBy string
+	client, oldest        int64
+	size                  int
+}
+
+func (s *store) countGroups(ctx context.Context, exempt []int64) (groups []group, err error) {
+	err = s.db.On(ctx, s.db.Pool).Each(func(rows *sql.Rows) error {
+		groups = append(groups, group{})
+		g := &groups[len(groups)-1]
+		return rows.Scan(&g.kind, &g.client, &g.topic, &g.missedBy, &g.size, &g.oldest)
+	}, `SELECT 'due', client, '', '', size, coalesce((SELECT dated FROM plugbus_events WHERE seq = q.head), 0)
+			FROM (SELECT client, count(*) AS size, min(seq) AS head FROM plugbus_queue GROUP BY client) q
+		UNION ALL SELECT 'exempt', s.client, '', '', (SELECT count(*) FROM plugbus_queue q WHERE q.client = s.client AND q.topic = s.topic), 0
+			FROM plugbus_subscriptions s WHERE `+s.db.In("s.id", "$1")+`
+		UNION ALL SELECT 'dead', client, '', '', count(*), 0 FROM plugbus_dead GROUP BY client
+		UNION ALL SELECT CASE WHEN due <= $2 THEN 'due' ELSE 'delayed' END, 0, topic, missed_by, count(*), min(dated)
+			FROM plugbus_outbox GROUP BY 1, 3, 4`, s.db.List(exempt), time.Now().UnixMicro())
+	return groups, err
+}
+
+func (c *client) tally(groups []group) (t tally) {
+	for _, g := range groups {
+		if g.client != c.id && (g.client != 0 || !c.counts(g.topic) || c.missed(g.missedBy)) {
+			continue
+		}
+		switch g.kind {
+		case "due":
+			if t.due += g.size; t.oldest == 0 || g.oldest < t.oldest {
+				t.oldest = g.oldest
+			}
+		case "delayed":
+			t.delayed += g.size
+		case "dead":
+			t.dead += g.size
+		case "exempt":
+			t.exempt += g.size
+		}
+	}
+	return t
+}

@@ -1,0 +1,125 @@
+package sqlstore
+
+import (
+	"database/sql"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+)
+
+// client is what this process knows of a stored client, wherever it runs.
+type client struct {
+	record
+	load  load
+	queue *queue // nil unless it subscribes in this process
+
+	orphans map[string]*orphan // by topic
+}
+
+// record is a client's rows, as read in one go.
+type record struct {
+	id, revision       int64
+	name               string
+	maxBacklog         int
+	atMostOnce, paused bool
+	subscriptions      map[string]int64 // their ids, by topic
+	members            []member         // in order of lease
+}
+
+// member is one process's part in a client.
+type member struct {
+	lease  int64
+	topics string // in order, with commas between
+	runs   bool   // it has workers
+	parts  partitions
+	live   bool
+}
+
+func (m member) declares(topic string) bool {
+	return m.topics == seam.AllTopics || slices.Contains(strings.Split(m.topics, ","), topic)
+}
+
+func readRecords(tx sqldb.Session) (map[int64]*record, error) {
+	records := map[int64]*record{}
+	err := tx.Each(func(rows *sql.Rows) error {
+		r := &record{subscriptions: map[string]int64{}}
+		var id sql.NullInt64
+		var topic sql.NullString
+		if err := rows.Scan(&r.id, &r.revision, &r.name, &r.maxBacklog, &r.atMostOnce, &r.paused, &id, &topic); err != nil {
+			return err
+		}
+		if records[r.id] == nil {
+			records[r.id] = r
+		}
+		if id.Valid {
+			records[r.id].subscriptions[topic.String] = id.Int64
+		}
+		return nil
+	}, `SELECT c.id, c.revision, c.name, c.max_backlog, c.at_most_once, c.paused, s.id, s.topic
+		FROM plugbus_clients c LEFT JOIN plugbus_subscriptions s ON s.client = c.id`)
+	if err != nil {
+		return nil, err
+	}
+	return records, tx.Each(func(rows *sql.Rows) error {
+		var id, parts int64
+		var m member
+		err := rows.Scan(&id, &m.lease, &m.topics, &m.runs, &parts, &m.live)
+		if m.parts = partitions(parts); records[id] != nil {
+			records[id].members = append(records[id].members, m)
+		}
+		return err
+	}, `SELECT m.client, m.lease, m.topics, m.runs, m.parts, l.expires_at >= `+tx.Now()+`
+		FROM plugbus_members m JOIN plugbus_leases l ON l.id = m.lease ORDER BY m.lease`)
+}
+
+// observe takes in the client's revision, and reports whether it was news.
+func (c *client) observe(revision int64, paused bool) bool {
+	if revision <= c.revision {
+		return false
+	}
+	if c.revision, c.paused = revision, paused; c.queue != nil {
+		c.queue.reset()
+	}
+	return true
+}
+
+// adopt replaces what the process knows of the stored clients.
+func (s *store) adopt(records map[int64]*record) {
+	s.mu.Lock()
+	maps.DeleteFunc(s.clients, func(id int64, _ *client) bool { return records[id] == nil })
+	setAside := map[string][]string{}
+	for id, r := range records {
+		c := s.clients[id]
+		if c == nil {
+			c = &client{}
+			s.clients[id] = c
+		}
+		if q := s.queueOf(id); q != nil {
+			c.queue, q.stored = q, c
+		}
+		c.observe(r.revision, r.paused)
+		r.revision, r.paused = c.revision, c.paused // a reader may have seen a later one
+		c.record = *r
+		if topics := c.noteOrphans(s.started && !s.closed); topics != nil {
+			setAside[c.name] = topics
+		}
+	}
+	s.mu.Unlock()
+	for name, topics := range setAside {
+		s.log.Warn("no running process handles these stored subscriptions; their events are kept until one does, or until Forget",
+			"client", name, "orphaned", topics)
+	}
+}
+
+// queueOf needs s.mu.
+func (s *store) queueOf(id int64) *queue {
+	for _, q := range s.queues {
+		if q.id == id {
+			return q
+		}
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package sqlstore
+
+import (
+	"cmp"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+)
+
+// enrol stores the client with its present policy, takes over what its former
+// names have, and returns its id. A renamed client keeps its id, and so its
+// queue and its Once marks. Replicas that still use a former name share them.
+func (q *queue) enrol(tx sqldb.Session) (id int64, err error) {
+	named, formerlyNamed, err := readNames(tx)
+	if err != nil {
+		return 0, err
+	}
+	var ids []int64
+	for _, name := range append([]string{q.Name}, q.FormerNames...) {
+		if id := named[name]; id != 0 && !slices.Contains(ids, id) {
+			ids = append(ids, id)
+		}
+	}
+	columns := []any{q.Name, strings.Join(q.FormerNames, ","), q.MaxBacklog, q.AtMostOnce}
+	switch {
+	case len(ids) > 0:
+		id = ids[0]
+		err = tx.Exec(`UPDATE plugbus_clients SET name = $1, former_names = $2, max_backlog = $3, at_most_once = $4 WHERE id = $5`, append(columns, id)...)
+	case formerlyNamed[q.Name] != 0:
+		id = formerlyNamed[q.Name]
+	default:
+		err = tx.Row(`INSERT INTO plugbus_clients (name, former_names, max_backlog, at_most_once) VALUES ($1, $2, $3, $4) RETURNING id`, columns...).Scan(&id)
+	}
+	if err == nil {
+		err = advance(tx, id)
+	}
+	for _, former := range ids {
+		if err == nil && former != id {
+			err = merge(tx, former, id)
+		}
+	}
+	return id, cmp.Or(err, q.checkUnshared(id))
+}
+
+// readNames returns the ids of the stored clients, by their names and by their former ones.
+func readNames(tx sqldb.Session) (named, formerlyNamed map[string]int64, err error) {
+	named, formerlyNamed = map[string]int64{}, map[string]int64{}
+	return named, formerlyNamed, tx.Each(func(rows *sql.Rows) error {
+		var id int64
+		var name, formerNames string
+		err := rows.Scan(&id, &name, &formerNames)
+		named[name] = id
+		for former := range strings.SplitSeq(formerNames, ",") {
+			formerlyNamed[former] = id
+		}
+		return err
+	}, `SELECT id, name, former_names FROM plugbus_clients`)
+}
+
+func (q *queue) checkUnshared(id int64) error {
+	q.store.mu.Lock()
+	defer q.store.mu.Unlock()
+	if other := q.store.queueOf(id); id != 0 && other != nil && other != q {
+		return fmt.Errorf("sqlstore: clients %q and %q would share a queue, as one was renamed from the other; "+
+			"take the name out of FormerlyNamed in one deploy, and use it again in a later one", other.Name, q.Name)
+	}
+	return nil
+}
+
+// merge moves all that one client has to another, for a rename that was declared late.
+func merge(tx sqldb.Session, from, into int64) error {
+	err := execAll(tx, []any{from, into},
+		`INSERT INTO plugbus_subscriptions (client, topic)
+			SELECT c.id, s.topic FROM plugbus_clients c, plugbus_subscriptions s WHERE s.client = $1 AND c.id = $2 ON CONFLICT DO NOTHING`,
+		`INSERT INTO plugbus_queue (client, seq, revision, part, topic)
+			SELECT c.id, q.seq, c.revision, q.part, q.topic FROM plugbus_clients c, plugbus_queue q WHERE q.client = $1 AND c.id = $2 ON CONFLICT DO NOTHING`,
+		`UPDATE plugbus_dead SET client = $2 WHERE client = $1
+			AND NOT EXISTS (SELECT 1 FROM plugbus_dead o WHERE o.seq = plugbus_dead.seq AND o.client = $2)`)
+	if err == nil {
+		err = moveMarks(tx, from, into)
+	}
+	if err != nil {
+		return err
+	}
+	return execAll(tx, []any{from},
+		`DELETE FROM plugbus_subscriptions WHERE client = $1`, `DELETE FROM plugbus_queue WHERE client = $1`,
+		`DELETE FROM plugbus_dead WHERE client = $1`, `DELETE FROM plugbus_clients WHERE id = $1`)
+}

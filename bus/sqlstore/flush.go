@@ -1,0 +1,70 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+)
+
+const flushCheckLimit = 10 * time.Millisecond
+
+// Flush asks the database, so it also waits for the share of a client's events
+// that a replica has, or that this process is yet to claim.
+func (s *store) Flush(ctx context.Context) error {
+	for wait := time.Millisecond; ; wait = min(2*wait, flushCheckLimit) {
+		closing := s.isClosing()
+		if closing || s.idle() {
+			// Through an outage it keeps waiting, as the workers do.
+			left, err := s.anythingLeft(ctx)
+			if err == nil && !left && (closing || s.idle()) {
+				return nil
+			}
+			if closing {
+				return cmp.Or(err, seam.ErrStopped)
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(wait):
+		}
+	}
+}
+
+func (s *store) idle() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, q := range s.queues {
+		if q.out > 0 || len(q.window.ready) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// anythingLeft looks in one snapshot, in which a follow-on event is either stored or its cause still queued.
+func (s *store) anythingLeft(ctx context.Context) (left bool, err error) {
+	if err := s.storeAcks(ctx); err != nil {
+		return false, err
+	}
+	var subscriptions []int64
+	s.mu.Lock()
+	for _, c := range s.clients {
+		for topic, id := range c.subscriptions {
+			if q := c.queue; q != nil && !q.Elsewhere && q.handlerOf(topic) != nil {
+				subscriptions = append(subscriptions, id)
+			}
+		}
+	}
+	s.mu.Unlock()
+	err = s.db.Read(ctx, func(tx sqldb.Session) error {
+		return tx.Row(`SELECT EXISTS (SELECT 1 FROM plugbus_subscriptions s WHERE `+tx.In("s.id", "$1")+` AND (
+			(SELECT 1 FROM plugbus_outbox o WHERE o.due <= $2 AND s.topic IN (o.topic, '*') LIMIT 1) = 1 OR
+			(SELECT 1 FROM plugbus_queue q WHERE q.client = s.client AND s.topic IN (q.topic, '*') LIMIT 1) = 1))`,
+			tx.List(subscriptions), time.Now().UnixMicro()).Scan(&left)
+	})
+	return left, err
+}

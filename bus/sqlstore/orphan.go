@@ -1,0 +1,103 @@
+package sqlstore
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+)
+
+// orphanGrace is how long an undeclared subscription still holds up its keys.
+// It covers a process that is restarting, or is yet to call Subscribe.
+const orphanGrace = 5 * time.Second
+
+// orphan is a stored subscription that no live process declares.
+type orphan struct {
+	since    time.Time
+	setAside bool // its grace is over
+}
+
+// orphaned returns, in order, the stored topics that neither a live process
+// nor q declares. If there is a q, it needs store.mu.
+func (r *record) orphaned(q *queue) (topics []string) {
+	for _, topic := range slices.Sorted(maps.Keys(r.subscriptions)) {
+		elsewhere := slices.ContainsFunc(r.members, func(m member) bool { return m.live && m.declares(topic) })
+		if !elsewhere && (q == nil || q.handlerOf(topic) == nil) {
+			topics = append(topics, topic)
+		}
+	}
+	return topics
+}
+
+// counts reports whether the topic's events take room in the client's backlog.
+// Those of an orphan must not crowd out the topics that are still handled.
+func (c *client) counts(topic string) bool {
+	if _, ok := c.subscriptions[topic]; ok {
+		return c.orphans[topic] == nil || topic == seam.AllTopics || len(c.orphans) == len(c.subscriptions)
+	}
+	_, all := c.subscriptions[seam.AllTopics]
+	return all
+}
+
+// setAside reports whether later events may overtake those of the topic.
+func (c *client) setAside(topic string) bool {
+	if _, ok := c.subscriptions[topic]; !ok {
+		topic = seam.AllTopics
+	}
+	return c.orphans[topic] != nil && c.orphans[topic].setAside
+}
+
+// noteOrphans returns the topics whose grace has just ended. It runs from the start of the bus.
+func (c *client) noteOrphans(started bool) (setAside []string) {
+	before := c.orphans
+	c.orphans = map[string]*orphan{}
+	for _, topic := range c.orphaned(c.queue) {
+		o := before[topic]
+		if delete(before, topic); o == nil || !started {
+			o = &orphan{since: time.Now()}
+		}
+		if c.orphans[topic] = o; !o.setAside && time.Since(o.since) >= orphanGrace {
+			o.setAside, setAside = true, append(setAside, topic)
+		}
+	}
+	if c.queue != nil && len(setAside)+len(before) > 0 {
+		c.queue.reset()
+	}
+	return setAside
+}
+
+func (s *store) Forget(ctx context.Context, name string) (lost int, err error) {
+	err = s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
+		records, err := readRecords(tx)
+		if err != nil {
+			return err
+		}
+		s.mu.Lock()
+		q := s.queueOf(id)
+		orphaned := records[id].orphaned(q)
+		s.mu.Unlock()
+		for _, topic := range orphaned {
+			if err := tx.Exec(`DELETE FROM plugbus_subscriptions WHERE client = $1 AND topic = $2`, id, topic); err != nil {
+				return err
+			}
+		}
+		for _, table := range []string{"plugbus_queue", "plugbus_dead"} {
+			n, err := tx.Count(`DELETE FROM `+table+` WHERE client = $1 AND NOT `+subscribed(table), id)
+			if lost += n; err != nil {
+				return err
+			}
+		}
+		r := records[id]
+		if q != nil || len(orphaned) < len(r.subscriptions) || slices.ContainsFunc(r.members, func(m member) bool { return m.live }) {
+			return nil
+		}
+		return tx.Exec(`DELETE FROM plugbus_clients WHERE id = $1`, id)
+	})
+	if err != nil {
+		return 0, err
+	}
+	return lost, nil
+}

@@ -1,0 +1,78 @@
+package sqlstore
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+	"github.com/plugbus/plugbus/internal/testenv"
+)
+
+// A healthy queue is empty when vacuum sees it, so that is what the planner
+// believes when a backlog comes. Each statement must still cost only its batch.
+func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
+	t.Parallel()
+	const rows = "10000"
+	db, err := sqldb.Open(t.Context(), testenv.Postgres(t), false)
+	require.NoError(t, err)
+	run := func(statement string) { require.NoError(t, db.On(t.Context(), db.Pool).Exec(statement)) }
+	run(`INSERT INTO plugbus_clients (name, max_backlog, at_most_once) VALUES ('c', 1, FALSE)`)
+	run(`INSERT INTO plugbus_subscriptions (client, topic) VALUES (1, 'a')`)
+	for table, fill := range map[string]string{
+		"plugbus_outbox": `(due, ` + eventColumns + `) SELECT 0, int8send(-n), 'a', 0, 0, '', ''`,
+		"plugbus_events": `(` + eventColumns + `) SELECT int8send(n), 'a', 0, 0, '', ''`,
+		"plugbus_queue":  `(client, seq, part, topic) SELECT 1, n + 100, 0, 'a'`,
+		"plugbus_inbox":  `SELECT int8send(n), 'c', 0`,
+		"plugbus_relay":  `(due, message_id, envelope) SELECT 0, '', ''`,
+	} {
+		fill = `INSERT INTO ` + table + ` ` + fill + ` FROM generate_series(1::bigint, ` + rows + `) n`
+		run(`ALTER TABLE ` + table + ` SET (autovacuum_enabled = false, vacuum_truncate = false)`)
+		run(fill)
+		run(`DELETE FROM ` + table)
+		run(`VACUUM ANALYZE ` + table)
+		run(`SELECT setval(oid, 1, false) FROM pg_class WHERE relkind = 'S' AND relname LIKE '` + table + `%'`)
+		run(fill)
+	}
+
+	// Entries that an index scan passes over show only as pages.
+	const work = `SELECT sum(pg_stat_get_xact_tuples_returned(oid)), sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relname LIKE 'plugbus%'`
+	measure := func(name string, batch int, statement func(sqldb.Session) error) {
+		var tuples, pages [2]int
+		require.NoError(t, db.Write(t.Context(), func(tx sqldb.Session) error {
+			require.NoError(t, tx.Exec(`SET LOCAL statement_timeout = '60s'`))
+			require.NoError(t, tx.Row(work).Scan(&tuples[0], &pages[0]))
+			require.NoError(t, statement(tx), name)
+			return tx.Row(work).Scan(&tuples[1], &pages[1])
+		}))
+		assert.Less(t, tuples[1]-tuples[0], 6*batch, "rows to %s", name)
+		assert.Less(t, pages[1]-pages[0], 25*batch, "pages to %s", name)
+	}
+	var seqs []int64
+	var entries []entry
+	for seq := range int64(100) {
+		seqs, entries = append(seqs, 9000+seq), append(entries, entry{seq: 9000 + seq})
+	}
+	measure("read", 100, func(tx sqldb.Session) error {
+		items, _, err := readItems(tx, 1, 9000, 1, 100)
+		assert.Len(t, items, 100)
+		return err
+	})
+	measure("acknowledge", 100, func(tx sqldb.Session) error { return (&queue{id: 1}).deleteRows(tx, entries) })
+	measure("relay", 100, func(tx sqldb.Session) error {
+		n, err := tx.Count(`DELETE FROM plugbus_relay WHERE `+tx.ByID("plugbus_relay", "$1"), tx.List(seqs))
+		assert.Equal(t, 100, n)
+		return err
+	})
+	measure("prune", pruneBatch, func(tx sqldb.Session) error {
+		_, _, err := pruneAfter(tx, 0, time.Now())
+		return err
+	})
+	measure("release", releaseBatch, func(tx sqldb.Session) error {
+		topics, err := release(tx)
+		assert.Len(t, topics, releaseBatch)
+		return err
+	})
+}

@@ -1,0 +1,58 @@
+package sqlstore
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+	"github.com/plugbus/plugbus/internal/testenv"
+)
+
+// withEvents returns a store without goroutines, in whose partition 0 client 1 has n events of that size.
+func withEvents(t *testing.T, n, size int) *store {
+	db, err := sqldb.Open(t.Context(), testenv.SQLite(t), false)
+	require.NoError(t, err)
+	tx := db.On(t.Context(), db.Pool)
+	require.NoError(t, tx.Exec(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $1)
+		INSERT INTO plugbus_events (`+eventColumns+`) SELECT '', 'a', 0, 0, '', zeroblob($2) FROM n`, n, size))
+	require.NoError(t, tx.Exec(`INSERT INTO plugbus_queue (client, seq, part, topic) SELECT 1, seq, part, topic FROM plugbus_events`))
+	return newStore(db, defaultRetention)
+}
+
+func TestReplicaPassesAnothersBacklogOnlyOnce(t *testing.T) {
+	t.Parallel()
+	q := withEvents(t, 100, 1).Queue(seam.Client{Name: "c"}).(*queue)
+	q.id, q.stored, q.owned = 1, &client{}, 1<<1
+	got, err := q.read(t.Context(), new(readBatch))
+	require.NoError(t, err)
+	require.Zero(t, got)
+	require.EqualValues(t, 100, q.readTo)
+}
+
+func TestWindowHoldsABoundedPartOfTheBacklog(t *testing.T) {
+	t.Parallel()
+	for n, size := range map[int]int{2 * windowItems: 1, 40: seam.MaxPayload} {
+		s := withEvents(t, n, size)
+		require.NoError(t, s.db.On(t.Context(), s.db.Pool).Exec(`INSERT INTO plugbus_clients (name, max_backlog, at_most_once) VALUES ('c', 1, FALSE)`))
+		q := s.Queue(seam.Client{Name: "c"}).(*queue)
+		q.id, q.stored = 1, &client{}
+		q.own(1 << 0)
+		for limit := readBatch; q.wantsRead(); {
+			_, err := q.read(t.Context(), &limit)
+			require.NoError(t, err)
+		}
+		require.NotEmpty(t, q.window.items)
+		require.LessOrEqual(t, len(q.window.items), windowItems)
+		require.LessOrEqual(t, q.window.bytes, windowBytes+size)
+	}
+}
+
+func TestRecentStopsAtItsBoundInBytes(t *testing.T) {
+	t.Parallel()
+	const fit = recentBytes / seam.MaxPayload
+	events, err := withEvents(t, fit+3, seam.MaxPayload).Recent(t.Context(), 5000)
+	require.NoError(t, err)
+	require.Len(t, events, fit+1)
+}
