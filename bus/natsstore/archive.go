@@ -1,0 +1,110 @@
+package natsstore
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+// recentBytes is about the most payload that Recent returns.
+const recentBytes = 32 << 20
+
+func (s *store) Recent(ctx context.Context, limit int) (events []*seam.Event, err error) {
+	state, err := s.server.state(ctx, s.layout.events())
+	if err != nil {
+		return nil, err
+	}
+	for seq, size := state.LastSeq, 0; len(events) < limit && size < recentBytes && seq >= max(state.FirstSeq, 1); {
+		window := make([]*seam.Event, min(uint64(limit-len(events)), seq, fanOut))
+		var places []int
+		for i := range window {
+			places = append(places, i)
+		}
+		err := inParallel(ctx, places, func(ctx context.Context, i int) error {
+			m, err := s.server.get(ctx, s.layout.events(), query{Seq: seq - uint64(i)})
+			if m != nil && !s.layout.isRedrive(m.Subject) {
+				window[i], _ = decode(nameIn(m.Subject), m.header(), m.Data, m.Seq, m.Time)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		seq -= uint64(len(window))
+		for _, e := range window {
+			if e != nil {
+				events, size = append(events, e), size+len(e.Data)
+			}
+		}
+	}
+	return events, nil
+}
+
+// firstSince returns the first message that the server stored at or after the time, or the next to come.
+func (s *store) firstSince(ctx context.Context, since time.Time) (uint64, error) {
+	state, err := s.server.state(ctx, s.layout.events())
+	switch {
+	case err != nil || state.Msgs == 0 || since.After(state.LastTime):
+		return state.LastSeq + 1, err
+	case !since.After(state.FirstTime):
+		return state.FirstSeq, nil
+	}
+	m, err := s.server.get(ctx, s.layout.events(), query{Since: since, Next: ">"})
+	if m == nil {
+		return state.LastSeq + 1, err
+	}
+	return m.Seq, nil
+}
+
+func (s *store) Replay(ctx context.Context, client string, from time.Time) error {
+	r, err := s.find(ctx, client)
+	if err != nil || r.Version == 0 {
+		return err
+	}
+	first, err := s.firstSince(ctx, from)
+	if err != nil {
+		return err
+	}
+	defer s.room.resurvey()
+	return s.announce(ctx, r.id, func(r *record) error {
+		if q := s.queueOf(r.id); q != nil {
+			q.mu.Lock()
+			q.save(r)
+			q.mu.Unlock()
+		}
+		r.rewind(slices.DeleteFunc(slices.Clone(r.Subscriptions), func(s subscription) bool { return s.Topic == redriven }), first)
+		return nil
+	})
+}
+
+func (s *store) Forget(ctx context.Context, client string) (int, error) {
+	r, err := s.find(ctx, client)
+	if err != nil || r.Version == 0 {
+		return 0, err
+	}
+	var before record
+	var gone []subscription
+	err = s.announce(ctx, r.id, func(latest *record) error {
+		r, before, gone = latest, latest.snapshot(), latest.orphans()
+		if len(gone) > 0 && len(gone) == len(r.Subscriptions)-1 {
+			gone = slices.Clone(r.Subscriptions) // nobody is left to take what was redriven
+		}
+		r.unsubscribe(gone...)
+		return nil
+	})
+	if err != nil {
+		return 0, err
+	}
+	defer s.room.resurvey()
+	lost, _, err := s.backlog(ctx, &before, gone)
+	if err != nil || len(gone) == 0 {
+		return lost, err
+	}
+	dead, err := s.removeLetters(ctx, r.id, seam.AllTopics, seam.Selection{All: true}, func(m *storedMessage) (bool, error) {
+		topic := m.header().Get("ce-type")
+		return before.covers(topic) && !r.covers(topic), nil
+	})
+	return lost + dead, err
+}

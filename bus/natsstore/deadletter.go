@@ -1,0 +1,167 @@
+package natsstore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+)
+
+// epitaph is the first line of a dead letter's message. The event's data
+// follows it, and the headers are the event's.
+type epitaph struct {
+	Attempts int    `json:"attempts"`
+	Error    []byte `json:"error"`
+	Stack    []byte `json:"stack,omitempty"`
+}
+
+func (s *store) bury(ctx context.Context, client string, c *claim, failure seam.Failure) error {
+	e := c.event
+	// The letter may be redriven at any time, so a mark of Once must outlast the retention.
+	err := s.db.On(ctx, s.db.Pool).Exec(`UPDATE plugbus_inbox SET done_at = $1 WHERE event_id = $2 AND client = $3`, int64(never), e.ID[:], client)
+	if err != nil {
+		return err
+	}
+	about := epitaph{c.attempt, []byte(failure.Text), []byte(failure.Stack)}
+	return s.sendLetter(ctx, client, outgoing{e, derivedID(c.name()).String()}, about, c.err)
+}
+
+func (s *store) sendLetter(ctx context.Context, client string, e outgoing, about epitaph, malformed error) error {
+	line, err := json.Marshal(about)
+	if err != nil {
+		return err
+	}
+	m := e.message(s.layout.subject("dead", client, e.Topic, e.ID.String()), malformed)
+	m.Data = slices.Concat(line, []byte("\n"), e.Data)
+	return s.server.send(ctx, m)
+}
+
+// sendTo puts the event at the end of one client's queue.
+func (s *store) sendTo(ctx context.Context, client string, e outgoing, malformed error) error {
+	subject := s.layout.filter(client, subscription{Topic: redriven}, sqldb.Partition(e.Key, s.layout.partitions))
+	return s.server.send(ctx, e.message(subject, malformed))
+}
+
+func readLetter(m *storedMessage) seam.DeadLetter {
+	line, data, _ := bytes.Cut(m.Data, []byte("\n"))
+	var about epitaph
+	if err := json.Unmarshal(line, &about); err != nil {
+		about.Error, data = []byte("natsstore: the dead letter is damaged: "+err.Error()), m.Data
+	}
+	header := m.header()
+	e, _ := decode(header.Get("ce-type"), header, data, m.Seq, m.Time)
+	return seam.DeadLetter{Event: e, Position: int64(m.Seq), Attempts: about.Attempts, Error: string(about.Error), Stack: string(about.Stack), DiedAt: m.Time}
+}
+
+func (s *store) countDead(ctx context.Context, client, topic string) (int, error) {
+	n, _, err := s.server.count(ctx, s.layout.dead(), s.layout.subject("dead", client, topic, "*"), 0)
+	return n, err
+}
+
+// eachLetter visits the letters on a subject that lie after one position and up to another.
+func (s *store) eachLetter(ctx context.Context, filter string, after, upTo uint64, visit func(*storedMessage) (more bool, err error)) error {
+	for {
+		m, err := s.server.get(ctx, s.layout.dead(), query{Seq: after + 1, Next: filter})
+		if m == nil || m.Seq > upTo {
+			return err
+		}
+		if more, err := visit(m); !more || err != nil {
+			return err
+		}
+		after = m.Seq
+	}
+}
+
+func (s *store) DeadLetters(ctx context.Context, client string, after int64, limit int) (page []seam.DeadLetter, err error) {
+	r, err := s.find(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	err = s.eachLetter(ctx, s.layout.subject("dead", r.id, ">"), uint64(max(after, 0)), never, func(m *storedMessage) (bool, error) {
+		page = append(page, readLetter(m))
+		return len(page) < limit, nil
+	})
+	return page, err
+}
+
+// removeLetters offers the selected letters of a topic to take, oldest first,
+// deletes those that it accepts, and returns how many this call deleted.
+func (s *store) removeLetters(ctx context.Context, client, topic string, which seam.Selection, take func(*storedMessage) (bool, error)) (n int, err error) {
+	// A redriven event may die again before the call ends.
+	state, err := s.server.state(ctx, s.layout.dead())
+	if err != nil {
+		return 0, err
+	}
+	defer s.room.resurvey()
+	remove := func(m *storedMessage) (bool, error) {
+		if taken, err := take(m); !taken || err != nil {
+			return true, err
+		}
+		_, err := s.server.ask(ctx, "MSG.DELETE", s.layout.dead(), query{Seq: m.Seq, NoErase: true})
+		if err == nil {
+			n++
+		} else if still, unknown := s.server.get(ctx, s.layout.dead(), query{Seq: m.Seq}); still == nil && unknown == nil {
+			err = nil // another process was first
+		}
+		return true, err
+	}
+	if which.All {
+		err = s.eachLetter(ctx, s.layout.subject("dead", client, topic, "*"), 0, state.LastSeq, remove)
+		return n, err
+	}
+
+	// Only the positions are gathered, as the letters may be large.
+	var positions []uint64
+	for _, id := range which.IDs {
+		err := s.eachLetter(ctx, s.layout.subject("dead", client, topic, id.String()), 0, state.LastSeq, func(m *storedMessage) (bool, error) {
+			positions = append(positions, m.Seq)
+			return true, nil
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	slices.Sort(positions)
+	for _, seq := range slices.Compact(positions) {
+		if err := s.eachLetter(ctx, ">", seq-1, seq, remove); err != nil {
+			return n, err
+		}
+	}
+	return n, nil
+}
+
+func takeAll(*storedMessage) (bool, error) { return true, nil }
+
+func (s *store) Discard(ctx context.Context, client string, which seam.Selection) (int, error) {
+	r, err := s.find(ctx, client)
+	if err != nil {
+		return 0, err
+	}
+	return s.removeLetters(ctx, r.id, seam.AllTopics, which, takeAll)
+}
+
+// Redrive sends a letter before it deletes it. If two processes do so at once, the message ID makes one of them count.
+func (s *store) Redrive(ctx context.Context, client string, which seam.Selection) (int, error) {
+	r, err := s.find(ctx, client)
+	if err != nil {
+		return 0, err
+	}
+	var kept error
+	n, err := s.removeLetters(ctx, r.id, seam.AllTopics, which, func(m *storedMessage) (bool, error) {
+		e := readLetter(m).Event
+		if !r.covers(e.Topic) {
+			kept = fmt.Errorf("bus: client %q no longer subscribes to %q, so those dead letters stay; subscribe again, or discard them", client, e.Topic)
+			return false, nil
+		}
+		id := derivedID("redrive", strconv.FormatUint(m.Seq, 10), m.Time.UTC().Format(time.RFC3339Nano))
+		return true, s.sendTo(ctx, r.id, outgoing{e, id.String()}, malformedIn(m.header()))
+	})
+	return n, cmp.Or(err, kept)
+}

@@ -1,0 +1,149 @@
+package natsstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+)
+
+const (
+	format        = 1
+	formatKey     = "plugbus.format"
+	partitionsKey = "plugbus.partitions"
+
+	// maxMessage takes an event at every limit, and leaves room for its dead
+	// letter within the server's default limit of 1 MiB.
+	maxMessage   = 640 << 10
+	maxConsumers = 100_000
+)
+
+// layout names the streams and subjects of one bus.
+type layout struct {
+	name       string
+	partitions int
+}
+
+func (l layout) events() string  { return l.name }
+func (l layout) clients() string { return l.name + "_clients" }
+func (l layout) dead() string    { return l.name + "_dead" }
+func (l layout) keys() string    { return l.name + "_keys" }
+
+// subject joins tokens below the bus's name. A dot within one becomes a tilde,
+// which no name contains.
+func (l layout) subject(tokens ...string) string {
+	subject := l.name
+	for _, token := range tokens {
+		subject += "." + strings.ReplaceAll(token, ".", "~")
+	}
+	return subject
+}
+
+// nameIn returns the topic or client in the third token of a subject.
+func nameIn(subject string) string {
+	_, rest, _ := strings.Cut(subject, ".")
+	_, rest, _ = strings.Cut(rest, ".")
+	token, _, _ := strings.Cut(rest, ".")
+	return strings.ReplaceAll(token, "~", ".")
+}
+
+func (l layout) isRedrive(subject string) bool {
+	return strings.HasPrefix(subject[len(l.name):], ".redrive.")
+}
+
+// eventSubject is where the event is published.
+func (l layout) eventSubject(e *seam.Event) string {
+	return l.subject("event", e.Topic, strconv.Itoa(sqldb.Partition(e.Key, l.partitions)))
+}
+
+// filter matches the messages that one subscription of a client has in a partition.
+func (l layout) filter(client string, s subscription, partition int) string {
+	if s.Topic == redriven {
+		return l.subject("redrive", client, strconv.Itoa(partition))
+	}
+	return l.subject("event", s.Topic, strconv.Itoa(partition))
+}
+
+// openLayout creates the streams that are missing, and checks those that exist.
+func openLayout(ctx context.Context, js jetstream.JetStream, o Options) (layout, error) {
+	l := layout{name: o.Name, partitions: cmp.Or(o.Partitions, defaultPartitions)}
+	// Listing the partitions makes the server refuse a message that nobody would read.
+	subjects := []string{l.subject("redrive", ">")}
+	for p := range l.partitions {
+		subjects = append(subjects, l.subject("event", "*", strconv.Itoa(p)))
+	}
+	events, err := openStream(ctx, js, o.Replicas, jetstream.StreamConfig{
+		Name: l.events(), Subjects: subjects, Discard: jetstream.DiscardNew, AllowDirect: true,
+		MaxBytes: o.MaxBytes, MaxMsgSize: maxMessage, MaxConsumers: maxConsumers,
+		Metadata: map[string]string{formatKey: strconv.Itoa(format), partitionsKey: strconv.Itoa(l.partitions)},
+	})
+	if err != nil {
+		return l, err
+	}
+	l.partitions, err = strconv.Atoi(events.Metadata[partitionsKey])
+	switch {
+	case err != nil || l.partitions < 1 || l.partitions > maxPartitions:
+		return l, fmt.Errorf("natsstore: the metadata of stream %q has lost %q; restore it", l.events(), partitionsKey)
+	case o.Partitions != 0 && o.Partitions != l.partitions:
+		return l, fmt.Errorf("natsstore: option Partitions is %d, but stream %q was made with %d, and a change would break the order of keys; remove the option",
+			o.Partitions, l.events(), l.partitions)
+	}
+
+	for _, config := range []jetstream.StreamConfig{
+		{Name: l.clients(), Subjects: []string{l.subject("client", "*")}, MaxMsgsPerSubject: 1},
+		{Name: l.dead(), Subjects: []string{l.subject("dead", ">")}, AllowDirect: true},
+		{Name: l.keys(), Subjects: []string{l.subject("key", "*")}, MaxAge: seam.IdempotencyWindow},
+	} {
+		config.Discard, config.Metadata = jetstream.DiscardNew, map[string]string{formatKey: strconv.Itoa(format)}
+		if _, err := openStream(ctx, js, o.Replicas, config); err != nil {
+			return l, err
+		}
+	}
+	return l, nil
+}
+
+// openStream returns the stream's configuration. Of an existing stream it
+// changes only the replicas and the size, and those only if they are given.
+func openStream(ctx context.Context, js jetstream.JetStream, replicas int, want jetstream.StreamConfig) (jetstream.StreamConfig, error) {
+	stream, err := js.Stream(ctx, want.Name)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		if want.Replicas = replicas; replicas == 0 && js.Conn().ConnectedClusterName() != "" {
+			want.Replicas = clusterReplicas
+		}
+		if stream, err = js.CreateStream(ctx, want); errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+			stream, err = js.Stream(ctx, want.Name)
+		}
+	}
+	if err != nil {
+		return want, fmt.Errorf("natsstore: opening stream %q, which needs a server with JetStream enabled: %w", want.Name, err)
+	}
+
+	have, size := stream.CachedInfo().Config, stream.CachedInfo().State.Bytes
+	switch stored, err := strconv.Atoi(have.Metadata[formatKey]); {
+	case err != nil:
+		return have, fmt.Errorf("natsstore: stream %q was not made by plugbus; choose another Name", have.Name)
+	case stored > format:
+		return have, fmt.Errorf("natsstore: stream %q has format %d, and this program knows only format %d; upgrade plugbus", have.Name, stored, format)
+	case have.Retention != jetstream.LimitsPolicy || have.Discard != jetstream.DiscardNew || have.MaxAge != want.MaxAge || have.MaxMsgsPerSubject > want.MaxMsgsPerSubject:
+		return have, fmt.Errorf("natsstore: stream %q has been edited so that the server may discard what is still needed; restore retention=limits, discard=new, max_age=%v and max_msgs_per_subject=%d",
+			have.Name, want.MaxAge, cmp.Or(want.MaxMsgsPerSubject, -1))
+	case want.MaxBytes != 0 && want.MaxBytes != have.MaxBytes && uint64(want.MaxBytes) < size:
+		return have, fmt.Errorf("natsstore: option MaxBytes is below the %d bytes in stream %q, so the server would discard events; shorten Retention first",
+			size, have.Name)
+	}
+	changed := have
+	changed.Replicas, changed.MaxBytes = cmp.Or(replicas, have.Replicas), cmp.Or(want.MaxBytes, have.MaxBytes)
+	if changed.Replicas != have.Replicas || changed.MaxBytes != have.MaxBytes {
+		if _, err := js.UpdateStream(ctx, changed); err != nil {
+			return have, fmt.Errorf("natsstore: applying Replicas and MaxBytes to stream %q: %w", have.Name, err)
+		}
+	}
+	return changed, nil
+}

@@ -1,0 +1,77 @@
+package natsstore
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+// markMargin is how far apart the clocks of the server and of this process may be.
+const markMargin = time.Hour
+
+// keepPruning is the goroutine that enforces the retention. The server cannot,
+// as it does not know what has been handled.
+func (s *store) keepPruning(ctx context.Context) {
+	for sleep(ctx, retryPause) {
+		if full := s.pruneNow.await(ctx, min(s.retention/2, time.Minute)); ctx.Err() == nil && !s.postponed.pending() {
+			s.report("old events are not pruned", errors.Join(s.pruneEvents(ctx, full), s.pruneTables(ctx)))
+		}
+	}
+}
+
+// pruneEvents removes handled events: the old ones or, if room is short, up to half the stream.
+func (s *store) pruneEvents(ctx context.Context, full bool) error {
+	stream, err := s.server.ask(ctx, "INFO", s.layout.events(), query{})
+	if err != nil || stream.State.Msgs == 0 {
+		return err
+	}
+	keep, err := s.firstSince(ctx, time.Now().Add(-s.retention))
+	if err != nil {
+		return err
+	}
+	if limit := stream.Config.MaxBytes; full || limit > 0 && int64(stream.State.Bytes) > min(limit-limit/5, limit-maxMessage) {
+		keep = max(keep, stream.State.FirstSeq+(stream.State.Msgs+1)/2)
+	}
+	if keep <= stream.State.FirstSeq {
+		return nil
+	}
+
+	all, err := s.roster(ctx)
+	if err != nil {
+		return err
+	}
+	var mu sync.Mutex
+	for _, r := range all {
+		err := inParallel(ctx, s.slots(r.Subscriptions), func(ctx context.Context, at slot) error {
+			filter, cursor := s.layout.filter(r.id, at.subscription, at.partition), r.Partitions[at.partition].cursor(at.subscription)
+			unhandled, err := s.server.get(ctx, s.layout.events(), query{Seq: cursor + 1, Next: filter})
+			if unhandled != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				keep = min(keep, unhandled.Seq)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if keep > max(stream.State.FirstSeq, 1) {
+		_, err = s.server.ask(ctx, "PURGE", s.layout.events(), query{Seq: keep})
+	}
+	return err
+}
+
+// pruneTables keeps the marks of Once for as long as the stream may have their events.
+func (s *store) pruneTables(ctx context.Context) error {
+	state, err := s.server.state(ctx, s.layout.events())
+	if err != nil {
+		return err
+	}
+	before := time.Now().Add(-s.retention)
+	if state.Msgs > 0 && state.FirstTime.Before(before) {
+		before = state.FirstTime
+	}
+	return errors.Join(s.db.PruneOnce(ctx, before.Add(-markMargin)), s.db.PruneKeys(ctx))
+}

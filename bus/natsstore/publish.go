@@ -1,0 +1,179 @@
+package natsstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+)
+
+// outgoing is an event with the ID by which JetStream knows a repeated send.
+// The event's own would not do, as a publisher may choose to use it twice.
+type outgoing struct {
+	*seam.Event
+	messageID string
+}
+
+// message encodes the event, which with an error stands in for a malformed message.
+func (e outgoing) message(subject string, malformed error) *nats.Msg {
+	header := encodeHeader(e.Event)
+	header[jetstream.MsgIDHeader] = []string{e.messageID}
+	if malformed != nil {
+		header.Set(malformedField, escape(malformed.Error()))
+	}
+	return &nats.Msg{Subject: subject, Header: header, Data: e.Data}
+}
+
+func (s *store) outgoing(events ...*seam.Event) []outgoing {
+	batch := make([]outgoing, len(events))
+	for i, e := range events {
+		batch[i] = outgoing{e, s.process + strconv.FormatUint(s.messages.Add(1), 36)}
+	}
+	return batch
+}
+
+func (s *store) Publish(ctx context.Context, e *seam.Event) error {
+	for limit := time.Now().Add(seam.RoomWait); ; {
+		err := s.admit(ctx, s.db.Pool, e, false)
+		if err == nil {
+			if err = s.publish(ctx, s.outgoing(e)); err != nil {
+				s.room.count(e, -1)
+			}
+		}
+		switch {
+		case !errors.Is(err, seam.ErrFull) || time.Now().After(limit):
+			return err
+		case !sleep(ctx, surveyPause):
+			return fmt.Errorf("%w (%w)", err, ctx.Err())
+		}
+	}
+}
+
+// publish releases a batch of one, which JetStream may still refuse.
+func (s *store) publish(ctx context.Context, batch []outgoing) error {
+	if s.direct(batch) {
+		// After any other error the event may have arrived, so it has to be seen through.
+		ctx = context.WithoutCancel(ctx)
+		if err := s.sendDirect(ctx, batch[0]); err == nil || errors.Is(err, seam.ErrFull) {
+			return err
+		}
+	}
+	return s.outbox.put(ctx, batch)
+}
+
+// release sends the events that an attempt held. What JetStream does not take waits in the outbox.
+func (s *store) release(ctx context.Context, batch []outgoing) error {
+	sent := 0
+	if s.direct(batch) {
+		for sent < len(batch) && s.sendDirect(ctx, batch[sent]) == nil {
+			sent++
+		}
+	}
+	if sent == len(batch) {
+		return nil
+	}
+	err := s.outbox.put(ctx, batch[sent:])
+	if err != nil {
+		for _, e := range batch[:sent] {
+			s.room.unsent(e.Topic, 1) // Abort gives back the room of all
+		}
+	}
+	return err
+}
+
+// direct reports whether the events can skip the database, and overtake nothing there.
+func (s *store) direct(batch []outgoing) bool {
+	for _, e := range batch {
+		if e.IdempotencyKey != "" || !e.Due.IsZero() {
+			return false
+		}
+	}
+	return s.server.conn.IsConnected() && s.outbox.empty()
+}
+
+func (s *store) sendDirect(ctx context.Context, e outgoing) error {
+	s.room.unsent(e.Topic, -1)
+	err := s.send(ctx, e)
+	if err != nil {
+		s.room.unsent(e.Topic, 1)
+	}
+	return err
+}
+
+func (s *store) send(ctx context.Context, e outgoing) error {
+	err := s.server.send(ctx, e.message(s.layout.eventSubject(e.Event), nil))
+	if errors.Is(err, seam.ErrFull) {
+		s.pruneNow.fire()
+	}
+	return err
+}
+
+// admit takes room for the event. A known repeat needs none.
+func (s *store) admit(ctx context.Context, on sqldb.Querier, e *seam.Event, fromHandler bool) error {
+	if s.life.Err() != nil {
+		return seam.ErrStopped
+	}
+	// A handler may be the one to make room in the stream, so its events wait in the outbox.
+	err := s.outbox.refusal()
+	if err == nil || fromHandler {
+		err = s.room.admit(ctx, e, fromHandler)
+	}
+	if err != nil && s.db.On(ctx, on).KeyTaken(e) {
+		s.room.count(e, 1)
+		return nil
+	}
+	return err
+}
+
+func (s *store) Hold(ctx context.Context, work *seam.Work, e *seam.Event) error {
+	if work.Tx == nil {
+		return s.admit(ctx, s.db.Pool, e, true)
+	}
+	if err := s.db.Check(ctx, work); err != nil {
+		return err
+	}
+	return s.admit(ctx, work.Tx, e, work.Delivery != nil)
+}
+
+func (s *store) Once(ctx context.Context, work *seam.Work) (bool, error) {
+	if err := s.db.Check(ctx, work); err != nil {
+		return false, err
+	}
+	return s.db.On(ctx, work.Tx).Once(work.Delivery.Claim.(*claim).lane.queue.recordID(), work.Delivery.Event.ID)
+}
+
+// Commit writes the events only now, when the transaction has all its locks, so
+// that the outbox has those of conflicting transactions in commit order.
+func (s *store) Commit(ctx context.Context, work *seam.Work) error {
+	commit := func() error {
+		if work.Delivery != nil {
+			if err := work.Delivery.Claim.(*claim).check(); err != nil {
+				return err
+			}
+		}
+		return work.Tx.Commit()
+	}
+	if len(work.Events) == 0 {
+		return commit()
+	}
+	batch := s.outgoing(work.Events...)
+	return s.outbox.write(batch, func() error {
+		if err := insert(s.db.On(ctx, work.Tx), batch); err != nil {
+			return err
+		}
+		return commit()
+	})
+}
+
+func (s *store) Abort(work *seam.Work) {
+	for _, e := range work.Events {
+		s.room.count(e, -1)
+	}
+}

@@ -1,0 +1,74 @@
+package natsstore
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+// queue is this process's part in one client.
+type queue struct {
+	seam.Client
+	store *store
+
+	ready         signal // a lane may have an event for a worker
+	urgent, dirty signal // the record needs a sync now, or soon
+
+	syncing  chan struct{} // a lock, held for a whole sync; it guards the next three
+	watched  map[string]sighting
+	syncedAt time.Time
+	mustBeat bool
+
+	mu           sync.Mutex                    // guards the rest, and the lanes; never held across I/O
+	id           string                        // of the record; empty until the first subscription
+	declared     map[string]*seam.Subscription // by present and former topic names
+	lanes        []*lane                       // by partition; nil unless this process owns it
+	busy         []*claim                      // by partition; outlasts a lane that is lost during an attempt
+	running      int
+	paused       bool
+	workingSince time.Time // zero before the workers start and after they are told to stop
+	left         bool
+	beatAt       time.Time // when the latest stored beat was sent
+	newest       landmark
+	replays      int // the record's, when newest was read
+}
+
+func newQueue(s *store, client seam.Client) *queue {
+	return &queue{
+		Client: client, store: s,
+		ready: newSignal(), urgent: newSignal(), dirty: newSignal(), syncing: make(chan struct{}, 1),
+		declared: map[string]*seam.Subscription{},
+		lanes:    make([]*lane, s.layout.partitions), busy: make([]*claim, s.layout.partitions),
+	}
+}
+
+// Worker implements seam.Queue.
+func (q *queue) Worker() seam.Worker {
+	q.setWorking(time.Now())
+	return &worker{queue: q}
+}
+
+func (q *queue) setWorking(since time.Time) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.workingSince = since
+	q.urgent.fire()
+}
+
+func (q *queue) recordID() string {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.id
+}
+
+// handlerFor needs q.mu.
+func (q *queue) handlerFor(topic string) *seam.Subscription {
+	if s := q.declared[topic]; s != nil {
+		return s
+	}
+	return q.declared[seam.AllTopics]
+}
+
+var errClaimLost = errors.New("natsstore: this process no longer has a sure claim on the event, so its work is refused; the event will come again")

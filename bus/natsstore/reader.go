@@ -1,0 +1,162 @@
+package natsstore
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+const (
+	// A lane pulls again when it holds less than one pull, so it holds under two.
+	pullMessages = 256
+	pullBytes    = 1 << 20
+	pullExpiry   = 2 * time.Second
+	// consumerIdle is when the server removes a consumer that nobody pulls from.
+	consumerIdle = 30 * time.Second
+)
+
+// reader fills a lane from one consumer after another.
+type reader struct {
+	lane    *lane
+	store   *store
+	feed    []subscription
+	filters []string
+	room    signal
+	after   uint64 // the latest message read
+}
+
+func (r *reader) run(ctx context.Context) {
+	for r.awaitRoom(ctx, forever) {
+		if err := r.consume(ctx); err != nil && ctx.Err() == nil {
+			r.store.report("a consumer was lost and is made again", fmt.Errorf("client %q: %w", r.lane.queue.Name, err))
+			sleep(ctx, retryPause)
+		}
+	}
+}
+
+func (r *reader) awaitRoom(ctx context.Context, patience time.Duration) bool {
+	for ctx.Err() == nil {
+		r.lane.queue.mu.Lock()
+		full := r.lane.full()
+		r.lane.queue.mu.Unlock()
+		if !full {
+			return true
+		}
+		if !r.room.await(ctx, patience) {
+			break
+		}
+	}
+	return false
+}
+
+// consume reads through one consumer, until it fails or the lane stays full.
+func (r *reader) consume(ctx context.Context) error {
+	conn, stream, name := r.store.server.conn, r.store.layout.events(), rand.Text()
+	if !conn.IsConnected() {
+		return errOffline
+	}
+	if err := r.lane.queue.checkLandmark(ctx); err != nil {
+		return err
+	}
+	inbox, arrivals := conn.NewInbox(), make(chan *nats.Msg, 2*pullMessages)
+	listener, err := conn.ChanSubscribe(inbox, arrivals)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		// What this leaves behind, the server removes after consumerIdle.
+		_ = listener.Unsubscribe()
+		if conn.IsConnected() {
+			_ = conn.PublishRequest(jetstream.DefaultAPIPrefix+"CONSUMER.DELETE."+stream+"."+name, inbox, nil)
+		}
+	}()
+	creating, cancel := context.WithTimeout(ctx, 2*requestTimeout)
+	defer cancel()
+	_, err = r.store.server.js.CreateConsumer(creating, stream, jetstream.ConsumerConfig{
+		Name: name, Description: fmt.Sprintf("plugbus client %s, partition %d", r.lane.queue.Name, r.lane.partition),
+		FilterSubjects: r.filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.after + 1,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdle,
+	})
+	if err != nil {
+		return err
+	}
+
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, pullMessages, pullBytes, pullExpiry)
+	var delivered uint64
+	for err == nil && r.awaitRoom(ctx, consumerIdle/2) {
+		if err = conn.PublishRequest(jetstream.DefaultAPIPrefix+"CONSUMER.MSG.NEXT."+stream+"."+name, inbox, request); err == nil {
+			err = r.receive(ctx, arrivals, &delivered)
+		}
+	}
+	return err
+}
+
+// receive takes the answers to one pull.
+func (r *reader) receive(ctx context.Context, arrivals <-chan *nats.Msg, delivered *uint64) error {
+	silence := time.NewTimer(pullExpiry + requestTimeout)
+	defer silence.Stop()
+	for n := 0; n < pullMessages; {
+		var m *nats.Msg
+		select {
+		case m = <-arrivals:
+		case <-silence.C:
+			return errors.New("the server does not answer")
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		if m.Reply == "" {
+			switch status, text := m.Header.Get("Status"), m.Header.Get("Description"); {
+			case status == "408", strings.EqualFold(text, "Message Size Exceeds MaxBytes"):
+				return nil
+			case strings.EqualFold(text, "Batch Completed"):
+				continue // of the pull before
+			default:
+				return fmt.Errorf("the server answers %s %s", status, text)
+			}
+		}
+		about, err := m.Metadata()
+		if err != nil {
+			return err
+		}
+		if *delivered++; about.Sequence.Consumer != *delivered {
+			return errors.New("a message went missing on the way")
+		}
+		if n++; about.Sequence.Stream > r.after {
+			r.push(ctx, m, about)
+		}
+	}
+	return nil
+}
+
+func (r *reader) push(ctx context.Context, m *nats.Msg, about *nats.MsgMetadata) {
+	r.after = about.Sequence.Stream
+	it := &item{seq: r.after, size: m.Size(), feed: r.feed}
+	topic := nameIn(m.Subject)
+	subscribed := topic
+	if r.store.layout.isRedrive(m.Subject) {
+		topic, subscribed = m.Header.Get("ce-type"), redriven
+	}
+	for _, s := range r.feed {
+		if s.Topic == subscribed || s.Topic == seam.AllTopics && subscribed != redriven {
+			it.subscription = s
+		}
+	}
+	it.event, it.err = decode(topic, m.Header, m.Data, it.seq, about.Timestamp)
+
+	l := r.lane
+	l.queue.mu.Lock()
+	defer l.queue.mu.Unlock()
+	if ctx.Err() == nil { // else the lane has gone on to another reader
+		l.items, l.bytes, l.unread = append(l.items, it), l.bytes+it.size, int(about.NumPending)
+		l.queue.newest.raise(landmark{it.seq, about.Timestamp.UTC()})
+		l.queue.ready.fire()
+	}
+}

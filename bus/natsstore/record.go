@@ -1,0 +1,151 @@
+package natsstore
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+// redriven is the topic of the subscription through which a client gets its
+// dead letters back.
+const redriven = ""
+
+// record is all that is stored about a client, as one message. Every change is
+// a compare-and-set of the whole, so no two processes can own one partition.
+type record struct {
+	id string // the client's first name, which its subjects keep through renames
+
+	Names         []string          `json:"names"` // the present one last
+	MaxBacklog    int               `json:"maxBacklog"`
+	AtMostOnce    bool              `json:"atMostOnce,omitzero"`
+	Paused        bool              `json:"paused,omitzero"`
+	Version       int               `json:"version"` // rises with each change that members must notice
+	Replays       int               `json:"replays,omitzero"`
+	Newest        landmark          `json:"newest,omitzero"`
+	Subscriptions []subscription    `json:"subscriptions"`
+	Members       map[string]member `json:"members"` // by process
+	Partitions    []progress        `json:"partitions"`
+}
+
+// subscription is a client's interest in one stored topic name.
+type subscription struct {
+	ID     int    `json:"id"` // never reused within the client
+	Topic  string `json:"topic"`
+	Since  uint64 `json:"since"` // it covers the messages after this one
+	Former bool   `json:"former,omitzero"`
+}
+
+// member is a running process that declares the client.
+type member struct {
+	Topics []string  `json:"topics"`
+	Local  bool      `json:"local,omitzero"` // it has handlers for them
+	Works  bool      `json:"works,omitzero"` // and its workers run
+	Beat   time.Time `json:"beat"`
+	Seen   int       `json:"seen"` // the record's Version
+}
+
+// progress is how far a client has got in one partition.
+type progress struct {
+	Owner string         `json:"owner,omitzero"`
+	Epoch int            `json:"epoch,omitzero"` // rises with each claim and replay
+	Done  map[int]uint64 `json:"done,omitempty"` // by subscription; all up to that message is settled
+	Retry retry          `json:"retry,omitzero"`
+	Needs string         `json:"needs,omitzero"` // the latest topic that an owner had no handler for
+}
+
+// retry is the failed attempts at one message.
+type retry struct {
+	Seq      uint64    `json:"seq"`
+	Attempts int       `json:"attempts"`
+	At       time.Time `json:"at"`
+}
+
+func (p *progress) cursor(s subscription) uint64 {
+	if done, ok := p.Done[s.ID]; ok {
+		return done
+	}
+	return s.Since
+}
+
+// advance settles the subscriptions' messages up to seq.
+func (p *progress) advance(subscriptions []subscription, seq uint64) {
+	for _, s := range subscriptions {
+		if seq > p.cursor(s) {
+			p.setCursor(s, seq)
+		}
+	}
+}
+
+func (p *progress) setCursor(s subscription, seq uint64) {
+	if p.Done == nil {
+		p.Done = map[int]uint64{}
+	}
+	p.Done[s.ID] = seq
+}
+
+// snapshot returns a copy of the record with subscriptions and cursors of its own.
+func (r *record) snapshot() record {
+	c := *r
+	c.Subscriptions, c.Partitions = slices.Clone(r.Subscriptions), slices.Clone(r.Partitions)
+	for p := range c.Partitions {
+		c.Partitions[p].Done = maps.Clone(c.Partitions[p].Done)
+	}
+	return c
+}
+
+func (r *record) name() string { return r.Names[len(r.Names)-1] }
+
+func (r *record) subscription(topic string) (subscription, bool) {
+	for _, s := range r.Subscriptions {
+		if s.Topic == topic {
+			return s, true
+		}
+	}
+	return subscription{}, false
+}
+
+// covers reports whether the client gets the topic's events.
+func (r *record) covers(topic string) bool {
+	return slices.ContainsFunc(r.Subscriptions, func(s subscription) bool { return s.Topic == topic || s.Topic == seam.AllTopics })
+}
+
+// subscribe adds the topic, unless it is there.
+func (r *record) subscribe(topic string, since uint64, former bool) {
+	if i := slices.IndexFunc(r.Subscriptions, func(s subscription) bool { return s.Topic == topic }); i >= 0 {
+		r.Subscriptions[i].Former = former
+		return
+	}
+	r.Version++
+	r.Subscriptions = append(r.Subscriptions, subscription{ID: r.Version, Topic: topic, Since: since, Former: former})
+}
+
+func (r *record) unsubscribe(gone ...subscription) {
+	for _, s := range gone {
+		r.Subscriptions = slices.DeleteFunc(r.Subscriptions, func(other subscription) bool { return other.ID == s.ID })
+		for _, p := range r.Partitions {
+			delete(p.Done, s.ID)
+		}
+	}
+}
+
+// assignee returns the process that should own the partition. Every process
+// computes the same, so none has to lead.
+func (r *record) assignee(partition int) string {
+	var working, able []string
+	for _, process := range slices.Sorted(maps.Keys(r.Members)) {
+		if m := r.Members[process]; m.Works {
+			if working = append(working, process); slices.Contains(m.Topics, r.Partitions[partition].Needs) {
+				able = append(able, process)
+			}
+		}
+	}
+	if len(able) == 0 {
+		able = working
+	}
+	if len(able) == 0 {
+		return ""
+	}
+	return able[partition%len(able)]
+}

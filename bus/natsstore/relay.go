@@ -1,0 +1,205 @@
+package natsstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+)
+
+const (
+	relayRows  = 512
+	relayBytes = 8 << 20
+	// relayPoll is how soon the relay finds what another process left in a shared database.
+	relayPoll = time.Second
+)
+
+// row is an event in the outbox.
+type row struct {
+	outgoing
+	id int64
+}
+
+// relay is the goroutine that empties the outbox into JetStream.
+//
+// It holds no lock and no connection while it sends. Processes that share a
+// database may so send one row at once: each waits for an event's
+// acknowledgement before it sends the next of that key, and JetStream keeps
+// only the first message with an ID, so the order holds.
+func (o *outbox) relay(ctx context.Context) {
+	for ctx.Err() == nil {
+		written, fresh := o.takeFresh()
+		o.store.room.sending(fresh, -1)
+		nextDue, err := o.pass(ctx)
+
+		o.mu.Lock()
+		if o.full = nil; errors.Is(err, seam.ErrFull) {
+			o.full = err
+		} else if errors.Is(err, errOffline) {
+			o.written++ // other processes may be filling the table, and their events must not be overtaken
+		}
+		if err == nil {
+			o.relayed, o.nextDue = written, nextDue
+			close(o.passed)
+			o.passed = make(chan struct{})
+		} else {
+			for topic, n := range fresh {
+				o.fresh[topic] += n
+			}
+		}
+		o.mu.Unlock()
+
+		if err == nil {
+			o.work.await(ctx, time.Microsecond*time.Duration(min(relayPoll.Microseconds(), nextDue-time.Now().UnixMicro())))
+			continue
+		}
+		o.store.room.sending(fresh, 1)
+		o.store.report("events wait in the outbox", err)
+		sleep(ctx, retryPause)
+	}
+}
+
+// pass sends all that is due, and returns when the next event will be.
+func (o *outbox) pass(ctx context.Context) (nextDue int64, err error) {
+	s := o.store
+	if !s.server.conn.IsConnected() {
+		return 0, errOffline
+	}
+	if err := s.postponed.catchUp(ctx); err != nil {
+		return 0, err
+	}
+	for more := true; more; {
+		var rows []row
+		var damaged []int64
+		now := time.Now().UnixMicro()
+		err := s.db.Read(ctx, func(db sqldb.Session) (err error) {
+			if rows, damaged, more, err = readDue(db, now); err == nil {
+				nextDue, err = earliestDue(db, now)
+			}
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
+		sent, err := s.sendRows(ctx, rows)
+		if err := errors.Join(err, s.removeRows(ctx, sent, damaged)); err != nil {
+			return 0, err
+		}
+	}
+	return nextDue, nil
+}
+
+var errBatchFull = errors.New("the batch is full")
+
+// readDue always reads from the start, as PostgreSQL shows rows out of the order of their ids.
+func readDue(db sqldb.Session, now int64) (rows []row, damaged []int64, more bool, err error) {
+	size := 0
+	err = db.Each(func(result *sql.Rows) error {
+		var r row
+		var envelope []byte
+		err := result.Scan(&r.id, &r.messageID, &envelope)
+		if err != nil {
+			return err
+		}
+		if r.Event, err = sqldb.Decode(envelope); err == nil {
+			rows = append(rows, r)
+		} else {
+			damaged = append(damaged, r.id)
+		}
+		if size += len(envelope); size >= relayBytes || len(rows)+len(damaged) == relayRows {
+			return errBatchFull
+		}
+		return nil
+	}, `SELECT id, message_id, envelope FROM plugbus_relay WHERE due <= $1 ORDER BY due, id LIMIT $2`, now, relayRows)
+	if errors.Is(err, errBatchFull) {
+		return rows, damaged, true, nil
+	}
+	return rows, damaged, false, err
+}
+
+// sendRows sends different keys side by side, and returns the rows that are through.
+func (s *store) sendRows(ctx context.Context, rows []row) (sent []int64, err error) {
+	var keys []string
+	byKey := map[string][]row{}
+	for _, r := range rows {
+		if byKey[r.Key] == nil {
+			keys = append(keys, r.Key)
+		}
+		byKey[r.Key] = append(byKey[r.Key], r)
+	}
+	var mu sync.Mutex
+	err = inParallel(ctx, keys, func(ctx context.Context, key string) error {
+		for _, r := range byKey[key] {
+			first, err := s.claimKey(ctx, r.outgoing)
+			if first {
+				err = s.send(ctx, r.outgoing)
+			}
+			if err != nil {
+				return err
+			}
+			mu.Lock()
+			sent = append(sent, r.id)
+			mu.Unlock()
+		}
+		return nil
+	})
+	return sent, err
+}
+
+// claimKey reports whether no process, with any database, has sent another
+// event with this one's idempotency key.
+func (s *store) claimKey(ctx context.Context, e outgoing) (first bool, err error) {
+	if e.IdempotencyKey == "" {
+		return true, nil
+	}
+	subject := s.layout.subject("key", derivedID(e.Topic, e.IdempotencyKey).String())
+	if first, err = s.server.replace(ctx, subject, 0, []byte(e.messageID)); first || err != nil {
+		return first, err
+	}
+	holder, err := s.server.get(ctx, s.layout.keys(), query{Last: subject})
+	if holder == nil {
+		return false, errors.Join(errors.New("an idempotency key is changing hands"), err)
+	}
+	return string(holder.Data) == e.messageID, nil
+}
+
+// removeRows deletes the rows that were sent, and sets damaged ones aside.
+func (s *store) removeRows(ctx context.Context, sent, damaged []int64) error {
+	if len(sent)+len(damaged) == 0 {
+		return nil
+	}
+	// Stop waits for this, as the next start may be too late for JetStream to know the repeats.
+	ctx, cancel := outlast(ctx, requestTimeout)
+	defer cancel()
+	return s.db.Write(ctx, func(db sqldb.Session) error {
+		if len(damaged) > 0 {
+			s.log.Error("natsstore: damaged events stay in the table plugbus_relay", "ids", damaged)
+			if err := db.Exec(fmt.Sprint(`UPDATE plugbus_relay SET due = `, int64(never), ` WHERE `, db.ByID("plugbus_relay", "$1")), db.List(damaged)); err != nil {
+				return err
+			}
+		}
+		return db.Exec(`DELETE FROM plugbus_relay WHERE `+db.ByID("plugbus_relay", "$1"), db.List(sent))
+	}, sqldb.LockOutbox)
+}
+
+// inParallel does the job for each input, until it fails for one.
+func inParallel[T any](ctx context.Context, inputs []T, job func(context.Context, T) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(fanOut)
+	for _, input := range inputs {
+		group.Go(func() error {
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
+			return job(ctx, input)
+		})
+	}
+	return group.Wait()
+}

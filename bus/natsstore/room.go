@@ -1,0 +1,205 @@
+package natsstore
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+const (
+	surveyEvery = time.Second           // while this process publishes
+	surveyPause = 50 * time.Millisecond // the least between two, at a full backlog
+)
+
+// room enforces MaxBacklog. It adds what this process admits to what the latest
+// survey of the server found, so it learns of other processes' events a little late.
+type room struct {
+	store     *store
+	surveying sync.Mutex
+
+	mu         sync.Mutex // guards the rest
+	gauges     []*gauge
+	waiting    map[string]int // by topic, events admitted here and not yet sent
+	surveyedAt time.Time
+	outdated   bool // something has happened that the next publisher must see
+	refreshing bool
+}
+
+// gauge is an upper bound on a client's load, which is exact when it matters.
+type gauge struct {
+	*record
+	load, dead int
+}
+
+func newRoom(s *store) *room { return &room{store: s, waiting: map[string]int{}} }
+
+// admit counts the event, unless a subscriber is full.
+func (r *room) admit(ctx context.Context, e *seam.Event, fromHandler bool) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	age := time.Since(r.surveyedAt)
+	if r.outdated || age > surveyPause && r.check(e, fromHandler) != nil {
+		// The caller may hold a transaction open, so the old figures serve if the server is slow.
+		ctx, cancel := context.WithTimeout(ctx, 2*retryPause)
+		r.mu.Unlock()
+		r.refresh(ctx)
+		cancel()
+		r.mu.Lock()
+	} else if age > surveyEvery && !r.refreshing {
+		r.refreshing = true
+		r.store.spawn(func(ctx context.Context) {
+			r.refresh(ctx)
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.refreshing = false
+		})
+	}
+	err := r.check(e, fromHandler)
+	if err == nil {
+		r.add(e, 1)
+	}
+	return err
+}
+
+func (r *room) check(e *seam.Event, fromHandler bool) error {
+	for _, g := range r.gauges {
+		load := g.load
+		if fromHandler {
+			load /= 2
+		}
+		if load >= g.MaxBacklog && g.covers(e.Topic) {
+			return seam.Full(g.name(), g.MaxBacklog, g.dead)
+		}
+	}
+	return nil
+}
+
+// add needs r.mu. A delayed event takes no room until it is due.
+func (r *room) add(e *seam.Event, n int) {
+	if !e.Due.IsZero() {
+		return
+	}
+	r.waiting[e.Topic] += n
+	for _, g := range r.gauges {
+		if g.covers(e.Topic) {
+			g.load += n
+		}
+	}
+}
+
+// count takes room for the event unchecked, or with -1 gives it back.
+func (r *room) count(e *seam.Event, n int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.add(e, n)
+}
+
+// unsent is called with -1 before an event is sent, so that no survey counts
+// it twice, and with 1 if that failed.
+func (r *room) unsent(topic string, n int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.waiting[topic] += n
+}
+
+// sending is unsent for many events.
+func (r *room) sending(byTopic map[string]int, sign int) {
+	for topic, n := range byTopic {
+		r.unsent(topic, sign*n)
+	}
+}
+
+// assume bounds what is published for a client whose backlog cannot be read yet.
+func (r *room) assume(client seam.Client, subscriptions []*seam.Subscription) {
+	if client.AtMostOnce {
+		return
+	}
+	g := &gauge{record: &record{Names: []string{client.Name}, MaxBacklog: client.MaxBacklog}}
+	for _, s := range subscriptions {
+		g.subscribe(s.Topic, 0, false)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.gauges = append(r.gauges, g)
+}
+
+// resurvey makes the next publisher wait for new figures.
+func (r *room) resurvey() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.outdated = true
+}
+
+// refresh surveys, unless another call is doing so.
+func (r *room) refresh(ctx context.Context) {
+	if !r.surveying.TryLock() {
+		return
+	}
+	defer r.surveying.Unlock()
+	r.mu.Lock()
+	r.outdated = false
+	r.mu.Unlock()
+	if err := r.survey(ctx); err != nil {
+		r.store.report("backlogs cannot be read, so MaxBacklog goes by old figures", err)
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.surveyedAt = time.Now()
+	}
+}
+
+func (r *room) survey(ctx context.Context) error {
+	s := r.store
+	all, err := s.roster(ctx)
+	if err != nil {
+		return err
+	}
+	stored := 0
+	for _, stream := range []string{s.layout.events(), s.layout.dead()} {
+		state, err := s.server.state(ctx, stream)
+		if err != nil {
+			return err
+		}
+		stored += int(state.Msgs)
+	}
+	r.mu.Lock()
+	unsent := 0
+	for _, n := range r.waiting {
+		unsent += n
+	}
+	r.mu.Unlock()
+
+	var gauges []*gauge
+	for _, client := range all {
+		if client.AtMostOnce || client.MaxBacklog == 0 {
+			continue
+		}
+		g := &gauge{record: client, load: stored}
+		if stored+unsent >= seam.CrowdedAt(client.MaxBacklog) {
+			if g.load, _, err = s.backlog(ctx, client, client.Subscriptions); err != nil {
+				return err
+			}
+			if g.dead, err = s.countDead(ctx, client.id, seam.AllTopics); err != nil {
+				return err
+			}
+			g.load += g.dead
+			if q := s.queueOf(client.id); q != nil && g.load >= seam.CrowdedAt(client.MaxBacklog) {
+				q.Crowded(g.load)
+			}
+		}
+		gauges = append(gauges, g)
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, g := range gauges {
+		for topic, n := range r.waiting {
+			if g.covers(topic) {
+				g.load += n
+			}
+		}
+	}
+	r.gauges, r.surveyedAt = gauges, time.Now()
+	return nil
+}

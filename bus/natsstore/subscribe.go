@@ -1,0 +1,155 @@
+package natsstore
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+func namesOf(s *seam.Subscription) []string { return append([]string{s.Topic}, s.FormerNames...) }
+
+// Subscribe implements seam.Queue.
+func (q *queue) Subscribe(ctx context.Context, subscriptions ...*seam.Subscription) error {
+	s, asked := q.store, time.Now()
+	// Other processes may reach the server first when it is back, so the start goes by the time.
+	if s.postponed.add(func(ctx context.Context) error { return q.subscribeAsOf(ctx, asked, subscriptions) }) {
+		q.declare(true, subscriptions...)
+		s.room.assume(q.Client, subscriptions)
+		return nil
+	}
+	// What this process has already released must lie before the starting point.
+	// The wait is short, as the caller's transaction may keep the relay from the database.
+	if s.outbox.relaying() {
+		settling, cancel := context.WithTimeout(ctx, requestTimeout)
+		_ = s.outbox.settle(settling)
+		cancel()
+	}
+	state, err := s.server.state(ctx, s.layout.events())
+	if err != nil {
+		return err
+	}
+	q.declare(true, subscriptions...)
+	if err = q.subscribeAfter(ctx, landmark{state.LastSeq, state.LastTime}, subscriptions); err != nil {
+		q.declare(false, subscriptions...)
+	}
+	return err
+}
+
+func (q *queue) subscribeAsOf(ctx context.Context, asked time.Time, subscriptions []*seam.Subscription) error {
+	first, err := q.store.firstSince(ctx, asked)
+	if err != nil {
+		return err
+	}
+	return q.subscribeAfter(ctx, landmark{Seq: first - 1}, subscriptions)
+}
+
+// subscribeAfter stores the subscriptions. Those that are new begin after the given message.
+func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscriptions []*seam.Subscription) error {
+	s := q.store
+	r, err := s.find(ctx, q.Name)
+	if err != nil {
+		return err
+	}
+	known := r.Version
+	r, err = s.update(ctx, r.id, func(r *record) error {
+		if r.Newest.Seq == 0 && !start.At.IsZero() {
+			r.Newest.raise(start)
+		}
+		r.Names = append(slices.DeleteFunc(r.Names, func(name string) bool { return name == q.Name }), q.Name)
+		r.MaxBacklog, r.AtMostOnce = q.MaxBacklog, q.AtMostOnce
+		r.subscribe(redriven, start.Seq, false)
+		for _, wanted := range subscriptions {
+			since := start.Seq
+			if wanted.FromOldest {
+				since = 0
+			}
+			for _, name := range namesOf(wanted) {
+				// Publishers may have taken up a new name before the subscriber did.
+				if known, ok := r.subscription(name); ok {
+					since = known.Since
+				}
+			}
+			for _, name := range namesOf(wanted) {
+				r.subscribe(name, since, name != wanted.Topic)
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+
+	q.mu.Lock()
+	first := q.id == ""
+	q.id = r.id
+	q.mu.Unlock()
+	if first {
+		s.spawn(q.keep)
+	}
+	s.room.resurvey()
+	s.room.refresh(ctx) // now, as NATS may be down by the first Publish
+	if q.sync(ctx) != nil {
+		q.urgent.fire()
+	}
+	if r.Version > known {
+		// An owner that has not seen a new topic would go past its events, and so break the order.
+		s.awaitSeen(ctx, r)
+	}
+	return nil
+}
+
+func (q *queue) declare(declared bool, subscriptions ...*seam.Subscription) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, s := range subscriptions {
+		for _, name := range namesOf(s) {
+			if q.declared[name] = s; !declared {
+				delete(q.declared, name)
+			}
+		}
+	}
+}
+
+// Unsubscribe implements seam.Queue.
+func (q *queue) Unsubscribe(ctx context.Context, ending *seam.Subscription) error {
+	if q.store.postponed.pending() {
+		return errOffline
+	}
+	var before record
+	var gone []subscription
+	err := q.store.announce(ctx, q.recordID(), func(r *record) error {
+		before, gone = r.snapshot(), nil
+		for _, name := range namesOf(ending) {
+			if s, ok := r.subscription(name); ok {
+				gone = append(gone, s)
+			}
+		}
+		q.passRunning(&before, gone)
+		r.unsubscribe(gone...)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	q.declare(false, ending)
+	q.urgent.fire()
+	q.store.room.resurvey()
+	dropped, _, err := q.store.backlog(ctx, &before, gone)
+	q.store.report("counting the events that Unsubscribe dropped", err)
+	q.Dropped(dropped)
+	return nil
+}
+
+// passRunning moves a snapshot's cursors beyond the attempts under way here.
+func (q *queue) passRunning(r *record, subscriptions []subscription) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.save(r)
+	for p, c := range q.busy {
+		if c != nil {
+			r.Partitions[p].advance(subscriptions, c.seq)
+		}
+	}
+}
