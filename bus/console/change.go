@@ -1,0 +1,76 @@
+package console
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/internal/consoleapi"
+)
+
+// maxChangeBytes has room for over 25,000 IDs.
+const maxChangeBytes = 1 << 20
+
+// An operation carries out a change, and returns how many dead letters it moved.
+type operation func(context.Context, consoleapi.Change) (int, error)
+
+func (c *console) change(do operation) func(*http.Request) (consoleapi.Changed, error) {
+	return func(r *http.Request) (changed consoleapi.Changed, err error) {
+		if !c.options.AllowChanges {
+			return changed, refuse(http.StatusForbidden, "this console is read-only; the app must set console.Options.AllowChanges")
+		}
+		change, err := readChange(r)
+		if err == nil {
+			changed.Count, err = do(r.Context(), change)
+		}
+		return changed, err
+	}
+}
+
+func readChange(r *http.Request) (change consoleapi.Change, err error) {
+	decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxChangeBytes))
+	decoder.DisallowUnknownFields()
+	err = decoder.Decode(&change)
+	change.Client = strings.TrimSpace(change.Client)
+	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	case tooLarge:
+		return change, refuse(http.StatusRequestEntityTooLarge, `the body is over 1 MiB; send fewer IDs at a time, or "all"`)
+	case err != nil:
+		return change, refuse(http.StatusBadRequest, `the body must be JSON such as {"client":"NAME"}: %w`, err)
+	case decoder.More():
+		return change, refuse(http.StatusBadRequest, "the body goes on after its JSON object; send one change at a time")
+	case change.Client == "":
+		return change, refuse(http.StatusBadRequest, `the body names no client; add "client":"NAME"`)
+	}
+	return change, nil
+}
+
+func onLetters(some func(context.Context, string, ...bus.ID) (int, error), all func(context.Context, string) (int, error)) operation {
+	return func(ctx context.Context, change consoleapi.Change) (n int, err error) {
+		if change.All == (len(change.IDs) > 0) {
+			return 0, refuse(http.StatusBadRequest, `say which dead letters, with either "ids":[…] or "all":true`)
+		}
+		if change.All {
+			return all(ctx, change.Client)
+		}
+		ids := make([]bus.ID, len(change.IDs))
+		for i, text := range change.IDs {
+			if ids[i], err = parseID(text); err != nil {
+				return 0, err
+			}
+		}
+		return some(ctx, change.Client, ids...)
+	}
+}
+
+func onClient(do func(context.Context, string) error) operation {
+	return func(ctx context.Context, change consoleapi.Change) (int, error) {
+		if change.All || len(change.IDs) > 0 {
+			return 0, refuse(http.StatusBadRequest, `pause and resume act on one whole client; send only "client"`)
+		}
+		return 0, do(ctx, change.Client)
+	}
+}

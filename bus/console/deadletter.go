@@ -1,0 +1,79 @@
+package console
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/internal/consoleapi"
+)
+
+// A page of dead letters ends at whichever of these it reaches first.
+const maxPageLetters, maxPageBytes = 100, 4 << 20
+
+// dead lists a page of a client's dead letters or, given an id, that event's.
+func (c *console) dead(r *http.Request) (consoleapi.Letters, error) {
+	page := consoleapi.Letters{Letters: []consoleapi.Letter{}}
+	query := r.URL.Query()
+	client := strings.TrimSpace(query.Get("client"))
+	if client == "" {
+		return page, refuse(http.StatusBadRequest, "say whose dead letters, as in api/dead?client=NAME")
+	}
+	after, err := strconv.ParseInt(cmp.Or(query.Get("after"), "0"), 10, 64)
+	if err != nil || after < 0 {
+		return page, refuse(http.StatusBadRequest, `%.80q is not a position; give "after" the "next" of the page before`, query.Get("after"))
+	}
+	var only bus.ID
+	if query.Has("id") {
+		if only, err = parseID(query.Get("id")); err != nil {
+			return page, err
+		}
+	}
+
+	size, last := 0, after
+	err = c.eachLetter(r.Context(), client, after, maxPageLetters+1, func(d seam.DeadLetter) bool {
+		if query.Has("id") && d.Event.ID != seam.ID(only) {
+			return true
+		}
+		if len(page.Letters) == maxPageLetters || size > maxPageBytes {
+			page.Next = last
+			return false
+		}
+		letter := consoleapi.Letter{
+			Client: client, Event: describeEvent(d.Event), Content: c.describeContent(d.Event),
+			Attempts: d.Attempts, Error: d.Error, Stack: d.Stack, DiedAt: d.DiedAt,
+		}
+		page.Letters = append(page.Letters, letter)
+		size, last = size+len(letter.Payload), d.Position
+		return !query.Has("id")
+	})
+	return page, err
+}
+
+// eachLetter visits the client's dead letters until visit returns false. It
+// reads the store, because Bus.DeadLetters would encode every payload.
+func (c *console) eachLetter(ctx context.Context, client string, after int64, batch int, visit func(seam.DeadLetter) bool) error {
+	for ctx.Err() == nil {
+		letters, err := c.inside.Store.DeadLetters(ctx, client, after, batch)
+		if errors.Is(err, seam.ErrNoClient) {
+			_, err = c.bus.DeadLetters(ctx, client, bus.Page{Limit: 1}) // for the error that suggests a name
+		}
+		if err != nil {
+			return err
+		}
+		for _, letter := range letters {
+			if after = letter.Position; !visit(letter) {
+				return nil
+			}
+		}
+		if len(letters) < batch {
+			return nil
+		}
+	}
+	return ctx.Err()
+}

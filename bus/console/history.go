@@ -1,0 +1,179 @@
+package console
+
+import (
+	"iter"
+	"maps"
+	"math/rand/v2"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+const (
+	maxRecords      = 50_000
+	maxHistoryBytes = 32 << 20 // of the keys, contents and errors that records hold
+	maxContentBytes = 1 << 20  // a larger payload is left out, so that it cannot empty the history
+
+	// readBatch records are copied under the lock at a time, which is all that
+	// a reader can make the bus wait for.
+	readBatch = 64
+)
+
+// record is a publication, or an attempt if it has an outcome. Its event is a
+// copy, so that it can do without the content.
+type record struct {
+	event seam.Event
+	attempt
+	size int
+}
+
+type attempt struct {
+	client      string
+	number      int
+	start, end  time.Time
+	outcome     link.Outcome
+	text, stack string
+}
+
+// history is the bus's tap. It keeps the latest records, numbered from 0.
+type history struct {
+	keepContent bool
+	epoch       uint64 // tells its numbers from those of an earlier run
+
+	mu          sync.Mutex
+	ring        []record // record n is at n % maxRecords; it grows to that length
+	first, next uint64
+	size        int
+	published   map[string]*uint64 // by topic
+	failing     map[string]failure // by client
+}
+
+// failure is a client's latest failed attempt that nothing has made good.
+type failure struct {
+	event seam.ID
+	attempt
+}
+
+func newHistory(keepContent bool) *history {
+	return &history{keepContent: keepContent, epoch: rand.Uint64(), published: map[string]*uint64{}, failing: map[string]failure{}}
+}
+
+// Released implements link.Tap.
+func (h *history) Released(e *seam.Event) {
+	r := record{event: bare(e), size: len(e.Key)}
+	if h.keepContent {
+		r.keepContent(e)
+	}
+	if e.Extra != nil && r.event.Extra == nil && !e.Due.IsZero() {
+		r.event.Extra = &seam.Extra{Due: e.Due}
+	}
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.add(&r)
+	count := h.published[e.Topic]
+	if count == nil {
+		count = new(uint64)
+		h.published[e.Topic] = count
+	}
+	*count++
+}
+
+// Attempted implements link.Tap.
+func (h *history) Attempted(a link.Attempt) {
+	r := record{
+		event:   bare(a.Event),
+		attempt: attempt{a.Client, a.Number, a.Start, a.End, a.Outcome, a.Failure.Text, a.Failure.Stack},
+		size:    len(a.Event.Key) + len(a.Failure.Text) + len(a.Failure.Stack),
+	}
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.add(&r)
+	if a.Outcome == link.Retried || a.Outcome == link.Dropped {
+		h.failing[a.Client] = failure{a.Event.ID, r.attempt}
+	} else if f, ok := h.failing[a.Client]; ok && (f.event == a.Event.ID || f.outcome == link.Dropped) {
+		delete(h.failing, a.Client)
+	}
+}
+
+// bare returns the event without its content.
+func bare(e *seam.Event) seam.Event {
+	bare := seam.Event{Origin: e.Origin, ID: e.ID, Key: e.Key, UnixNano: e.UnixNano}
+	if e.Chain != nil {
+		bare.Chain = new(*e.Chain) // the original shares the payload's allocation
+	}
+	return bare
+}
+
+func (r *record) keepContent(e *seam.Event) {
+	room := budget(maxContentBytes)
+	room.weigh(reflect.ValueOf(e.Payload), 0)
+	if e.Extra != nil {
+		room -= budget(cap(e.Data) + len(e.IdempotencyKey))
+		for name, value := range e.Headers {
+			room -= budget(len(name) + len(value))
+		}
+	}
+	if room >= 0 {
+		r.event.Payload, r.event.Extra = e.Payload, e.Extra
+		r.size += maxContentBytes - int(room)
+	}
+}
+
+// add needs h.mu.
+func (h *history) add(r *record) {
+	for h.size += r.size; h.size > maxHistoryBytes || h.next-h.first == maxRecords; h.first++ {
+		oldest := &h.ring[h.first%maxRecords]
+		h.size -= oldest.size
+		*oldest = record{}
+	}
+	if len(h.ring) < maxRecords {
+		h.ring = append(h.ring, *r)
+	} else {
+		h.ring[h.next%maxRecords] = *r
+	}
+	h.next++
+}
+
+// end returns the number that the next record will get.
+func (h *history) end() uint64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.next
+}
+
+// between yields, oldest first and with their numbers, those records from one
+// number up to another that are still kept. Each is valid until the next.
+func (h *history) between(from, to uint64) iter.Seq2[uint64, *record] {
+	return func(yield func(uint64, *record) bool) {
+		batch := make([]record, 0, readBatch)
+		for ; from < to; from += uint64(len(batch)) {
+			batch = batch[:0]
+			h.mu.Lock()
+			from = max(from, h.first)
+			for n := from; n < min(to, from+readBatch); n++ {
+				batch = append(batch, h.ring[n%maxRecords])
+			}
+			h.mu.Unlock()
+			for i := range batch {
+				if !yield(from+uint64(i), &batch[i]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (h *history) counters() (published map[string]uint64, failing map[string]failure) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	published = make(map[string]uint64, len(h.published))
+	for topic, count := range h.published {
+		published[topic] = *count
+	}
+	return published, maps.Clone(h.failing)
+}

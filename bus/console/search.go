@@ -1,0 +1,63 @@
+package console
+
+import (
+	"net/http"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+const (
+	maxSearchBytes = 2 * seam.MaxKey
+	maxSearchWords = 32
+	// minIDPart keeps a word such as "93" from matching IDs by chance.
+	minIDPart = 8
+)
+
+// search is the words that an event's topic, key or ID must all hold, in lower case.
+type search []string
+
+func parseSearch(text string) (search, error) {
+	words := strings.Fields(strings.ToLower(text))
+	if len(text) > maxSearchBytes || len(words) > maxSearchWords {
+		return nil, refuse(http.StatusBadRequest, "a search has at most %d words and %d bytes; use part of a topic, a key or an ID", maxSearchWords, maxSearchBytes)
+	}
+	return words, nil
+}
+
+// rank reports whether the event matches, and how many words match whole. So
+// "93" puts the key mugshop/93 before any number of keys like mugshop/1930.
+func (s search) rank(e *seam.Event) (whole int, ok bool) {
+	if len(s) == 0 {
+		return 0, true
+	}
+	topic, key := strings.ToLower(e.Topic), strings.ToLower(e.Key)
+	for _, word := range s {
+		switch {
+		case holdsWhole(key, word) || holdsWhole(topic, word):
+			whole++
+		case strings.Contains(key, word) || strings.Contains(topic, word):
+		case len(word) >= minIDPart && strings.Contains(e.ID.String(), word):
+		default:
+			return 0, false
+		}
+	}
+	return whole, true
+}
+
+// holdsWhole reports whether the text holds the word with no letter or digit next to it.
+func holdsWhole(text, word string) bool {
+	inWord := func(r rune, _ int) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
+	for at := 0; ; at++ {
+		i := strings.Index(text[at:], word)
+		if i < 0 {
+			return false
+		}
+		at += i
+		if !inWord(utf8.DecodeLastRuneInString(text[:at])) && !inWord(utf8.DecodeRuneInString(text[at+len(word):])) {
+			return true
+		}
+	}
+}

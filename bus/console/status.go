@@ -1,0 +1,74 @@
+package console
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/internal/consoleapi"
+)
+
+// A client is behind once an event has waited this long for it.
+const behindAfter = time.Minute
+
+func (c *console) status(r *http.Request) (consoleapi.Status, error) {
+	published, failing := c.history.counters()
+	_, durable := c.inside.Store.(seam.Archive)
+	status := consoleapi.Status{
+		Time: time.Now(), Durable: durable, AllowChanges: c.options.AllowChanges,
+		Clients: []consoleapi.Client{}, Published: published,
+	}
+	all, err := c.bus.Stats(r.Context())
+	if err != nil {
+		return status, err
+	}
+	manifests := map[string]link.Manifest{}
+	for _, m := range c.inside.Clients() {
+		manifests[m.Name] = m
+	}
+	for _, s := range all {
+		client := describeClient(s, manifests[s.Client])
+		// Another process may have settled the failed event. Then nothing that old is queued.
+		f, failed := failing[s.Client]
+		if failed = failed && (f.outcome == link.Dropped || s.Backlog > 0 && s.OldestAge >= status.Time.Sub(f.end)); failed {
+			client.Error = f.text
+		}
+		client.Problems = problems(s, failed)
+		status.Clients = append(status.Clients, client)
+	}
+	return status, nil
+}
+
+func describeClient(s bus.Stats, m link.Manifest) consoleapi.Client {
+	client := consoleapi.Client{
+		Name: s.Client, Publishes: []string{}, Subscribes: []string{}, Orphaned: append([]string{}, s.Orphaned...),
+		Backlog: s.Backlog, OldestSeconds: s.OldestAge.Seconds(), Dead: s.Dead, MaxBacklog: s.MaxBacklog,
+		Running: s.Running, Handled: s.Handled, Retried: s.Retried, Dropped: s.Dropped,
+	}
+	for _, p := range m.Publishes {
+		client.Publishes = append(client.Publishes, p.Name)
+	}
+	for _, s := range m.Subscribes {
+		client.Subscribes = append(client.Subscribes, s.Name)
+	}
+	return client
+}
+
+func problems(s bus.Stats, failing bool) []consoleapi.Problem {
+	found := []consoleapi.Problem{}
+	note := func(p consoleapi.Problem, present bool) {
+		if present {
+			found = append(found, p)
+		}
+	}
+	note(consoleapi.Stuck, s.Stuck)
+	note(consoleapi.Failing, failing)
+	note(consoleapi.DeadLetters, s.Dead > 0)
+	note(consoleapi.Crowded, s.MaxBacklog > 0 && s.Backlog+s.Dead >= seam.CrowdedAt(s.MaxBacklog))
+	note(consoleapi.Paused, s.Paused)
+	note(consoleapi.Behind, s.OldestAge >= behindAfter)
+	note(consoleapi.Orphaned, len(s.Orphaned) > 0)
+	return found
+}
