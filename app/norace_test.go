@@ -1,0 +1,5 @@
+//go:build !race
+
+package app_test
+
+const chaosRuns = 1000

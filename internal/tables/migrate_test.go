@@ -1,0 +1,63 @@
+package tables_test
+
+import (
+	"database/sql"
+	"path/filepath"
+	"testing"
+	"testing/fstest"
+
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/plugbus/plugbus/internal/database"
+	"github.com/plugbus/plugbus/internal/tables"
+	"github.com/plugbus/plugbus/internal/testenv"
+)
+
+func TestReplicasThatStartTogetherRunEachMigrationOnce(t *testing.T) {
+	for name, location := range map[string]func(testing.TB) string{
+		"SQLite":     func(t testing.TB) string { return filepath.Join(t.TempDir(), "shop.db") },
+		"PostgreSQL": testenv.PostgresURL,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			location := location(t)
+			files := fstest.MapFS{}
+			var replicas [6]*sql.DB
+			for file, statements := range []string{
+				"CREATE TABLE counter (n BIGINT);\nINSERT INTO counter VALUES (0);",
+				"UPDATE counter SET n = n + 1;",
+			} {
+				files["migrations/"+string(rune('1'+file))+"_step.sql"] = &fstest.MapFile{Data: []byte("-- +goose Up\n" + statements)}
+				var starts errgroup.Group
+				for i := range replicas {
+					starts.Go(func() error {
+						db, closeDB, err := database.Open(t.Context(), location)
+						if err != nil {
+							return err
+						}
+						t.Cleanup(func() { require.NoError(t, closeDB()) })
+						replicas[i] = db
+						return tables.Migrate(db, "counter", files)
+					})
+				}
+				require.NoError(t, starts.Wait())
+			}
+
+			counts, err := tables.Select(t.Context(), replicas[0], func(n *int) []any { return []any{n} }, "SELECT n FROM counter")
+			require.NoError(t, err)
+			require.Equal(t, []int{1}, counts)
+		})
+	}
+}
+
+func TestBrokenMigrationNamesTheModuleAndLeavesNothing(t *testing.T) {
+	db := testenv.SQLite(t)
+	file := &fstest.MapFile{Data: []byte("-- +goose Up\nCREATE TABLE a (n BIGINT);\nNONSENSE;")}
+	files := fstest.MapFS{"migrations/1_a.sql": file}
+
+	require.ErrorContains(t, tables.Migrate(db, "referrals", files), "the tables of referrals")
+
+	file.Data = []byte("-- +goose Up\nCREATE TABLE a (n BIGINT);")
+	require.NoError(t, tables.Migrate(db, "referrals", files))
+}

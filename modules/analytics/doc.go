@@ -1,0 +1,3 @@
+// Package analytics counts each shop's placed and shipped orders. It only
+// subscribes, and no other module knows of it.
+package analytics

@@ -1,0 +1,71 @@
+package analytics
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+
+	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/internal/tables"
+	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
+	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
+)
+
+//go:embed migrations
+var migrations embed.FS
+
+// Service keeps the counts.
+type Service struct {
+	db *sql.DB
+}
+
+// NewService brings the module's tables up to date, and returns its service.
+func NewService(db *sql.DB) (*Service, error) {
+	if err := tables.Migrate(db, "analytics", migrations); err != nil {
+		return nil, err
+	}
+	return &Service{db: db}, nil
+}
+
+func (s *Service) onOrderPlaced(ctx context.Context, e bus.Event[commerceevents.OrderPlaced]) error {
+	return s.count(ctx, e.Payload.ShopID, e.Payload.OrderID, "placed")
+}
+
+func (s *Service) onOrderShipped(ctx context.Context, e bus.Event[shippingevents.OrderShipped]) error {
+	return s.count(ctx, e.Payload.ShopID, e.Payload.OrderID, "shipped")
+}
+
+// count notes which orders it has counted. [bus.Once] would do that by event ID,
+// and so count an order twice if it were announced twice.
+func (s *Service) count(ctx context.Context, shopID, orderID, step string) error {
+	return bus.Transact(ctx, s.db, func(ctx context.Context, tx *sql.Tx) error {
+		isNew, err := tables.Insert(ctx, tx, `
+			INSERT INTO analytics_counted (shop_id, order_id, step) VALUES ($1, $2, $3)
+			ON CONFLICT DO NOTHING`,
+			shopID, orderID, step)
+		if err != nil || !isNew {
+			return err
+		}
+		_, err = tx.ExecContext(ctx, `
+			INSERT INTO analytics_totals (shop_id, step, orders) VALUES ($1, $2, 1)
+			ON CONFLICT (shop_id, step) DO UPDATE SET orders = analytics_totals.orders + 1`,
+			shopID, step)
+		return err
+	})
+}
+
+// Stats is how many of a shop's orders have reached each step.
+type Stats struct {
+	Placed  int `json:"placed"`
+	Shipped int `json:"shipped"`
+}
+
+// Stats returns the shop's counts, which are zero for an unknown shop.
+func (s *Service) Stats(ctx context.Context, shopID string) (stats Stats, err error) {
+	err = s.db.QueryRowContext(ctx, `
+		SELECT COALESCE(MAX(orders) FILTER (WHERE step = 'placed'), 0),
+		       COALESCE(MAX(orders) FILTER (WHERE step = 'shipped'), 0)
+		FROM analytics_totals WHERE shop_id = $1`,
+		shopID).Scan(&stats.Placed, &stats.Shipped)
+	return stats, err
+}
