@@ -1,0 +1,96 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/plugbus/plugbus/internal/consoleapi"
+)
+
+const requestTimeout = time.Minute
+
+// consoleFlags are common to the operator commands.
+type consoleFlags struct {
+	Console string `default:"http://127.0.0.1:8081" env:"PLUGBUS_CONSOLE" placeholder:"ADDRESS" help:"The console's address (${default})."`
+	Token   string `env:"PLUGBUS_TOKEN" help:"The console's token, if it has one."`
+	JSON    bool   `help:"Print JSON, for scripts."`
+}
+
+// address reads --console as people type it, or copy it from the browser.
+func (f *consoleFlags) address() (*url.URL, error) {
+	text := strings.TrimSpace(f.Console)
+	if text != "" && strings.Trim(text, "0123456789") == "" {
+		text = ":" + text
+	}
+	if strings.HasPrefix(text, ":") {
+		text = "127.0.0.1" + text
+	}
+	if !strings.Contains(text, "://") {
+		text = "http://" + text
+	}
+	u, err := url.Parse(text)
+	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, exitWith(exitUsage, "%q is not a console's address; use one like 127.0.0.1:8081 or https://example.com/admin/bus", f.Console)
+	}
+	u.RawQuery, u.Fragment = "", ""
+	return u, nil
+}
+
+func apiGet[T any](ctx context.Context, f *consoleFlags, route string, query url.Values) (T, error) {
+	return apiCall[T](ctx, f, http.MethodGet, route, query, nil)
+}
+
+func apiPost(ctx context.Context, f *consoleFlags, route string, change consoleapi.Change) (consoleapi.Changed, error) {
+	body, _ := json.Marshal(change) // it holds only strings and a bool
+	return apiCall[consoleapi.Changed](ctx, f, http.MethodPost, route, nil, bytes.NewReader(body))
+}
+
+func apiCall[T any](ctx context.Context, f *consoleFlags, method, route string, query url.Values, body io.Reader) (answer T, err error) {
+	console, err := f.address()
+	if err != nil {
+		return answer, err
+	}
+	target := console.JoinPath("api", route)
+	target.RawQuery = query.Encode()
+	request, err := http.NewRequestWithContext(ctx, method, target.String(), body)
+	if err != nil {
+		return answer, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if token := strings.TrimSpace(f.Token); token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	response, err := (&http.Client{Timeout: requestTimeout}).Do(request)
+	if err != nil {
+		return answer, exitWith(exitUnreachable, "cannot reach the console at %s: %w; start the app with its console, or set --console", console.Redacted(), errors.Unwrap(err))
+	}
+	defer response.Body.Close()
+
+	var failure consoleapi.Failure
+	switch decoder := json.NewDecoder(response.Body); {
+	case response.StatusCode == http.StatusOK && decoder.Decode(&answer) == nil:
+		return answer, nil
+	case response.StatusCode == http.StatusUnauthorized:
+		return answer, exitWith(exitRefused, "the console's token is missing or wrong; set PLUGBUS_TOKEN or --token")
+	case decoder.Decode(&failure) != nil || failure.Error == "":
+		return answer, exitWith(exitUnreachable, "%s does not answer as a console (HTTP status %d); set --console to the address of the console's page", console.Redacted(), response.StatusCode)
+	}
+	switch text := oneLine(failure.Error); response.StatusCode {
+	case http.StatusBadRequest:
+		return answer, exitWith(exitUsage, "%s", text)
+	case http.StatusForbidden:
+		return answer, exitWith(exitRefused, "%s", text)
+	case http.StatusNotFound:
+		return answer, exitWith(exitNotFound, "%s", text)
+	default:
+		return answer, fmt.Errorf("the console failed: %s", text)
+	}
+}

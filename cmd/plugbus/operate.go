@@ -1,0 +1,32 @@
+package main
+
+import "fmt"
+
+// operatorCommands talk to a running app through its console's JSON API.
+type operatorCommands struct {
+	Status statusCommand `cmd:"" help:"Show each module's queue. Exits with 3 if one needs attention."`
+	Tail   tailCommand   `cmd:"" help:"Follow events and attempts as they happen."`
+	Dead   deadCommands  `cmd:"" help:"List, show, redrive or discard dead letters."`
+}
+
+// The operator commands' exit codes. Any other failure is 1.
+const (
+	exitUsage       = 2
+	exitAttention   = 3
+	exitNotFound    = 4
+	exitRefused     = 5
+	exitUnreachable = 6
+)
+
+// exitError is an error with its own exit code.
+type exitError struct {
+	error
+	code int
+}
+
+func exitWith(code int, format string, args ...any) error {
+	return exitError{fmt.Errorf(format, args...), code}
+}
+
+// ExitCode implements kong.ExitCoder.
+func (e exitError) ExitCode() int { return e.code }
