@@ -1,0 +1,51 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - depguard
+    - errorlint
+    - misspell
+    - nolintlint
+    - unconvert
+  settings:
+    misspell:
+      mode: restricted
+    depguard:
+      rules:
+        core:
+          list-mode: strict
+          files:
+            - "**/bus/*.go"
+            - "**/bus/internal/link/*.go"
+            - "**/bus/internal/memory/*.go"
+            - "**/bus/internal/seam/*.go"
+            - "**/internal/suggest/*.go"
+            - "!$test"
+          allow:
+            - $gostd
+            - github.com/plugbus/plugbus/bus/internal/link
+            - github.com/plugbus/plugbus/bus/internal/memory
+            - github.com/plugbus/plugbus/bus/internal/seam
+            - github.com/plugbus/plugbus/internal/suggest
+        library:
+          files: ["**/bus/**", "!**/bus/bench/**"]
+          deny:
+            - { pkg: github.com/plugbus/plugbus/modules, desc: imports run from cmd to app to modules to bus }
+            - { pkg: github.com/plugbus/plugbus/app, desc: imports run from cmd to app to modules to bus }
+            - { pkg: github.com/plugbus/plugbus/cmd, desc: imports run from cmd to app to modules to bus }
+            - { pkg: unsafe, desc: the library stays in safe Go }
+        modules:
+          files: ["**/modules/**"]
+          deny:
+            - { pkg: github.com/plugbus/plugbus/app, desc: imports run from cmd to app to modules to bus }
+            - { pkg: github.com/plugbus/plugbus/cmd, desc: imports run from cmd to app to modules to bus }
+        app:
+          files: ["**/app/**"]
+          deny:
+            - { pkg: github.com/plugbus/plugbus/cmd, desc: imports run from cmd to app to modules to bus }
+  exclusions:
+    presets: [std-error-handling]
+
+formatters:
+  enable: [gofmt]

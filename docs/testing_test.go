@@ -1,0 +1,56 @@
+// Package docs_test runs the code that testing.md shows.
+package docs_test
+
+import (
+	"database/sql"
+	"os"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"go.uber.org/fx"
+
+	"github.com/plugbus/plugbus/bus/busfx"
+	"github.com/plugbus/plugbus/bus/bustest"
+	"github.com/plugbus/plugbus/internal/testenv"
+	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
+	"github.com/plugbus/plugbus/modules/shipping"
+	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
+)
+
+func TestThePagesCodeIsInThisFile(t *testing.T) {
+	page, err := os.ReadFile("testing.md")
+	require.NoError(t, err)
+	source, err := os.ReadFile("testing_test.go")
+	require.NoError(t, err)
+	blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(page), -1)
+	require.NotEmpty(t, blocks)
+	for _, block := range blocks {
+		require.Contains(t, string(source), block[1])
+	}
+}
+
+func openDB(t testing.TB) *sql.DB { return testenv.SQLite(t) }
+
+func TestPlacedOrderShips(t *testing.T) {
+	fake := bustest.Start(t, busfx.Register(shipping.Module), fx.Supply(openDB(t)))
+	order := commerceevents.OrderPlaced{ShopID: "mugshop", OrderID: "93"}
+
+	require.NoError(t, bustest.Deliver(fake, commerceevents.OrderPlacedTopic, order))
+
+	want := []shippingevents.OrderShipped{{ShopID: "mugshop", OrderID: "93"}}
+	require.Equal(t, want, bustest.Published(fake, shippingevents.OrderShippedTopic))
+}
+
+func TestEveryOrderShipsOnce(t *testing.T) {
+	bustest.Chaos(t, bustest.ChaosOptions{Runs: 50}, func(t testing.TB) func() {
+		fake := bustest.Start(t, busfx.Register(shipping.Module), fx.Supply(openDB(t)))
+		for _, id := range []string{"1", "2", "3"} {
+			order := commerceevents.OrderPlaced{ShopID: "mugshop", OrderID: id}
+			require.NoError(t, bustest.Deliver(fake, commerceevents.OrderPlacedTopic, order))
+		}
+		return func() {
+			require.Len(t, bustest.Published(fake, shippingevents.OrderShippedTopic), 3)
+		}
+	})
+}
