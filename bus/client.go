@@ -33,8 +33,9 @@ type ClientOptions struct {
 	Timeout time.Duration
 	// Retry says how often and when a failed event is tried again.
 	Retry Retry
-	// AtMostOnce gives each event one attempt. If that fails, or the queue is
-	// full, the event is dropped and counted, and no publisher waits.
+	// AtMostOnce gives each event one attempt, and drops it if that fails. A
+	// full queue makes no publisher wait: it drops the newest event, or on
+	// JetStream the oldest. Dropped events are counted.
 	AtMostOnce bool
 }
 

@@ -50,7 +50,8 @@
 //  8. Any call, anywhere. Publishing, subscribing and unsubscribing are safe at
 //     the same time and inside handlers. Unsubscribe does not wait: a running
 //     call finishes, and the rest of that subscription's queue is dropped.
-//     Flush and Stop refuse a running handler's context rather than hang.
+//     Rather than hang, Flush and Stop refuse a running handler's context, and
+//     Subscribe and Unsubscribe that of an open transaction.
 //  9. Clean start and stop. Events published before Start are kept. Stop turns
 //     outside publishers away with [ErrStopped], waits for transactions that
 //     hold events, and drains the queues, follow-on events too. On a durable

@@ -13,9 +13,9 @@ type Handler func(context.Context, Event[any]) error
 // Middleware wraps publishing, handling or both. Each function is called once
 // for each publisher or subscription, with its client's name, and may be nil.
 //
-// What a wrapper passes to next takes effect, except for a changed Topic or
-// Source. It must derive the context from the one it was given, which carries
-// the transaction or attempt. A handler's panic passes through it.
+// What a wrapper passes to next takes effect, except that Publish ignores a
+// changed Topic or Source. It must derive the context from the one it was given,
+// which carries the transaction or attempt. A handler's panic passes through it.
 type Middleware struct {
 	// Publish wraps each call of Publish. The event may still be held when next returns.
 	Publish func(client string, next Handler) Handler

@@ -72,7 +72,8 @@ func newEnvelope[T any](chained bool) *envelope[T] {
 
 // Publish sends the payload to the topic's subscribers, without waiting for
 // them. With the context of a handler or of [Transact], the event is held
-// until that work succeeds. After an error, nobody gets the event.
+// until that work succeeds. Any other context must not have ended. After an
+// error, nobody gets the event.
 //
 // On a durable store the payload travels as JSON, of at most 512 KiB. There, a
 // connection that breaks during the write may leave the event stored in spite
@@ -143,6 +144,9 @@ func (b *Bus) submit(ctx context.Context, s scope, e *seam.Event) error {
 func (b *Bus) release(ctx context.Context, e *seam.Event) error {
 	if b.stopping.Load() {
 		return ErrStopped
+	}
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("bus: %q cannot publish to %q: %w", e.Source, e.Topic, err)
 	}
 	if err := b.store.Publish(ctx, e); err != nil {
 		return err

@@ -35,6 +35,19 @@ func (s scope) handling(b *Bus) bool {
 	return s.attempt != nil && s.attempt.client().bus == b && s.attempt.running()
 }
 
+// transacting reports whether the scope is within an open transaction.
+func (s scope) transacting() bool {
+	for l := s.level; l != nil; l = l.enclosing {
+		l.tx.mu.Lock()
+		state := l.state
+		l.tx.mu.Unlock()
+		if state == open {
+			return true
+		}
+	}
+	return false
+}
+
 // holding reports whether the scope is within a transaction that holds events of b.
 func (s scope) holding(b *Bus) bool {
 	for l := s.level; l != nil; l = l.enclosing {

@@ -3,6 +3,7 @@ package bus
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 
@@ -26,6 +27,10 @@ func FromOldest() SubscribeOption {
 	return SubscribeOption{func(s *link.Subscription) { s.FromOldest = true }}
 }
 
+// On SQLite the change would wait for the caller's own transaction. Every store
+// refuses it, so that what passes in memory also runs there.
+var errInTransaction = errors.New("a subscription cannot be part of a transaction; change it before or after Transact or Once")
+
 // Subscription is a client's handler for a topic.
 type Subscription struct {
 	client *Client
@@ -34,7 +39,8 @@ type Subscription struct {
 }
 
 // Subscribe makes the client handle the topic's events from now on. A handler's
-// error leads to a retry. The context covers only this call.
+// error leads to a retry. The context covers only this call, and must not be
+// that of an open transaction.
 func Subscribe[T any](ctx context.Context, client *Client, topic Topic[T], handler func(context.Context, Event[T]) error, options ...SubscribeOption) (*Subscription, error) {
 	if client == nil {
 		return nil, errNilClient
@@ -54,9 +60,13 @@ func SubscribeAll(ctx context.Context, client *Client, handler Handler, options 
 
 // Unsubscribe ends the subscription, on a durable store for all processes. What
 // was queued for it is dropped and counted. It does not wait for a running
-// handler. A second call does nothing.
+// handler. A second call does nothing. Like Subscribe, it refuses the context
+// of an open transaction.
 func (s *Subscription) Unsubscribe(ctx context.Context) error {
 	c, topic := s.client, s.about.Name
+	if scopeOf(ctx).transacting() {
+		return fmt.Errorf("bus: unsubscribing %s from %q: %w", c.title(), topic, errInTransaction)
+	}
 	c.changing.Lock()
 	defer c.changing.Unlock()
 
@@ -94,6 +104,9 @@ func newSubscription(c *Client, about link.Subscription, deliver deliverFunc) *S
 }
 
 func (c *Client) subscribe(ctx context.Context, about link.Subscription, deliver deliverFunc) (*Subscription, error) {
+	if scopeOf(ctx).transacting() {
+		return nil, fmt.Errorf("bus: subscribing %s to %q: %w", c.title(), about.Name, errInTransaction)
+	}
 	c.changing.Lock()
 	defer c.changing.Unlock()
 	s := newSubscription(c, about, deliver)

@@ -65,6 +65,39 @@ func anyCall() map[string]func(*world) {
 			require.EqualValues(w, 2, w.stats("c").Dropped)
 		},
 
+		"SubscriptionsDoNotChangeInATransaction": func(w *world) {
+			var r recorder
+			c := w.client("c", bus.ClientOptions{})
+			kept := w.subscribe(c, "a", r.record)
+			w.start()
+			var ended context.Context
+			require.NoError(w, bus.Transact(w.ctx, w.DB, func(ctx context.Context, _ *sql.Tx) error {
+				_, err := bus.Subscribe(ctx, c, topic("b"), r.record)
+				require.ErrorContains(w, err, "transaction")
+				require.ErrorContains(w, kept.Unsubscribe(ctx), "transaction")
+				ended = ctx
+				return nil
+			}))
+			w.publish("b", "unheard")
+			w.publish("a", "1")
+			_, err := bus.Subscribe(ended, c, topic("b"), r.record)
+			require.NoError(w, err)
+			w.publish("b", "2")
+			w.flush()
+			require.Equal(w, []string{"1", "2"}, r.texts())
+		},
+
+		"PublishRefusesAnEndedContext": func(w *world) {
+			r, p := w.listen("c", "a"), w.publisher("a")
+			w.start()
+			ended, cancel := context.WithCancel(w.ctx)
+			cancel()
+			require.ErrorIs(w, p.Publish(ended, said("plain")), context.Canceled)
+			require.ErrorIs(w, p.Publish(ended, said("keyed"), bus.IdempotencyKey("i")), context.Canceled)
+			w.flush()
+			require.Empty(w, r.texts())
+		},
+
 		"FlushAndStopRefuseAHandlersContext": func(w *world) {
 			results := make(chan error, 2)
 			w.handle("c", bus.ClientOptions{}, "a", func(ctx context.Context, _ event) error {
