@@ -75,10 +75,12 @@ func (s *store) Commit(ctx context.Context, work *seam.Work) error {
 }
 
 // commitElsewhere commits a handler's transaction on another database. Nothing
-// can be locked there, so this process's own clock has to judge the lease.
+// can be locked there, so this process's own clock has to judge the lease. On
+// SQLite it cannot: any long transaction, such as the handler's own Once, keeps
+// the lease from being renewed, and equally keeps others from ending it.
 func (s *store) commitElsewhere(work *seam.Work, lease int64) error {
 	s.mu.Lock()
-	valid := s.lease.id == lease && s.lease.valid()
+	valid := s.lease.id == lease && (s.lease.valid() || s.db.Dialect == sqldb.SQLite)
 	s.mu.Unlock()
 	if !valid {
 		return errClaimLost

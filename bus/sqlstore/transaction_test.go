@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -133,6 +134,30 @@ func TestHandlerMayUseReadOnlyTransactionsAndOtherDatabases(t *testing.T) {
 	require.ErrorContains(t, receive(t, once), "not on the store's database")
 	require.Equal(t, 1, count())
 	require.Zero(t, p.stats("c").Dead)
+}
+
+func TestAHandlerThatHoldsSQLiteForLongCanStillCommitOnAnotherDatabase(t *testing.T) {
+	t.Parallel()
+	db, other := testenv.SQLite(t), testenv.SQLite(t)
+	db.SetMaxOpenConns(1)
+	p, count := boot(t, db), counter(t, other)
+	results := make(chan error, 1)
+	p.handle("c", tries(1), func(ctx context.Context, _ event) error {
+		results <- bus.Once(ctx, db, func(ctx context.Context, tx *sql.Tx) error {
+			for lapsed := false; !lapsed; time.Sleep(50 * time.Millisecond) {
+				err := tx.QueryRowContext(ctx, `SELECT expires_at < $1 FROM plugbus_leases`, time.Now().UnixMicro()).Scan(&lapsed)
+				if err != nil {
+					return err
+				}
+			}
+			return bus.Transact(ctx, other, increment)
+		})
+		return nil
+	}, "a").start()
+	p.publish("a", "x")
+	require.NoError(t, receive(t, results))
+	p.flush()
+	require.Equal(t, 1, count())
 }
 
 func TestMoreBusySubscribersThanConnectionsDoNotDeadlock(t *testing.T) {
