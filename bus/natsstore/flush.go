@@ -99,7 +99,7 @@ func (q *queue) handled(r *record) (subscriptions []subscription) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, s := range r.Subscriptions {
-		if s.Topic == redriven || q.declared[s.Topic] != nil {
+		if s.Topic == redriven || q.handlerFor(s.Topic) != nil {
 			subscriptions = append(subscriptions, s)
 		}
 	}

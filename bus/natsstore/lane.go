@@ -47,9 +47,12 @@ func (l *lane) follow(feed []subscription) {
 	l.stopReading()
 	s := l.queue.store
 	r := &reader{lane: l, store: s, feed: feed, room: newSignal(), after: math.MaxUint64}
+	_, all := subscriptionTo(seam.AllTopics, feed)
 	for _, subscribed := range feed {
 		r.after = min(r.after, l.cursor(subscribed))
-		r.filters = append(r.filters, s.layout.filter(l.queue.id, subscribed, l.partition))
+		if !all || !subscribed.oneTopic() { // the server refuses filters that overlap
+			r.filters = append(r.filters, s.layout.filter(l.queue.id, subscribed, l.partition))
+		}
 	}
 	ctx, cancel := context.WithCancel(s.life)
 	l.feed, l.stopReading, l.room, l.items, l.bytes, l.unread = feed, cancel, r.room, nil, 0, 0
@@ -63,6 +66,7 @@ func (l *lane) head() *item {
 		if first.seq > l.cursor(first.subscription) {
 			return first
 		}
+		l.advance(first.feed, first.seq) // the subscription for all topics may still be before it
 		wasFull := l.full()
 		l.items[0], l.items, l.bytes = nil, l.items[1:], l.bytes-first.size
 		if wasFull && !l.full() {

@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 	"time"
-
-	"github.com/plugbus/plugbus/bus/internal/seam"
 )
 
 // A process trusts its claims for less time than the others wait for it. Each
@@ -192,14 +190,10 @@ func (q *queue) adopt(r *record) {
 // here, these are the ones whose handler may yet come, here or in another
 // process: a lane stops at their events, which keeps the order across topics.
 func (q *queue) feedFor(r *record) (feed []subscription) {
-	all := q.declared[seam.AllTopics] != nil
 	for _, s := range r.Subscriptions {
-		wanted := s.Topic == redriven || q.declared[s.Topic] != nil
-		if !wanted && !all && s.Topic != seam.AllTopics {
-			wanted = time.Since(q.workingSince) < declareWait
-			for _, m := range r.Members {
-				wanted = wanted || m.Local && slices.Contains(m.Topics, s.Topic)
-			}
+		wanted := s.Topic == redriven || q.handlerFor(s.Topic) != nil || time.Since(q.workingSince) < declareWait
+		for _, m := range r.Members {
+			wanted = wanted || m.Local && m.declares(s.Topic)
 		}
 		if wanted {
 			feed = append(feed, s)

@@ -10,8 +10,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/plugbus/plugbus/bus/internal/seam"
 )
 
 const (
@@ -144,11 +142,7 @@ func (r *reader) push(ctx context.Context, m *nats.Msg, about *nats.MsgMetadata)
 	if r.store.layout.isRedrive(m.Subject) {
 		topic, subscribed = m.Header.Get("ce-type"), redriven
 	}
-	for _, s := range r.feed {
-		if s.Topic == subscribed || s.Topic == seam.AllTopics && subscribed != redriven {
-			it.subscription = s
-		}
-	}
+	it.subscription, _ = covering(subscribed, r.feed)
 	it.event, it.err = decode(topic, m.Header, m.Data, it.seq, about.Timestamp)
 
 	l := r.lane

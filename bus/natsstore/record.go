@@ -29,7 +29,8 @@ type record struct {
 	Partitions    []progress        `json:"partitions"`
 }
 
-// subscription is a client's interest in one stored topic name.
+// subscription is a client's interest in one stored topic name. One for all
+// topics leaves out those that have their own, from another version of the client.
 type subscription struct {
 	ID     int    `json:"id"` // never reused within the client
 	Topic  string `json:"topic"`
@@ -44,6 +45,10 @@ type member struct {
 	Works  bool      `json:"works,omitzero"` // and its workers run
 	Beat   time.Time `json:"beat"`
 	Seen   int       `json:"seen"` // the record's Version
+}
+
+func (m member) declares(topic string) bool {
+	return topic != redriven && (slices.Contains(m.Topics, topic) || slices.Contains(m.Topics, seam.AllTopics))
 }
 
 // progress is how far a client has got in one partition.
@@ -98,7 +103,11 @@ func (r *record) snapshot() record {
 func (r *record) name() string { return r.Names[len(r.Names)-1] }
 
 func (r *record) subscription(topic string) (subscription, bool) {
-	for _, s := range r.Subscriptions {
+	return subscriptionTo(topic, r.Subscriptions)
+}
+
+func subscriptionTo(topic string, among []subscription) (subscription, bool) {
+	for _, s := range among {
 		if s.Topic == topic {
 			return s, true
 		}
@@ -106,10 +115,22 @@ func (r *record) subscription(topic string) (subscription, bool) {
 	return subscription{}, false
 }
 
+// covering returns the subscription through which the topic's events come.
+func covering(topic string, among []subscription) (subscription, bool) {
+	if own, ok := subscriptionTo(topic, among); ok {
+		return own, true
+	}
+	return subscriptionTo(seam.AllTopics, among)
+}
+
 // covers reports whether the client gets the topic's events.
 func (r *record) covers(topic string) bool {
-	return slices.ContainsFunc(r.Subscriptions, func(s subscription) bool { return s.Topic == topic || s.Topic == seam.AllTopics })
+	_, ok := covering(topic, r.Subscriptions)
+	return ok
 }
+
+// oneTopic reports whether the subscription is for a named topic.
+func (s subscription) oneTopic() bool { return s.Topic != redriven && s.Topic != seam.AllTopics }
 
 // subscribe adds the topic, unless it is there.
 func (r *record) subscribe(topic string, since uint64, former bool) {
@@ -119,6 +140,21 @@ func (r *record) subscribe(topic string, since uint64, former bool) {
 	}
 	r.Version++
 	r.Subscriptions = append(r.Subscriptions, subscription{ID: r.Version, Topic: topic, Since: since, Former: former})
+}
+
+// narrow gives the topic a subscription of its own, if it has none, which goes
+// on from where the one for all topics is.
+func (r *record) narrow(topic string) {
+	all, covered := r.subscription(seam.AllTopics)
+	if _, known := r.subscription(topic); known || !covered {
+		return
+	}
+	r.subscribe(topic, all.Since, false)
+	own, _ := r.subscription(topic)
+	for i := range r.Partitions {
+		p := &r.Partitions[i]
+		p.setCursor(own, p.cursor(all))
+	}
 }
 
 func (r *record) unsubscribe(gone ...subscription) {
@@ -136,7 +172,7 @@ func (r *record) assignee(partition int) string {
 	var working, able []string
 	for _, process := range slices.Sorted(maps.Keys(r.Members)) {
 		if m := r.Members[process]; m.Works {
-			if working = append(working, process); slices.Contains(m.Topics, r.Partitions[partition].Needs) {
+			if working = append(working, process); m.declares(r.Partitions[partition].Needs) {
 				able = append(able, process)
 			}
 		}

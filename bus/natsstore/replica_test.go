@@ -163,6 +163,28 @@ func TestAnOldVersionPassesOnATopicThatOnlyTheNewOneHas(t *testing.T) {
 	require.Empty(t, old.stats().Orphaned)
 }
 
+func TestAnOldVersionPassesOnEventsToOneThatTakesAllTopics(t *testing.T) {
+	t.Parallel()
+	const keys, rounds = 30, 3
+	url := natstest.New(t).URL()
+	var r recorder
+	old, next := newProcess(t, url, natsstore.Options{}), newProcess(t, url, natsstore.Options{})
+	old.handle(bus.ClientOptions{}, r.record, "a")
+	old.start()
+	next.publisher("a") // which gives the payloads their type
+	next.publisher("b")
+	_, err := bus.SubscribeAll(next.ctx, next.client("c", bus.ClientOptions{}), func(ctx context.Context, e bus.Event[any]) error {
+		return r.record(ctx, event{Key: e.Key, Payload: e.Payload.(note)})
+	})
+	require.NoError(t, err)
+	old.publishRound("a", keys, 0)
+	old.publishRound("b", keys, 1)
+	next.start()
+	old.publishRound("a", keys, 2)
+	old.flush()
+	r.requireRounds(t, keys, rounds)
+}
+
 func TestABacklogThatNobodyDeclaresIsReportedKeptAndForgotten(t *testing.T) {
 	t.Parallel()
 	url := natstest.New(t).URL()
@@ -224,6 +246,22 @@ func TestAnyProcessCanPauseRedriveAndReplay(t *testing.T) {
 	require.NoError(t, operator.Replay(operator.ctx, "c", time.Time{}))
 	worker.flush()
 	require.Equal(t, []string{"x", "x"}, r.texts())
+}
+
+func TestReplayLeavesDeadLettersToBeDiscarded(t *testing.T) {
+	t.Parallel()
+	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{})
+	p.handle(attempts(1), func(context.Context, event) error { return errBroken }, "a")
+	p.start()
+	p.publish("a", "x")
+	p.flush()
+	require.NoError(t, p.Replay(p.ctx, "c", time.Time{}))
+	p.flush()
+	letters := p.dead()
+	require.Len(t, letters, 2)
+	n, err := p.Discard(p.ctx, "c", letters[0].ID)
+	require.NoError(t, err)
+	require.Equal(t, 2, n)
 }
 
 func TestAnIdempotencyKeyHoldsAcrossDatabases(t *testing.T) {

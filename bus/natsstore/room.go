@@ -10,20 +10,21 @@ import (
 
 const (
 	surveyEvery = time.Second           // while this process publishes
-	surveyPause = 50 * time.Millisecond // the least between two, at a full backlog
+	surveyPause = 50 * time.Millisecond // the least between two, while all is refused
 )
 
 // room enforces MaxBacklog. It adds what this process admits to what the latest
 // survey of the server found, so it learns of other processes' events a little late.
 type room struct {
 	store     *store
-	surveying sync.Mutex
+	surveying chan struct{} // a lock, held for a whole survey
 
 	mu         sync.Mutex // guards the rest
 	gauges     []*gauge
 	waiting    map[string]int // by topic, events admitted here and not yet sent
 	surveyedAt time.Time
 	outdated   bool // something has happened that the next publisher must see
+	grown      bool // the gauges have risen since, and those events may be handled by now
 	refreshing bool
 }
 
@@ -33,14 +34,16 @@ type gauge struct {
 	load, dead int
 }
 
-func newRoom(s *store) *room { return &room{store: s, waiting: map[string]int{}} }
+func newRoom(s *store) *room {
+	return &room{store: s, surveying: make(chan struct{}, 1), waiting: map[string]int{}}
+}
 
 // admit counts the event, unless a subscriber is full.
 func (r *room) admit(ctx context.Context, e *seam.Event, fromHandler bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	age := time.Since(r.surveyedAt)
-	if r.outdated || age > surveyPause && r.check(e, fromHandler) != nil {
+	if r.outdated || (r.grown || age > surveyPause) && r.check(e, fromHandler) != nil {
 		// The caller may hold a transaction open, so the old figures serve if the server is slow.
 		ctx, cancel := context.WithTimeout(ctx, 2*retryPause)
 		r.mu.Unlock()
@@ -84,7 +87,7 @@ func (r *room) add(e *seam.Event, n int) {
 	r.waiting[e.Topic] += n
 	for _, g := range r.gauges {
 		if g.covers(e.Topic) {
-			g.load += n
+			g.load, r.grown = g.load+n, true
 		}
 	}
 }
@@ -132,20 +135,27 @@ func (r *room) resurvey() {
 	r.outdated = true
 }
 
-// refresh surveys, unless another call is doing so.
+// refresh surveys, or waits for another call that is doing so.
 func (r *room) refresh(ctx context.Context) {
-	if !r.surveying.TryLock() {
+	asked := time.Now()
+	select {
+	case r.surveying <- struct{}{}:
+		defer func() { <-r.surveying }()
+	case <-ctx.Done():
 		return
 	}
-	defer r.surveying.Unlock()
 	r.mu.Lock()
+	served := r.surveyedAt.After(asked) && !r.outdated
 	r.outdated = false
 	r.mu.Unlock()
+	if served {
+		return
+	}
 	if err := r.survey(ctx); err != nil {
 		r.store.report("backlogs cannot be read, so MaxBacklog goes by old figures", err)
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.surveyedAt = time.Now()
+		r.surveyedAt, r.grown = time.Now(), false
 	}
 }
 
@@ -175,6 +185,7 @@ func (r *room) survey(ctx context.Context) error {
 		if client.AtMostOnce || client.MaxBacklog == 0 {
 			continue
 		}
+		client.Subscriptions = client.takingRoom()
 		g := &gauge{record: client, load: stored}
 		if stored+unsent >= seam.CrowdedAt(client.MaxBacklog) {
 			if g.load, _, err = s.backlog(ctx, client, client.Subscriptions); err != nil {
@@ -200,6 +211,6 @@ func (r *room) survey(ctx context.Context) error {
 			}
 		}
 	}
-	r.gauges, r.surveyedAt = gauges, time.Now()
+	r.gauges, r.surveyedAt, r.grown = gauges, time.Now(), false
 	return nil
 }

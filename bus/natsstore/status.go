@@ -53,13 +53,30 @@ func (s *store) Status(ctx context.Context) (all []seam.Status, err error) {
 // orphans returns the subscriptions that no running process declares.
 func (r *record) orphans() []subscription {
 	return slices.DeleteFunc(slices.Clone(r.Subscriptions), func(s subscription) bool {
-		for _, m := range r.Members {
-			if time.Since(m.Beat) < absentAfter && slices.Contains(m.Topics, s.Topic) {
-				return true
-			}
-		}
-		return s.Topic == redriven
+		return s.Topic == redriven || r.hasMember(func(m member) bool { return m.declares(s.Topic) })
 	})
+}
+
+// takingRoom returns the subscriptions that count towards MaxBacklog. Those that
+// no process has a handler for must not crowd out the ones that are still handled.
+func (r *record) takingRoom() []subscription {
+	handled := slices.DeleteFunc(slices.Clone(r.Subscriptions), func(s subscription) bool {
+		return s.Topic != redriven && !r.hasMember(func(m member) bool { return m.Local && m.declares(s.Topic) })
+	})
+	if !slices.ContainsFunc(handled, func(s subscription) bool { return s.Topic != redriven }) {
+		return r.Subscriptions
+	}
+	return handled
+}
+
+// hasMember reports whether a running process passes the test.
+func (r *record) hasMember(test func(member) bool) bool {
+	for _, m := range r.Members {
+		if time.Since(m.Beat) < absentAfter && test(m) {
+			return true
+		}
+	}
+	return false
 }
 
 // backlog counts the subscriptions' messages beyond the record's cursors, and
@@ -67,8 +84,17 @@ func (r *record) orphans() []subscription {
 func (s *store) backlog(ctx context.Context, r *record, subscriptions []subscription) (total int, oldest time.Time, err error) {
 	var mu sync.Mutex
 	err = inParallel(ctx, s.slots(subscriptions), func(ctx context.Context, at slot) error {
-		filter, cursor := s.layout.filter(r.id, at.subscription, at.partition), r.Partitions[at.partition].cursor(at.subscription)
-		n, first, err := s.server.count(ctx, s.layout.events(), filter, cursor)
+		count := func(of subscription) (int, time.Time, error) {
+			return s.server.count(ctx, s.layout.events(), s.layout.filter(r.id, of, at.partition), r.Partitions[at.partition].cursor(at.subscription))
+		}
+		n, first, err := count(at.subscription)
+		for _, own := range r.Subscriptions {
+			if at.Topic == seam.AllTopics && own.oneTopic() && n > 0 && err == nil {
+				var taken int
+				taken, _, err = count(own)
+				n = max(0, n-taken)
+			}
+		}
 		mu.Lock()
 		defer mu.Unlock()
 		if total += n; n > 0 && (oldest.IsZero() || first.Before(oldest)) {

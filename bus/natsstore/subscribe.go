@@ -72,6 +72,9 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 				}
 			}
 			for _, name := range namesOf(wanted) {
+				if !wanted.FromOldest {
+					r.narrow(name)
+				}
 				r.subscribe(name, since, name != wanted.Topic)
 			}
 		}
@@ -88,11 +91,11 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 	if first {
 		s.spawn(q.keep)
 	}
-	s.room.resurvey()
-	s.room.refresh(ctx) // now, as NATS may be down by the first Publish
 	if q.sync(ctx) != nil {
 		q.urgent.fire()
 	}
+	s.room.resurvey()
+	s.room.refresh(ctx) // now, as NATS may be down by the first Publish
 	if r.Version > known {
 		// An owner that has not seen a new topic would go past its events, and so break the order.
 		s.awaitSeen(ctx, r)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -128,7 +127,10 @@ func (w *worker) take() (d *seam.Delivery, wait time.Duration) {
 // lacks, and asks for an owner that has it.
 func (l *lane) blockedAt(it *item) bool {
 	topic := it.event.Topic
-	if l.queue.handlerFor(topic) != nil || !slices.ContainsFunc(l.feed, func(s subscription) bool { return s.Topic == topic }) {
+	if l.queue.handlerFor(topic) != nil {
+		return false
+	}
+	if _, awaited := covering(topic, l.feed); !awaited {
 		return false
 	}
 	if l.Needs != topic {

@@ -31,11 +31,12 @@ type record struct {
 
 // member is one process's part in a client.
 type member struct {
-	lease  int64
-	topics string // in order, with commas between
-	runs   bool   // it has workers
-	parts  partitions
-	live   bool
+	lease     int64
+	topics    string // in order, with commas between
+	elsewhere bool   // it has the manifest, and no handlers
+	runs      bool   // it has workers
+	parts     partitions
+	live      bool
 }
 
 func (m member) declares(topic string) bool {
@@ -66,12 +67,12 @@ func readRecords(tx sqldb.Session) (map[int64]*record, error) {
 	return records, tx.Each(func(rows *sql.Rows) error {
 		var id, parts int64
 		var m member
-		err := rows.Scan(&id, &m.lease, &m.topics, &m.runs, &parts, &m.live)
+		err := rows.Scan(&id, &m.lease, &m.topics, &m.elsewhere, &m.runs, &parts, &m.live)
 		if m.parts = partitions(parts); records[id] != nil {
 			records[id].members = append(records[id].members, m)
 		}
 		return err
-	}, `SELECT m.client, m.lease, m.topics, m.runs, m.parts, l.expires_at >= `+tx.Now()+`
+	}, `SELECT m.client, m.lease, m.topics, m.elsewhere, m.runs, m.parts, l.expires_at >= `+tx.Now()+`
 		FROM plugbus_members m JOIN plugbus_leases l ON l.id = m.lease ORDER BY m.lease`)
 }
 

@@ -171,9 +171,9 @@ func (s *store) claim(tx sqldb.Session, lease int64, records map[int64]*record) 
 	s.mu.Unlock()
 	for id, members := range changed {
 		for _, m := range members {
-			err := tx.Exec(`INSERT INTO plugbus_members (lease, client, topics, runs, parts) VALUES ($1, $2, $3, $4, $5)
+			err := tx.Exec(`INSERT INTO plugbus_members (lease, client, topics, elsewhere, runs, parts) VALUES ($1, $2, $3, $4, $5, $6)
 				ON CONFLICT (lease, client) DO UPDATE SET topics = excluded.topics, runs = excluded.runs, parts = excluded.parts`,
-				m.lease, id, m.topics, m.runs, int64(m.parts))
+				m.lease, id, m.topics, m.elsewhere, m.runs, int64(m.parts))
 			if err != nil {
 				return err
 			}

@@ -14,7 +14,7 @@ import (
 // It covers a process that is restarting, or is yet to call Subscribe.
 const orphanGrace = 5 * time.Second
 
-// orphan is a stored subscription that no live process declares.
+// orphan is a stored subscription that no live process has a handler for.
 type orphan struct {
 	since    time.Time
 	setAside bool // its grace is over
@@ -24,12 +24,23 @@ type orphan struct {
 // nor q declares. If there is a q, it needs store.mu.
 func (r *record) orphaned(q *queue) (topics []string) {
 	for _, topic := range slices.Sorted(maps.Keys(r.subscriptions)) {
-		elsewhere := slices.ContainsFunc(r.members, func(m member) bool { return m.live && m.declares(topic) })
-		if !elsewhere && (q == nil || q.handlerOf(topic) == nil) {
+		declared := slices.ContainsFunc(r.members, func(m member) bool { return m.live && m.declares(topic) })
+		if !declared && (q == nil || q.handlerOf(topic) == nil) {
 			topics = append(topics, topic)
 		}
 	}
 	return topics
+}
+
+// unhandled is orphaned, and also has the topics that only a process without
+// the module declares. That keeps them from Forget, but takes none of their events.
+func (c *client) unhandled() []string {
+	r, q := c.record, c.queue
+	r.members = slices.DeleteFunc(slices.Clone(r.members), func(m member) bool { return m.elsewhere })
+	if q != nil && q.Elsewhere {
+		q = nil
+	}
+	return r.orphaned(q)
 }
 
 // counts reports whether the topic's events take room in the client's backlog.
@@ -54,7 +65,7 @@ func (c *client) setAside(topic string) bool {
 func (c *client) noteOrphans(started bool) (setAside []string) {
 	before := c.orphans
 	c.orphans = map[string]*orphan{}
-	for _, topic := range c.orphaned(c.queue) {
+	for _, topic := range c.unhandled() {
 		o := before[topic]
 		if delete(before, topic); o == nil || !started {
 			o = &orphan{since: time.Now()}

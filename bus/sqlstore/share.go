@@ -39,7 +39,7 @@ func (q *queue) share(r *record, lease int64) (changed []member) {
 	}
 	me := &r.members[i]
 	me.topics, me.live = strings.Join(slices.Sorted(maps.Keys(q.handlers)), ","), true
-	me.runs = q.workers > 0 && len(q.handlers) > 0
+	me.elsewhere, me.runs = q.Elsewhere, q.workers > 0 && len(q.handlers) > 0
 
 	free, alike := ^partitions(0), true
 	var runners []*member

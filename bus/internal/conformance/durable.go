@@ -191,67 +191,6 @@ func restart() map[string]func(*world) {
 	}
 }
 
-func change() map[string]func(*world) {
-	return map[string]func(*world){
-		"AStoredPayloadNeedsOnlyItsJSON": func(w *world) {
-			type renamed struct {
-				Words string `json:"text"`
-			}
-			type retyped struct {
-				Text int `json:"text"`
-			}
-			w.listen("renamed", "a")
-			w.listen("retyped", "b")
-			w.publish("a", "x")
-			w.publish("b", "not a number")
-
-			w.reopen()
-			var r recorder
-			_, err := bus.Subscribe(w.ctx, w.client("renamed", bus.ClientOptions{}), bus.NewTopic[renamed]("a"),
-				func(ctx context.Context, e bus.Event[renamed]) error {
-					return r.record(ctx, event{Payload: said(e.Payload.Words)})
-				})
-			require.NoError(w, err)
-			_, err = bus.Subscribe(w.ctx, w.client("retyped", bus.ClientOptions{}), bus.NewTopic[retyped]("b"),
-				func(context.Context, bus.Event[retyped]) error { return nil })
-			require.NoError(w, err)
-			w.start()
-			w.flush()
-			require.Equal(w, []string{"x"}, r.texts())
-			d := w.dead("retyped")[0]
-			require.Equal(w, 1, d.Attempts)
-			require.JSONEq(w, `{"key":"k","text":"not a number"}`, string(d.Payload))
-		},
-
-		"FormerNamesCarryBacklogDeadLettersAndOnceMarks": func(w *world) {
-			count := w.counter()
-			w.handle("old-module", attempts(1), "old-topic", func(ctx context.Context, _ event) error {
-				return errors.Join(bus.Once(ctx, w.DB, increment), errBroken)
-			})
-			w.start()
-			w.publish("old-topic", "dead")
-			w.flush()
-			w.reopen()
-			w.publish("old-topic", "queued")
-
-			w.reopen()
-			renamed := topic("new-topic").FormerlyNamed("old-topic")
-			r := w.runModule(bus.NewManifest("new-module", bus.FormerlyNamed("old-module"),
-				bus.Subscribes(renamed, func(r *recorder, ctx context.Context, e event) error {
-					return errors.Join(bus.Once(ctx, w.DB, increment), r.record(ctx, e))
-				})), "new-topic")
-			w.publish("new-topic", "new")
-			w.flush()
-			w.redriveAll("new-module", 1)
-			w.flush()
-			require.Equal(w, []string{"queued", "new", "dead"}, r.texts())
-			require.Equal(w, "new-topic", r.events()[0].Topic)
-			require.Equal(w, 3, count())
-			require.Empty(w, w.stats("new-module").Orphaned)
-		},
-	}
-}
-
 // runModule starts the bus with a module whose receiver is a recorder, and waits until it is idle.
 func (w *world) runModule(manifest *bus.Manifest, published ...string) *recorder {
 	w.Helper()

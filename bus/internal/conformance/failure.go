@@ -146,6 +146,19 @@ func boundedMemory() map[string]func(*world) {
 			require.Equal(w, g.texts(), r.texts())
 		},
 
+		"HandledEventsGiveBackTheirRoomAtOnce": func(w *world) {
+			p, handled := w.publisher("a"), make(chan struct{}, 1)
+			w.handle("c", bus.ClientOptions{MaxBacklog: 4}, "a", func(context.Context, event) error {
+				handled <- struct{}{}
+				return nil
+			})
+			w.start()
+			for _, text := range numbers(1, 40) {
+				require.NoError(w, bus.Transact(w.ctx, w.DB, func(ctx context.Context, _ *sql.Tx) error { return p.Publish(ctx, said(text)) }), text)
+				receive(w, handled)
+			}
+		},
+
 		"DeadLettersTakeRoom": func(w *world) {
 			options := attempts(1)
 			options.MaxBacklog = 2

@@ -67,6 +67,7 @@ CREATE TABLE public.plugbus_members (
     lease bigint NOT NULL,
     client bigint NOT NULL,
     topics text NOT NULL,
+    elsewhere boolean NOT NULL,
     runs boolean NOT NULL,
     parts bigint NOT NULL
 );

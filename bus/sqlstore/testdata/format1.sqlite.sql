@@ -54,11 +54,12 @@ CREATE TABLE plugbus_leases (
     expires_at INTEGER NOT NULL
 );
 CREATE TABLE plugbus_members (
-    lease  INTEGER NOT NULL,
-    client INTEGER NOT NULL,
-    topics TEXT NOT NULL,
-    runs   BOOLEAN NOT NULL,
-    parts  INTEGER NOT NULL,
+    lease     INTEGER NOT NULL,
+    client    INTEGER NOT NULL,
+    topics    TEXT NOT NULL,
+    elsewhere BOOLEAN NOT NULL,
+    runs      BOOLEAN NOT NULL,
+    parts     INTEGER NOT NULL,
     PRIMARY KEY (lease, client)
 ) WITHOUT ROWID;
 CREATE TABLE plugbus_outbox (

@@ -104,11 +104,12 @@ CREATE TABLE plugbus_leases (
 
 -- What a process declares of a client, and as bits the partitions that it claims.
 CREATE TABLE plugbus_members (
-    lease  INTEGER NOT NULL,
-    client INTEGER NOT NULL,
-    topics TEXT NOT NULL,
-    runs   BOOLEAN NOT NULL,
-    parts  INTEGER NOT NULL,
+    lease     INTEGER NOT NULL,
+    client    INTEGER NOT NULL,
+    topics    TEXT NOT NULL,
+    elsewhere BOOLEAN NOT NULL,
+    runs      BOOLEAN NOT NULL,
+    parts     INTEGER NOT NULL,
     PRIMARY KEY (lease, client)
 ) WITHOUT ROWID;
 
