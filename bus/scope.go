@@ -1,6 +1,10 @@
 package bus
 
-import "context"
+import (
+	"context"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
 
 // scope is the work that a context belongs to. Either part may be nil, and may have ended.
 type scope struct {
@@ -35,17 +39,17 @@ func (s scope) handling(b *Bus) bool {
 	return s.attempt != nil && s.attempt.client().bus == b && s.attempt.running()
 }
 
-// transacting reports whether the scope is within an open transaction.
-func (s scope) transacting() bool {
+// transaction returns the innermost open transaction of the scope, or nil.
+func (s scope) transaction() *seam.Work {
 	for l := s.level; l != nil; l = l.enclosing {
 		l.tx.mu.Lock()
 		state := l.state
 		l.tx.mu.Unlock()
 		if state == open {
-			return true
+			return &l.tx.work
 		}
 	}
-	return false
+	return nil
 }
 
 // holding reports whether the scope is within a transaction that holds events of b.

@@ -64,7 +64,7 @@ func SubscribeAll(ctx context.Context, client *Client, handler Handler, options 
 // of an open transaction.
 func (s *Subscription) Unsubscribe(ctx context.Context) error {
 	c, topic := s.client, s.about.Name
-	if scopeOf(ctx).transacting() {
+	if scopeOf(ctx).transaction() != nil {
 		return fmt.Errorf("bus: unsubscribing %s from %q: %w", c.title(), topic, errInTransaction)
 	}
 	c.changing.Lock()
@@ -104,7 +104,7 @@ func newSubscription(c *Client, about link.Subscription, deliver deliverFunc) *S
 }
 
 func (c *Client) subscribe(ctx context.Context, about link.Subscription, deliver deliverFunc) (*Subscription, error) {
-	if scopeOf(ctx).transacting() {
+	if scopeOf(ctx).transaction() != nil {
 		return nil, fmt.Errorf("bus: subscribing %s to %q: %w", c.title(), about.Name, errInTransaction)
 	}
 	c.changing.Lock()

@@ -76,7 +76,7 @@ func transact(ctx context.Context, db *sql.DB, own *sql.Tx, fn func(context.Cont
 	if outer != nil {
 		l.tx, l.depth = outer.tx, outer.depth+1
 	} else if err == nil {
-		l.tx, err = newTransaction(s.attempt)
+		l.tx, err = newTransaction(s)
 	}
 	switch {
 	case err != nil:

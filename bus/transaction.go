@@ -38,8 +38,8 @@ func (l *level) Value(key any) any {
 	return l.Context.Value(key)
 }
 
-func newTransaction(a *attempt) (*transaction, error) {
-	t := &transaction{}
+func newTransaction(s scope) (*transaction, error) {
+	t, a := &transaction{work: seam.Work{Outer: s.transaction()}}, s.attempt
 	if a == nil {
 		return t, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/seam"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -40,6 +41,30 @@ func fence(tx sqldb.Session, lease int64) error {
 		return errClaimLost
 	}
 	return err
+}
+
+// confirm is fence for work on another database, which this process's own clock
+// has to judge. On SQLite the handler's own long transaction lets the lease lapse,
+// so a lapsed one is fenced in that transaction, or renewed if it has ended.
+func (s *store) confirm(ctx context.Context, lease int64, outer *seam.Work) error {
+	valid := func() bool {
+		held, _ := s.standing()
+		return held.id == lease && held.valid()
+	}
+	if valid() {
+		return nil
+	}
+	for ; outer != nil; outer = outer.Outer {
+		if outer.DB == s.db.Pool {
+			return fence(s.db.On(ctx, outer.Tx), lease)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 2*renewEvery)
+	defer cancel()
+	if s.coordinate(ctx) != nil || !valid() {
+		return errClaimLost
+	}
+	return nil
 }
 
 func (s *store) keepClaims() {

@@ -57,7 +57,7 @@ func (s *store) Commit(ctx context.Context, work *seam.Work) error {
 		lease := work.Delivery.Claim.(*item).lease
 		err := s.db.Check(ctx, work)
 		if errors.Is(err, sqldb.ErrOtherDatabase) {
-			return s.commitElsewhere(work, lease)
+			return s.commitElsewhere(ctx, work, lease)
 		}
 		if err == nil {
 			err = fence(tx, lease)
@@ -74,16 +74,10 @@ func (s *store) Commit(ctx context.Context, work *seam.Work) error {
 	})
 }
 
-// commitElsewhere commits a handler's transaction on another database. Nothing
-// can be locked there, so this process's own clock has to judge the lease. On
-// SQLite it cannot: any long transaction, such as the handler's own Once, keeps
-// the lease from being renewed, and equally keeps others from ending it.
-func (s *store) commitElsewhere(work *seam.Work, lease int64) error {
-	s.mu.Lock()
-	valid := s.lease.id == lease && (s.lease.valid() || s.db.Dialect == sqldb.SQLite)
-	s.mu.Unlock()
-	if !valid {
-		return errClaimLost
+// commitElsewhere commits a handler's transaction on another database, where nothing can be locked.
+func (s *store) commitElsewhere(ctx context.Context, work *seam.Work, lease int64) error {
+	if err := s.confirm(ctx, lease, work.Outer); err != nil {
+		return err
 	}
 	return work.Tx.Commit()
 }

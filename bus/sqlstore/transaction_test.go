@@ -143,7 +143,7 @@ func TestAHandlerThatHoldsSQLiteForLongCanStillCommitOnAnotherDatabase(t *testin
 	p, count := boot(t, db), counter(t, other)
 	results := make(chan error, 1)
 	p.handle("c", tries(1), func(ctx context.Context, _ event) error {
-		results <- bus.Once(ctx, db, func(ctx context.Context, tx *sql.Tx) error {
+		within := bus.Once(ctx, db, func(ctx context.Context, tx *sql.Tx) error {
 			for lapsed := false; !lapsed; time.Sleep(50 * time.Millisecond) {
 				err := tx.QueryRowContext(ctx, `SELECT expires_at < $1 FROM plugbus_leases`, time.Now().UnixMicro()).Scan(&lapsed)
 				if err != nil {
@@ -152,11 +152,42 @@ func TestAHandlerThatHoldsSQLiteForLongCanStillCommitOnAnotherDatabase(t *testin
 			}
 			return bus.Transact(ctx, other, increment)
 		})
+		results <- errors.Join(within, bus.Transact(ctx, other, increment))
 		return nil
 	}, "a").start()
 	p.publish("a", "x")
 	require.NoError(t, receive(t, results))
 	p.flush()
+	require.Equal(t, 2, count())
+}
+
+func TestAHandlerThatWasReplacedCannotCommitOnAnotherDatabase(t *testing.T) {
+	t.Parallel()
+	db, other := testenv.SQLite(t), testenv.SQLite(t)
+	var file string
+	require.NoError(t, db.QueryRowContext(t.Context(), `SELECT file FROM pragma_database_list`).Scan(&file))
+	starved, err := sql.Open("sqlite", file+"?_pragma=busy_timeout(5000)")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = starved.Close() })
+	starved.SetMaxOpenConns(1)
+
+	count, entered, late := counter(t, other), make(chan struct{}), make(chan error, 1)
+	proceed, open := gate(t)
+	boot(t, starved).handle("c", tries(1), func(ctx context.Context, _ event) error {
+		conn, err := starved.Conn(ctx) // which keeps the lease from being renewed
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		close(entered)
+		<-proceed
+		late <- bus.Transact(ctx, other, increment)
+		return nil
+	}, "a").start().publish("a", "x")
+	receive(t, entered)
+	boot(t, db).handle("c", tries(1), func(ctx context.Context, _ event) error { return bus.Transact(ctx, other, increment) }, "a").start().flush()
+	open()
+	require.ErrorContains(t, receive(t, late), "may have passed to another")
 	require.Equal(t, 1, count())
 }
 

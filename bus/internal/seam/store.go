@@ -82,6 +82,7 @@ type Work struct {
 	Tx       *sql.Tx   // nil for an attempt
 	DB       *sql.DB   // what Tx was begun on; nil if the user began it
 	Delivery *Delivery // nil outside a handler
+	Outer    *Work     // the transaction around this one; only its Tx, DB and Outer may be read
 	Events   []*Event  // in publish order
 	Once     bool
 }
