@@ -131,9 +131,7 @@ func (q *queue) save(r *record) {
 	}
 	for p, l := range q.lanes {
 		if stored := &r.Partitions[p]; l != nil && stored.Owner == q.store.process && stored.Epoch == l.Epoch {
-			for i, s := range r.Subscriptions {
-				stored.advance(r.Subscriptions[i:i+1], l.cursor(s))
-			}
+			stored.catchUp(&l.progress, r.Subscriptions)
 			stored.Retry, stored.Needs = l.Retry, l.Needs
 		}
 	}
@@ -180,6 +178,7 @@ func (q *queue) adopt(r *record) {
 		}
 		if q.lanes[p] = l; l != nil {
 			l.leaving = r.assignee(p) != q.store.process
+			l.catchUp(&stored, r.Subscriptions) // a new subscription may come with a cursor
 			l.follow(feed)
 		}
 	}

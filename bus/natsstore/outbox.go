@@ -3,7 +3,6 @@ package natsstore
 import (
 	"context"
 	"database/sql"
-	"maps"
 	"math"
 	"sync"
 	"time"
@@ -26,13 +25,14 @@ type outbox struct {
 	written uint64         // counts those that have
 	relayed uint64         // the table holds nothing due from up to that count
 	fresh   map[string]int // by topic, events written since the relay last looked
+	passing map[string]int // and those before, until they are known to be sent
 	nextDue int64
 	full    error         // set while JetStream refuses the relay
 	passed  chan struct{} // closed when relayed has risen
 }
 
 func openOutbox(ctx context.Context, s *store) (o *outbox, err error) {
-	o = &outbox{store: s, work: newSignal(), fresh: map[string]int{}, passed: make(chan struct{})}
+	o = &outbox{store: s, work: newSignal(), fresh: map[string]int{}, passing: map[string]int{}, passed: make(chan struct{})}
 	if o.nextDue, err = earliestDue(s.db.On(ctx, s.db.Pool), -1); o.nextDue == 0 || s.postponed.pending() {
 		o.written++ // the relay goes first
 	}
@@ -155,11 +155,39 @@ func (o *outbox) settle(ctx context.Context) error {
 	return nil
 }
 
-// takeFresh begins a pass of the relay.
-func (o *outbox) takeFresh() (written uint64, fresh map[string]int) {
+// beginPass returns the count of writes that the relay is about to see through.
+func (o *outbox) beginPass() (written uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	fresh = maps.Clone(o.fresh)
+	for topic, n := range o.fresh {
+		o.passing[topic] += n
+	}
 	clear(o.fresh)
-	return o.written, fresh
+	return o.written
+}
+
+// sent tells the room of an event that the relay has sent, if it was admitted here.
+func (o *outbox) sent(e *seam.Event) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, admitted := range []map[string]int{o.passing, o.fresh} {
+		if admitted[e.Topic] > 0 && e.Due.IsZero() {
+			admitted[e.Topic]--
+			o.store.room.arrived(e.Topic, 1)
+			return
+		}
+	}
+}
+
+// endPass needs o.mu. What is still passing was a repeat, or another process sent it.
+func (o *outbox) endPass(written uint64, nextDue int64) {
+	for topic, n := range o.passing {
+		if n > 0 {
+			o.store.room.arrived(topic, n)
+		}
+	}
+	clear(o.passing)
+	o.relayed, o.nextDue = written, nextDue
+	close(o.passed)
+	o.passed = make(chan struct{})
 }

@@ -82,7 +82,7 @@ func (s *store) release(ctx context.Context, batch []outgoing) error {
 	err := s.outbox.put(ctx, batch[sent:])
 	if err != nil {
 		for _, e := range batch[:sent] {
-			s.room.unsent(e.Topic, 1) // Abort gives back the room of all
+			s.room.count(e.Event, 1) // Abort gives back the room of all
 		}
 	}
 	return err
@@ -99,10 +99,9 @@ func (s *store) direct(batch []outgoing) bool {
 }
 
 func (s *store) sendDirect(ctx context.Context, e outgoing) error {
-	s.room.unsent(e.Topic, -1)
 	err := s.send(ctx, e)
-	if err != nil {
-		s.room.unsent(e.Topic, 1)
+	if err == nil {
+		s.room.arrived(e.Topic, 1)
 	}
 	return err
 }

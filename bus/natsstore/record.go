@@ -83,6 +83,13 @@ func (p *progress) advance(subscriptions []subscription, seq uint64) {
 	}
 }
 
+// catchUp settles what the other has settled.
+func (p *progress) catchUp(other *progress, subscriptions []subscription) {
+	for i, s := range subscriptions {
+		p.advance(subscriptions[i:i+1], other.cursor(s))
+	}
+}
+
 func (p *progress) setCursor(s subscription, seq uint64) {
 	if p.Done == nil {
 		p.Done = map[int]uint64{}
@@ -127,6 +134,11 @@ func covering(topic string, among []subscription) (subscription, bool) {
 func (r *record) covers(topic string) bool {
 	_, ok := covering(topic, r.Subscriptions)
 	return ok
+}
+
+// named returns the subscriptions that are for one topic.
+func (r *record) named() []subscription {
+	return slices.DeleteFunc(slices.Clone(r.Subscriptions), func(s subscription) bool { return !s.oneTopic() })
 }
 
 // oneTopic reports whether the subscription is for a named topic.

@@ -35,8 +35,7 @@ type row struct {
 // only the first message with an ID, so the order holds.
 func (o *outbox) relay(ctx context.Context) {
 	for ctx.Err() == nil {
-		written, fresh := o.takeFresh()
-		o.store.room.sending(fresh, -1)
+		written := o.beginPass()
 		nextDue, err := o.pass(ctx)
 
 		o.mu.Lock()
@@ -46,13 +45,7 @@ func (o *outbox) relay(ctx context.Context) {
 			o.written++ // other processes may be filling the table, and their events must not be overtaken
 		}
 		if err == nil {
-			o.relayed, o.nextDue = written, nextDue
-			close(o.passed)
-			o.passed = make(chan struct{})
-		} else {
-			for topic, n := range fresh {
-				o.fresh[topic] += n
-			}
+			o.endPass(written, nextDue)
 		}
 		o.mu.Unlock()
 
@@ -60,7 +53,6 @@ func (o *outbox) relay(ctx context.Context) {
 			o.work.await(ctx, time.Microsecond*time.Duration(min(relayPoll.Microseconds(), nextDue-time.Now().UnixMicro())))
 			continue
 		}
-		o.store.room.sending(fresh, 1)
 		o.store.report("events wait in the outbox", err)
 		sleep(ctx, retryPause)
 	}
@@ -144,6 +136,7 @@ func (s *store) sendRows(ctx context.Context, rows []row) (sent []int64, err err
 			if err != nil {
 				return err
 			}
+			s.outbox.sent(r.Event)
 			mu.Lock()
 			sent = append(sent, r.id)
 			mu.Unlock()

@@ -11,6 +11,7 @@ import (
 const (
 	surveyEvery = time.Second           // while this process publishes
 	surveyPause = 50 * time.Millisecond // the least between two, while all is refused
+	surveyTries = 3                     // before a refusal, if events are sent during each
 )
 
 // room enforces MaxBacklog. It adds what this process admits to what the latest
@@ -22,9 +23,10 @@ type room struct {
 	mu         sync.Mutex // guards the rest
 	gauges     []*gauge
 	waiting    map[string]int // by topic, events admitted here and not yet sent
+	sent       map[string]int // by topic, those sent since the latest survey began, which may have missed them
 	surveyedAt time.Time
 	outdated   bool // something has happened that the next publisher must see
-	grown      bool // the gauges have risen since, and those events may be handled by now
+	grown      bool // the gauges count events that may be handled by now, or count some twice
 	refreshing bool
 }
 
@@ -35,7 +37,7 @@ type gauge struct {
 }
 
 func newRoom(s *store) *room {
-	return &room{store: s, surveying: make(chan struct{}, 1), waiting: map[string]int{}}
+	return &room{store: s, surveying: make(chan struct{}, 1), waiting: map[string]int{}, sent: map[string]int{}}
 }
 
 // admit counts the event, unless a subscriber is full.
@@ -46,10 +48,15 @@ func (r *room) admit(ctx context.Context, e *seam.Event, fromHandler bool) error
 	if r.outdated || (r.grown || age > surveyPause) && r.check(e, fromHandler) != nil {
 		// The caller may hold a transaction open, so the old figures serve if the server is slow.
 		ctx, cancel := context.WithTimeout(ctx, 2*retryPause)
-		r.mu.Unlock()
-		r.refresh(ctx)
-		cancel()
-		r.mu.Lock()
+		defer cancel()
+		for range surveyTries {
+			r.mu.Unlock()
+			r.refresh(ctx)
+			r.mu.Lock()
+			if !r.grown || r.check(e, fromHandler) == nil {
+				break
+			}
+		}
 	} else if age > surveyEvery && !r.refreshing {
 		r.refreshing = true
 		r.store.spawn(func(ctx context.Context) {
@@ -99,19 +106,13 @@ func (r *room) count(e *seam.Event, n int) {
 	r.add(e, n)
 }
 
-// unsent is called with -1 before an event is sent, so that no survey counts
-// it twice, and with 1 if that failed.
-func (r *room) unsent(topic string, n int) {
+// arrived leaves events that JetStream has taken to the next survey.
+func (r *room) arrived(topic string, n int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.waiting[topic] += n
-}
-
-// sending is unsent for many events.
-func (r *room) sending(byTopic map[string]int, sign int) {
-	for topic, n := range byTopic {
-		r.unsent(topic, sign*n)
-	}
+	r.waiting[topic] -= n
+	r.sent[topic] += n
+	r.grown = true
 }
 
 // assume bounds what is published for a client whose backlog cannot be read yet.
@@ -161,6 +162,9 @@ func (r *room) refresh(ctx context.Context) {
 
 func (r *room) survey(ctx context.Context) error {
 	s := r.store
+	r.mu.Lock()
+	clear(r.sent)
+	r.mu.Unlock()
 	all, err := s.roster(ctx)
 	if err != nil {
 		return err
@@ -175,8 +179,8 @@ func (r *room) survey(ctx context.Context) error {
 	}
 	r.mu.Lock()
 	unsent := 0
-	for _, n := range r.waiting {
-		unsent += n
+	for topic, n := range r.waiting {
+		unsent += n + r.sent[topic]
 	}
 	r.mu.Unlock()
 
@@ -207,10 +211,10 @@ func (r *room) survey(ctx context.Context) error {
 	for _, g := range gauges {
 		for topic, n := range r.waiting {
 			if g.covers(topic) {
-				g.load += n
+				g.load += n + r.sent[topic]
 			}
 		}
 	}
-	r.gauges, r.surveyedAt, r.grown = gauges, time.Now(), false
+	r.gauges, r.surveyedAt, r.grown = gauges, time.Now(), len(r.sent) > 0
 	return nil
 }

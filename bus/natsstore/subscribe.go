@@ -61,22 +61,7 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 		r.MaxBacklog, r.AtMostOnce = q.MaxBacklog, q.AtMostOnce
 		r.subscribe(redriven, start.Seq, false)
 		for _, wanted := range subscriptions {
-			since := start.Seq
-			if wanted.FromOldest {
-				since = 0
-			}
-			for _, name := range namesOf(wanted) {
-				// Publishers may have taken up a new name before the subscriber did.
-				if known, ok := r.subscription(name); ok {
-					since = known.Since
-				}
-			}
-			for _, name := range namesOf(wanted) {
-				if !wanted.FromOldest {
-					r.narrow(name)
-				}
-				r.subscribe(name, since, name != wanted.Topic)
-			}
+			r.add(wanted, start.Seq)
 		}
 		return nil
 	})
@@ -103,6 +88,41 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 	return nil
 }
 
+// add subscribes to each name of the topic, beginning after the given message.
+func (r *record) add(wanted *seam.Subscription, since uint64) {
+	if wanted.FromOldest {
+		since = 0
+	}
+	for _, name := range namesOf(wanted) {
+		// Publishers may have taken up a new name before the subscriber did.
+		if known, ok := r.subscription(name); ok {
+			since = known.Since
+		}
+	}
+	for _, name := range namesOf(wanted) {
+		_, known := r.subscription(name)
+		switch named := r.named(); {
+		case !wanted.FromOldest:
+			r.narrow(name)
+		case name == seam.AllTopics && !known && len(named) > 0:
+			r.rewind(named, 1)
+		}
+		r.subscribe(name, since, name != wanted.Topic)
+	}
+}
+
+// endedBy returns what Unsubscribe removes. A named topic stays while the client
+// is also stored as taking all, which would otherwise get its handled events again.
+func (r *record) endedBy(ending *seam.Subscription) []subscription {
+	switch all, covered := r.subscription(seam.AllTopics); {
+	case !covered:
+		return slices.DeleteFunc(r.named(), func(s subscription) bool { return !slices.Contains(namesOf(ending), s.Topic) })
+	case ending.Topic == seam.AllTopics:
+		return append(r.named(), all)
+	}
+	return nil
+}
+
 func (q *queue) declare(declared bool, subscriptions ...*seam.Subscription) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -123,12 +143,7 @@ func (q *queue) Unsubscribe(ctx context.Context, ending *seam.Subscription) erro
 	var before record
 	var gone []subscription
 	err := q.store.announce(ctx, q.recordID(), func(r *record) error {
-		before, gone = r.snapshot(), nil
-		for _, name := range namesOf(ending) {
-			if s, ok := r.subscription(name); ok {
-				gone = append(gone, s)
-			}
-		}
+		before, gone = r.snapshot(), r.endedBy(ending)
 		q.passRunning(&before, gone)
 		r.unsubscribe(gone...)
 		return nil

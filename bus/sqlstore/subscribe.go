@@ -78,7 +78,7 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *seam.Subscription
 	var dropped int
 	err := s.alterClient(ctx, q.Name, func(tx sqldb.Session, id int64) (err error) {
 		for _, name := range namesOf(subscription) {
-			if err := tx.Exec(`DELETE FROM plugbus_subscriptions WHERE client = $1 AND topic = $2`, id, name); err != nil {
+			if err := tx.Exec(`DELETE FROM plugbus_subscriptions WHERE client = $1 AND $2 IN (topic, '*')`, id, name); err != nil {
 				return err
 			}
 		}

@@ -146,18 +146,61 @@ func change() map[string]func(*world) {
 			w.flush()
 			require.Equal(w, []string{"waits"}, r.texts())
 		},
+
+		"NarrowingOnARunningBusRepeatsNothing": func(w *world) {
+			w.listenToAll("c")
+			w.start()
+			w.publish("b", "handled")
+			w.flush()
+
+			w.reopen()
+			w.start()
+			c, r := w.client("c", bus.ClientOptions{}), &recorder{}
+			w.subscribe(c, "a", r.record)
+			ending := w.subscribe(c, "b", r.record)
+			w.publish("b", "1")
+			w.flush()
+			require.NoError(w, ending.Unsubscribe(w.ctx))
+			w.subscribe(c, "b", r.record)
+			w.publish("b", "2")
+			w.flush()
+			require.Equal(w, []string{"1", "2"}, r.texts())
+		},
+
+		"WideningFromTheOldestEventReachesEveryTopic": func(w *world) {
+			w.publish("a", "1")
+			w.publish("b", "2")
+			w.listen("c", "a")
+			w.publish("a", "3")
+			w.reopen()
+			r := w.listenToAll("c", bus.FromOldest())
+			w.start()
+			w.flush()
+			require.Equal(w, []string{"1", "2", "3"}, r.texts())
+		},
+
+		"UnsubscribingFromAllTopicsEndsTheEarlierOnesToo": func(w *world) {
+			w.listen("c", "a")
+			w.reopen()
+			all, err := bus.SubscribeAll(w.ctx, w.client("c", bus.ClientOptions{}), func(context.Context, bus.Event[any]) error { return nil })
+			require.NoError(w, err)
+			w.publish("a", "1", "2")
+			w.publish("b", "3")
+			require.NoError(w, all.Unsubscribe(w.ctx))
+			require.Equal(w, bus.Stats{Client: "c", MaxBacklog: 1 << 20, Dropped: 3}, w.stats("c"))
+		},
 	}
 }
 
 // listenToAll adds a client that records the events of every topic.
-func (w *world) listenToAll(client string) *recorder {
+func (w *world) listenToAll(client string, options ...bus.SubscribeOption) *recorder {
 	w.Helper()
 	w.publisher("a") // which gives the payloads their type
 	w.publisher("b")
 	r := &recorder{}
 	_, err := bus.SubscribeAll(w.ctx, w.client(client, bus.ClientOptions{}), func(ctx context.Context, e bus.Event[any]) error {
 		return r.record(ctx, event{Payload: e.Payload.(note)})
-	})
+	}, options...)
 	require.NoError(w, err)
 	return r
 }

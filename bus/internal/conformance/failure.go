@@ -146,6 +146,20 @@ func boundedMemory() map[string]func(*world) {
 			require.Equal(w, g.texts(), r.texts())
 		},
 
+		"QuickTransactionsDoNotOverfillABacklog": func(w *world) {
+			g, p := w.gate(), w.publisher("a")
+			w.handle("c", bus.ClientOptions{MaxBacklog: 20}, "a", g.handle)
+			w.start()
+			accepted := 0
+			for range 60 {
+				err := bus.Transact(w.ctx, w.DB, func(ctx context.Context, _ *sql.Tx) error { return p.Publish(ctx, said("x")) })
+				if err == nil {
+					accepted++
+				}
+			}
+			require.Equal(w, 20, accepted)
+		},
+
 		"HandledEventsGiveBackTheirRoomAtOnce": func(w *world) {
 			p, handled := w.publisher("a"), make(chan struct{}, 1)
 			w.handle("c", bus.ClientOptions{MaxBacklog: 4}, "a", func(context.Context, event) error {
