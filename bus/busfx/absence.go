@@ -9,12 +9,15 @@ import (
 	"go.uber.org/fx"
 )
 
+// outOfReach is the remedy for what the graph does not explain.
+const outOfReach = "check that neither it nor anything that it needs is fx.Private to another fx.Module, and that the members of its value groups can be built"
+
 // whyAbsent explains an optional dependency that came as its zero value. fx gives
 // that both for a type that nothing provides and for one whose constructor lacks
 // something, and only its graph tells the two apart.
 //
 // It returns the type that nothing provides, which may be t itself, or "" if
-// the zero value is what the app provided.
+// the graph, which shows no scopes, has a constructor for all.
 func whyAbsent(graph fx.DotGraph, t reflect.Type) (missing string) {
 	makers, needs := map[string][]string{}, map[string][]string{} // by type, and by constructor
 	const quoted = `("(?:[^"\\]|\\.)*")`

@@ -18,6 +18,9 @@
 // fifths of the time left for stopping, so that the remaining hooks still run.
 // An OnStop that publishes gets [bus.ErrStopped].
 //
-// What feeds the modules from outside, such as an HTTP server, belongs in an
-// fx.Invoke after Register. It then starts after the bus, and stops before the drain.
+// What feeds the modules from outside, such as an HTTP server, belongs in the
+// app's last fx.Invoke. It then starts after the bus, and stops before the drain.
+// An earlier one after Register does too, unless a later one builds a module's
+// service that has a hook, which takes the bus behind it. Other hooks that must
+// enclose the bus's go in an fx.Module before Register, as fx runs the root's invokes last.
 package busfx

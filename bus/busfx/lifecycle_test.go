@@ -80,6 +80,22 @@ func TestModuleBuiltByALaterInvokeStillStartsFirst(t *testing.T) {
 	})
 }
 
+func TestAServerInAnFxModuleStopsBeforeTheDrain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var j journal
+		app := quietApp(
+			busfx.Register(sourceModule(fx.Invoke(j.newSource)), j.sink()),
+			fx.Module("http", fx.Invoke(func(lc fx.Lifecycle) { lc.Append(j.hook("server")) })),
+		)
+		require.NoError(t, app.Start(t.Context()))
+		require.NoError(t, app.Stop(t.Context()))
+		require.Equal(t, []string{
+			"start source", "start sink", "handling", "start server",
+			"stop server", "handled", "stop sink", "stop source",
+		}, j.steps)
+	})
+}
+
 func TestHookAppendedDuringStartDoesNotStrandTheBus(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var j journal

@@ -74,7 +74,9 @@ func (r receiver) remedy(graph fx.DotGraph) string {
 	switch missing := whyAbsent(graph, r.declared); {
 	case missing == "" && !isNil:
 		return ""
-	case missing == "" || missing == r.declared.String():
+	case missing == "":
+		return fmt.Sprintf("; give busfx.NewModule an fx.Provide of a constructor that returns a non-nil %v; if it has one, %s", r.declared, outOfReach)
+	case missing == r.declared.String():
 		return fmt.Sprintf("; give busfx.NewModule an fx.Provide of a constructor that returns a non-nil %v", r.declared)
 	default:
 		return fmt.Sprintf(", as its %v needs %s, which nothing provides; add an fx.Provide or fx.Supply for it", r.declared, missing)

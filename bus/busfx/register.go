@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 
 	"go.uber.org/fx"
 	"go.uber.org/zap"
@@ -37,13 +38,14 @@ func Register(modules ...Module) fx.Option {
 		fx.Supply(fx.Annotated{Name: "an app calls busfx.Register once; pass all the modules to that call", Target: once{}}),
 		fx.Provide(
 			func() *madeBus { return &madeBus{} },
+			func(options bus.Options) *builtOptions { return &builtOptions{options} },
 			func(p wiringParams) *wiring { return newWiring(p, modules) },
 			func(w *wiring) (*bus.Bus, error) { return w.bus, w.err },
 		),
-		// Inner modules are invoked in order and before the root, so this comes first.
+		// Inner modules are invoked in order and before the root, so these two enclose the modules'.
 		fx.Module("busfx", fx.Invoke(func(w *wiring) error { return w.err })),
 		fx.Options(scopes...),
-		fx.Invoke(func(w *wiring) { w.hooks.appendBus() }),
+		fx.Module("busfx", fx.Invoke(func(w *wiring) { w.hooks.appendBus() })),
 	)
 }
 
@@ -86,28 +88,32 @@ type wiring struct {
 	err error
 }
 
+// builtOptions tells options that are zero from those that fx could not build.
+type builtOptions struct{ bus.Options }
+
 type wiringParams struct {
 	fx.In
 	Lifecycle fx.Lifecycle
 	Made      *madeBus
 	Graph     fx.DotGraph
-	Options   bus.Options  `optional:"true"`
-	Zap       *zap.Logger  `optional:"true"`
-	Fake      standin.Fake `optional:"true"`
+	Options   *builtOptions `optional:"true"`
+	Zap       *zap.Logger   `optional:"true"`
+	Fake      standin.Fake  `optional:"true"`
 }
 
 func newWiring(p wiringParams, modules []Module) *wiring {
-	if reflect.ValueOf(p.Options).IsZero() {
-		if err := checkMemoryIsMeant(p.Graph); err != nil {
-			return &wiring{err: err}
-		}
+	var options bus.Options
+	if p.Options != nil {
+		options = p.Options.Options
+	} else if err := checkMemoryIsMeant(p.Graph); err != nil {
+		return &wiring{err: err}
 	}
-	p.Options.Logger = cmp.Or(p.Options.Logger, toSlog(p.Zap), p.Fake.Logger)
+	options.Logger = cmp.Or(options.Logger, toSlog(p.Zap), p.Fake.Logger)
 	if p.Fake.Store != nil {
-		*link.Inside(&p.Options.Store) = p.Fake.Store
+		*link.Inside(&options.Store) = p.Fake.Store
 	}
 	w := &wiring{clients: map[*bus.Manifest]*bus.Client{}}
-	if w.bus, w.err = bus.New(p.Options); w.err != nil {
+	if w.bus, w.err = bus.New(options); w.err != nil {
 		return w
 	}
 	for _, m := range modules {
@@ -131,12 +137,13 @@ func newWiring(p wiringParams, modules []Module) *wiring {
 // memory would quietly cost a durable app its events.
 func checkMemoryIsMeant(graph fx.DotGraph) error {
 	options := reflect.TypeFor[bus.Options]()
-	missing := whyAbsent(graph, options)
-	if missing == "" {
-		return nil
-	}
-	if missing != options.String() {
+	switch missing := whyAbsent(graph, options); {
+	case missing == "":
+		return errors.New("busfx: the app's bus.Options cannot be built; " + outOfReach)
+	case missing != options.String():
 		return fmt.Errorf("busfx: the app's bus.Options cannot be built, as nothing provides %s; add an fx.Provide or fx.Supply for it", missing)
+	case strings.Contains(string(graph), "\n\t\t\""+options.String()+"["):
+		return errors.New("busfx: the app's bus.Options has a name or a group, so the bus would not get it and would run in memory; provide it without")
 	}
 	for _, stray := range []reflect.Type{reflect.TypeFor[*bus.Options](), reflect.TypeFor[bus.Store]()} {
 		if whyAbsent(graph, stray) != stray.String() {

@@ -103,7 +103,7 @@ func TestWiringMistakesReadAsSentences(t *testing.T) {
 			undeclaredPong,
 		},
 		"missing receiver":     {[]busfx.Module{source, sinkModule()}, noReceiver},
-		"nil receiver":         {[]busfx.Module{source, sinkModule(fx.Supply(ponger(nil)))}, noReceiver},
+		"nil receiver":         {[]busfx.Module{source, sinkModule(fx.Supply(ponger(nil)))}, noReceiver + "; if it has one, check"},
 		"elsewhere, in memory": {[]busfx.Module{source.Elsewhere()}, `bus: module "source" cannot run in another process`},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -157,6 +157,24 @@ func TestOptionsThatCannotBeBuiltAreNotTakenForMemory(t *testing.T) {
 		"busfx: the app's bus.Options cannot be built, as nothing provides io.Reader[name=config]; add an fx.Provide or fx.Supply for it")
 	config := fx.Supply(fx.Annotate(&strings.Reader{}, fx.As(new(io.Reader)), fx.ResultTags(`name:"config"`)))
 	require.NoError(t, quietApp(busfx.Register(), options, config).Err(), "zero options are fine")
+}
+
+func TestOptionsOutOfReachAreNotTakenForMemory(t *testing.T) {
+	options := func(string) bus.Options { return bus.Options{} }
+	for name, c := range map[string]struct {
+		app  fx.Option
+		want string
+	}{
+		"private":            {fx.Module("store", fx.Supply(""), fx.Provide(options, fx.Private)), "fx.Private"},
+		"private dependency": {fx.Options(fx.Module("db", fx.Supply("", fx.Private)), fx.Provide(options)), "fx.Private"},
+		"named":              {fx.Supply(fx.Annotated{Name: "bus", Target: bus.Options{}}), "has a name"},
+		"member of a group": {fx.Provide(
+			fx.Annotate(func(io.Reader) int { return 0 }, fx.ResultTags(`group:"g"`)),
+			fx.Annotate(func([]int) bus.Options { return bus.Options{} }, fx.ParamTags(`group:"g"`)),
+		), "value groups"},
+	} {
+		require.ErrorContains(t, quietApp(busfx.Register(), c.app).Err(), c.want, name)
+	}
 }
 
 func TestAStoreOutsideTheOptionsIsNotTakenForMemory(t *testing.T) {
