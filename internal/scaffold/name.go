@@ -1,6 +1,7 @@
 package scaffold
 
 import (
+	"errors"
 	"fmt"
 	"go/token"
 	"go/types"
@@ -28,6 +29,9 @@ func checkModuleName(name string) error {
 	special := []string{"main", "init", "internal", "testdata", "vendor", "documentation"}
 	if token.IsKeyword(pkg) || slices.Contains(special, pkg) || module.CheckImportPath(pkg) != nil {
 		return fmt.Errorf("Go reserves the name %q, so a module's package cannot have it; choose another", pkg) //nolint:staticcheck // Go is a proper noun
+	}
+	if pkg == "bustest" {
+		return errors.New(`the fake bus reserves the name "bustest" for its own client; choose another`)
 	}
 	return nil
 }

@@ -135,6 +135,7 @@ func TestFailedNewWritesNothing(t *testing.T) {
 		{name: strings.Repeat("a", 65), want: []string{"64"}},
 		{name: "Select", want: []string{"reserves"}},
 		{name: "main", want: []string{"reserves"}},
+		{name: "bustest", want: []string{"reserves"}},
 		{name: "internal", want: []string{"reserves"}},
 		{name: "fine", want: []string{"modules.go.new"}},
 		{"fine", "user-singed-up,unheard-of,AB,secret", "a b!c,total,a-b", []string{

@@ -84,7 +84,9 @@ func TestModuleNeedNotBeNamedAfterItsFolder(t *testing.T) {
 func TestBoundariesNeverPassUnchecked(t *testing.T) {
 	outside := t.TempDir()
 	require.NoError(t, os.CopyFS(outside, fstest.MapFS{"a/module.go": importing()}))
-	for dir, want := range map[string]string{"modules": "relative to the test's own", t.TempDir(): "no Go files", outside: "topologytest: reading"} {
+	for dir, want := range map[string]string{
+		"modules": "relative to the test's own", t.TempDir(): "no Go files", ".": "no Go files", outside: "topologytest: reading",
+	} {
 		r := &report{}
 		topologytest.Boundaries(r, dir, []*bus.Manifest{bus.NewManifest("a")})
 		r.requireOneError(t, want)

@@ -6,6 +6,7 @@ import (
 	"go/parser"
 	"go/token"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -40,8 +41,9 @@ func readSource(dir string) (source, error) {
 	if err != nil {
 		return s, fmt.Errorf("%w; give the folder relative to the test's own", err)
 	}
+	names = slices.DeleteFunc(names, func(name string) bool { return filepath.Dir(name) == filepath.Clean(dir) })
 	if len(names) == 0 {
-		return s, errors.New("it has no Go files; give the folder that holds one folder for each module")
+		return s, errors.New("its folders have no Go files; give the folder that holds one folder for each module")
 	}
 	if s.prefix, err = importPrefix(dir, names[0]); err != nil {
 		return s, err
@@ -51,9 +53,6 @@ func readSource(dir string) (source, error) {
 		folder, err := filepath.Rel(dir, filepath.Dir(name))
 		if err != nil {
 			return s, err
-		}
-		if folder == "." {
-			continue
 		}
 		syntax, err := parser.ParseFile(positions, name, nil, parser.ImportsOnly)
 		if err != nil {
@@ -82,9 +81,6 @@ func importPrefix(dir, file string) (string, error) {
 		return "", err
 	}
 	for _, p := range loaded {
-		if folder == "." {
-			return p.PkgPath + "/", nil
-		}
 		if prefix, ok := strings.CutSuffix(p.PkgPath, filepath.ToSlash(folder)); ok {
 			return prefix, nil
 		}

@@ -3,12 +3,13 @@ package schema
 import (
 	"cmp"
 	"fmt"
+	"math"
 
 	"github.com/google/jsonschema-go/jsonschema"
 )
 
 // Breaks lists the changes after which what was written for the old schema no
-// longer reads the same. New fields, wider integers and a newly allowed null
+// longer reads the same. New fields, wider numbers and a newly allowed null
 // are not among them.
 func Breaks(was, now *jsonschema.Schema) []string { return breaks(was, now, "") }
 
@@ -25,8 +26,10 @@ func breaks(was, now *jsonschema.Schema, path string) []string {
 		return []string{subject + " now repeats another of the types around it"}
 	case nullable(was) && !nullable(now):
 		return []string{subject + " can no longer be null"}
-	case narrower(was, now):
-		return []string{subject + " changed to an integer type that cannot hold all the old values"}
+	case narrower(was, now), now.PropertyNames != nil && narrower(was.PropertyNames, now.PropertyNames):
+		return []string{subject + " changed to a number type that cannot hold all the old values"}
+	case now.Comment == parsedText && was.Comment != parsedText:
+		return []string{subject + " changed to a type with UnmarshalText, which may refuse the old values"}
 	case now.ContentSchema != nil:
 		return breaks(was.ContentSchema, now.ContentSchema, path)
 	}
@@ -51,9 +54,14 @@ func narrower(was, now *jsonschema.Schema) bool {
 	return nowMin > wasMin || nowMax < wasMax
 }
 
-// bounds fills in the limits of 64-bit integers, which schemas leave out.
+// bounds fills in the limits of 64-bit numbers, which schemas leave out.
 func bounds(s *jsonschema.Schema) (low, high float64) {
-	low, high = -1<<63, 1<<63
+	if s == nil {
+		return 0, 0
+	}
+	if low, high = -1<<63, 1<<63; kind(s) == "number" {
+		low, high = math.Inf(-1), math.Inf(1)
+	}
 	if s.Minimum != nil {
 		low, high = *s.Minimum, 1<<64
 	}

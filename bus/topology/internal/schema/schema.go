@@ -5,6 +5,7 @@ import (
 	"encoding"
 	"encoding/json"
 	"fmt"
+	"math"
 	"net/url"
 	"reflect"
 	"strings"
@@ -15,6 +16,9 @@ import (
 
 // maxParts bounds a schema, which repeats a type in each place that uses it.
 const maxParts = 10_000
+
+// parsedText marks a string that its type parses, and so may refuse.
+const parsedText = "read by UnmarshalText"
 
 // Of returns the schema of what encoding/json writes for the type.
 //
@@ -60,7 +64,11 @@ func (w *walk) schema(t reflect.Type, pointer string) (*jsonschema.Schema, error
 	case implements[json.Marshaler](t):
 		return ofMarshaler(t), nil
 	case implements[encoding.TextMarshaler](t):
-		return &jsonschema.Schema{Type: "string"}, nil
+		return &jsonschema.Schema{Type: "string", Comment: parsedText}, nil
+	case t.Kind() == reflect.Float32:
+		return &jsonschema.Schema{Type: "number", Minimum: new(-math.MaxFloat32), Maximum: new(math.MaxFloat32)}, nil
+	case t.Kind() == reflect.Interface && t.NumMethod() > 0:
+		return nil, fmt.Errorf("JSON cannot be read back into the interface %v; use a concrete type, or tag the field json:\"-\"", t)
 	case t.Kind() == reflect.Struct:
 		return w.object(t, pointer)
 	case t.Kind() == reflect.Map:
@@ -102,9 +110,15 @@ func (w *walk) dictionary(t reflect.Type, pointer string) (*jsonschema.Schema, e
 	values, err := w.schema(t.Elem(), pointer+"/additionalProperties")
 	s := &jsonschema.Schema{Type: "object", AdditionalProperties: values}
 	switch key := reflect.Zero(t.Key()); {
-	case key.Kind() == reflect.String, key.Type().Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+	case key.Type().Implements(reflect.TypeFor[encoding.TextMarshaler]()):
+		s.Comment = parsedText
+	case key.Kind() == reflect.String:
 	case key.CanInt(), key.CanUint():
-		s.PropertyNames = &jsonschema.Schema{Pattern: "^-?[0-9]+$"}
+		integer, err := jsonschema.ForType(t.Key(), nil)
+		if err != nil {
+			return nil, err
+		}
+		s.PropertyNames = &jsonschema.Schema{Pattern: "^-?[0-9]+$", Minimum: integer.Minimum, Maximum: integer.Maximum}
 	default:
 		return nil, fmt.Errorf("JSON cannot hold a %v; use strings or integers as keys", t)
 	}

@@ -108,6 +108,8 @@ func TestTypesWithoutASchemaNameTheCause(t *testing.T) {
 	require.ErrorContains(t, err, `field "A": field "Done": JSON cannot hold a chan int`)
 	_, err = schema.Of(reflect.TypeFor[map[bool]int]())
 	require.ErrorContains(t, err, "as keys")
+	_, err = schema.Of(reflect.TypeFor[field[error]]())
+	require.ErrorContains(t, err, `field "F": JSON cannot be read back into the interface error`)
 
 	huge := reflect.TypeFor[int]()
 	for range 14 {
@@ -142,7 +144,7 @@ func TestBreakingChangesNameTheField(t *testing.T) {
 			N    string
 		}
 	)
-	const narrower = `field "F" changed to an integer type that cannot hold all the old values`
+	const narrower = `field "F" changed to a number type that cannot hold all the old values`
 	change[a, struct{}](t, `field "F.A" was removed or renamed`)
 	change[[]*a, []*renamed](t, `field "F[].A" was removed or renamed`)
 	change[map[string]a, map[string]struct{ A string }](t, `field "F{}.A" changed from integer to string`)
@@ -160,6 +162,11 @@ func TestBreakingChangesNameTheField(t *testing.T) {
 	change[int64, int32](t, narrower)
 	change[int, uint](t, narrower)
 	change[uint64, int64](t, narrower)
+	change[float64, float32](t, narrower)
+	change[map[int64]int, map[int32]int](t, narrower)
+	const parsed = `field "F" changed to a type with UnmarshalText, which may refuse the old values`
+	change[string, netip.Addr](t, parsed)
+	change[map[string]int, map[netip.Addr]int](t, parsed)
 	change[tree, otherTree](t, `field "F.N" changed from integer to string`)
 	change[struct{ Tagged }, struct {
 		Tagged `json:"tagged"`
@@ -172,6 +179,9 @@ func TestCompatibleChangesPass(t *testing.T) {
 	change[string, Label](t)
 	change[int, *int](t)
 	change[int32, int64](t)
+	change[float32, float64](t)
+	change[map[int32]int, map[int64]int](t)
+	change[netip.Addr, string](t)
 	change[uint32, int64](t)
 }
 
