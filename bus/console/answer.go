@@ -26,6 +26,7 @@ func route[T any](method string, answer func(*http.Request) (T, error)) http.Han
 
 func reply[T any](w http.ResponseWriter, status int, body T) {
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set(consoleapi.Header, "1")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // the reader has gone
 }

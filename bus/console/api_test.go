@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -151,6 +152,30 @@ func TestStuckFailingAndCrowdedClientsShowUntilTheyRecover(t *testing.T) {
 		r.flush()
 		assert.Empty(t, r.status("stuck").Problems)
 		assert.Empty(t, r.status("failing").Problems)
+	})
+}
+
+func TestAClientIsFailingUntilEachOfItsEventsRecovers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, console.Options{})
+		var mended atomic.Bool
+		options := bus.ClientOptions{Workers: 2, Retry: bus.Retry{Attempts: bus.Forever}}
+		subscribe(r, r.client("c", options), placedTopic, func(_ context.Context, e bus.Event[order]) error {
+			if e.Attempt == 1 || e.Payload.ID == "poison" && !mended.Load() {
+				return errors.New(e.Payload.ID)
+			}
+			return nil
+		})
+		require.NoError(t, r.placed.Publish(t.Context(), order{ID: "poison"}))
+		time.Sleep(20 * time.Second)
+		require.NoError(t, r.placed.Publish(t.Context(), order{ID: "flaky"}))
+		time.Sleep(200 * time.Millisecond)
+		assert.EqualValues(t, 1, r.status("c").Handled)
+		assert.Equal(t, "poison", r.status("c").Error)
+
+		mended.Store(true)
+		r.flush()
+		assert.Empty(t, r.status("c").Problems)
 	})
 }
 

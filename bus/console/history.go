@@ -2,9 +2,9 @@ package console
 
 import (
 	"iter"
-	"maps"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +16,7 @@ const (
 	maxRecords      = 50_000
 	maxHistoryBytes = 32 << 20 // of the keys, contents and errors that records hold
 	maxContentBytes = 1 << 20  // a larger payload is left out, so that it cannot empty the history
+	maxFailures     = 64       // of each client, whose events are still to be made good
 
 	// readBatch records are copied under the lock at a time, which is all that
 	// a reader can make the bus wait for.
@@ -47,18 +48,18 @@ type history struct {
 	ring        []record // record n is at n % maxRecords; it grows to that length
 	first, next uint64
 	size        int
-	published   map[string]*uint64 // by topic
-	failing     map[string]failure // by client
+	published   map[string]*uint64   // by topic
+	failing     map[string][]failure // by client, the latest last
 }
 
-// failure is a client's latest failed attempt that nothing has made good.
+// failure is an event's latest failed attempt, which nothing has made good.
 type failure struct {
 	event seam.ID
 	attempt
 }
 
 func newHistory(keepContent bool) *history {
-	return &history{keepContent: keepContent, epoch: rand.Uint64(), published: map[string]*uint64{}, failing: map[string]failure{}}
+	return &history{keepContent: keepContent, epoch: rand.Uint64(), published: map[string]*uint64{}, failing: map[string][]failure{}}
 }
 
 // Released implements link.Tap.
@@ -93,9 +94,13 @@ func (h *history) Attempted(a link.Attempt) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.add(&r)
+	failures := slices.DeleteFunc(h.failing[a.Client], func(f failure) bool { return f.event == a.Event.ID || f.outcome == link.Dropped })
 	if a.Outcome == link.Retried || a.Outcome == link.Dropped {
-		h.failing[a.Client] = failure{a.Event.ID, r.attempt}
-	} else if f, ok := h.failing[a.Client]; ok && (f.event == a.Event.ID || f.outcome == link.Dropped) {
+		failures = append(failures[max(0, len(failures)+1-maxFailures):], failure{a.Event.ID, r.attempt})
+	}
+	if len(failures) > 0 {
+		h.failing[a.Client] = failures
+	} else {
 		delete(h.failing, a.Client)
 	}
 }
@@ -175,5 +180,9 @@ func (h *history) counters() (published map[string]uint64, failing map[string]fa
 	for topic, count := range h.published {
 		published[topic] = *count
 	}
-	return published, maps.Clone(h.failing)
+	failing = make(map[string]failure, len(h.failing))
+	for client, failures := range h.failing {
+		failing[client] = failures[len(failures)-1]
+	}
+	return published, failing
 }

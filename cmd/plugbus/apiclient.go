@@ -75,12 +75,13 @@ func apiCall[T any](ctx context.Context, f *consoleFlags, method, route string, 
 	defer response.Body.Close()
 
 	var failure consoleapi.Failure
+	isConsole := response.Header.Get(consoleapi.Header) != ""
 	switch decoder := json.NewDecoder(response.Body); {
-	case response.StatusCode == http.StatusOK && decoder.Decode(&answer) == nil:
+	case isConsole && response.StatusCode == http.StatusOK && decoder.Decode(&answer) == nil:
 		return answer, nil
 	case response.StatusCode == http.StatusUnauthorized:
 		return answer, exitWith(exitRefused, "the console's token is missing or wrong; set PLUGBUS_TOKEN or --token")
-	case decoder.Decode(&failure) != nil || failure.Error == "":
+	case !isConsole || decoder.Decode(&failure) != nil || failure.Error == "":
 		return answer, exitWith(exitUnreachable, "%s does not answer as a console (HTTP status %d); set --console to the address of the console's page", console.Redacted(), response.StatusCode)
 	}
 	switch text := oneLine(failure.Error); response.StatusCode {

@@ -174,6 +174,19 @@ func TestRefusalsAndWrongAddressesHaveTheirExitCodes(t *testing.T) {
 	a.expect(exitUsage, "status")
 }
 
+func TestAnotherServiceThatSpeaksJSONIsNoConsole(t *testing.T) {
+	a := startMailApp(t, console.Options{})
+	for _, status := range []int{http.StatusOK, http.StatusNotFound} {
+		other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(status)
+			_, _ = w.Write([]byte(`{"error":"not found"}`))
+		}))
+		t.Cleanup(other.Close)
+		a.address = other.URL
+		assert.Contains(t, a.expect(exitUnreachable, "status"), "does not answer as a console")
+	}
+}
+
 func TestAddressIsReadAsPeopleTypeIt(t *testing.T) {
 	a := startMailApp(t, console.Options{})
 	bare := strings.TrimPrefix(a.address, "http://")

@@ -4,6 +4,9 @@ package consoleapi
 
 import "time"
 
+// Header is in every answer, and tells a console from any other server.
+const Header = "Plugbus-Console"
+
 // Status answers GET api/status.
 type Status struct {
 	Time         time.Time         `json:"time"`
