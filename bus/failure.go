@@ -39,7 +39,7 @@ func (w *worker) fail(cause error, stack string) {
 			c.bus.log.Warn("handler failed; event dropped", attrs...)
 			w.report(link.Dropped, failure)
 		}
-	case number >= c.options.Retry.Attempts || isPermanent(cause):
+	case number >= c.options.Retry.Attempts || w.delivery.Last || isPermanent(cause):
 		if err = w.source.Bury(ctx, failure); err == nil {
 			c.bus.log.Error("handler failed; event is now a dead letter", attrs...)
 			w.report(link.Dead, failure)

@@ -1,6 +1,7 @@
 package bustest
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -37,13 +38,17 @@ func (s *store) DeadLetters(_ context.Context, client string, after int64, limit
 
 // Redrive leaves a letter where it is if its subscription has ended.
 func (s *store) Redrive(_ context.Context, client string, which seam.Selection) (int, error) {
-	return s.takeLetters(client, which, func(q *queue, e *seam.Event) bool {
+	var kept error
+	n, err := s.takeLetters(client, which, func(q *queue, e *seam.Event) bool {
 		subscription := q.subscription(e.Topic)
-		if subscription != nil {
-			q.push(e, subscription, true)
+		if subscription == nil {
+			kept = seam.Unsubscribed(client, e.Topic)
+			return false
 		}
-		return subscription != nil
+		q.push(e, subscription, true)
+		return true
 	})
+	return n, cmp.Or(err, kept)
 }
 
 func (s *store) Discard(_ context.Context, client string, which seam.Selection) (int, error) {

@@ -209,6 +209,11 @@ func TestDeliverReturnsEveryFailureAfterOneAttempt(t *testing.T) {
 	require.ErrorContains(t, err, `"exits" for "numbers" failed: the handler called runtime.Goexit`)
 	require.NoError(t, fake.Bus().Flush(t.Context()))
 	require.Equal(t, 4, calls)
+	all, err := fake.Bus().Stats(t.Context())
+	require.NoError(t, err)
+	for _, s := range all {
+		require.Zero(t, s.Retried, s.Client)
+	}
 }
 
 func TestFollowOnsRunInOrderAndReportErrors(t *testing.T) {
@@ -317,6 +322,17 @@ func TestFailedPublishCanBeRedriven(t *testing.T) {
 	require.Equal(t, 1, n)
 	require.NoError(t, fake.Bus().Flush(t.Context()))
 	require.Equal(t, []shipped{{"93"}}, bustest.Published(fake, shippedTopic), "the aborted Once left no mark")
+}
+
+func TestRedriveSaysWhyLettersStay(t *testing.T) {
+	fake := bustest.New(t)
+	ending, err := bus.Subscribe(t.Context(), newClient(t, fake, "c", bus.ClientOptions{}), numbers,
+		func(context.Context, bus.Event[int]) error { return errBoom })
+	require.NoError(t, err)
+	require.ErrorIs(t, bustest.Deliver(fake, numbers, 1), errBoom)
+	require.NoError(t, ending.Unsubscribe(t.Context()))
+	_, err = fake.Bus().RedriveAll(t.Context(), "c")
+	require.ErrorContains(t, err, `no longer subscribes to "numbers"`)
 }
 
 func TestDeliverTwiceRepeatsOneID(t *testing.T) {

@@ -167,14 +167,10 @@ func (w *worker) Done(_ context.Context, held []*seam.Event) error {
 	return nil
 }
 
-func (w *worker) Retry(ctx context.Context, failure seam.Failure, _ time.Duration) error {
-	e := w.turn.entry
-	if !w.turn.mayRetry || e.attempt >= maxAttempts {
-		return w.Bury(ctx, failure)
-	}
+func (w *worker) Retry(context.Context, seam.Failure, time.Duration) error {
 	w.queue.store.mu.Lock()
 	defer w.queue.store.mu.Unlock()
-	e.attempt++
+	w.turn.entry.attempt++
 	return nil
 }
 

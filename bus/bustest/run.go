@@ -194,6 +194,7 @@ func (r *run) beginTurn() (*turn, error) {
 	}
 	t.entry = e
 	t.delivery = seam.Delivery{Client: e.queue.Name, Event: e.event, Subscription: e.subscription, Attempt: e.attempt}
+	t.delivery.Last = !t.mayRetry || e.attempt >= maxAttempts
 	s.running = t
 	e.queue.turns <- t
 	return t, nil

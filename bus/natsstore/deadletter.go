@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strconv"
 	"time"
@@ -157,7 +156,7 @@ func (s *store) Redrive(ctx context.Context, client string, which seam.Selection
 	n, err := s.removeLetters(ctx, r.id, seam.AllTopics, which, func(m *storedMessage) (bool, error) {
 		e := readLetter(m).Event
 		if !r.covers(e.Topic) {
-			kept = fmt.Errorf("bus: client %q no longer subscribes to %q, so those dead letters stay; subscribe again, or discard them", client, e.Topic)
+			kept = seam.Unsubscribed(client, e.Topic)
 			return false, nil
 		}
 		id := derivedID("redrive", strconv.FormatUint(m.Seq, 10), m.Time.UTC().Format(time.RFC3339Nano))

@@ -3,7 +3,6 @@ package memory
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
@@ -94,7 +93,7 @@ func (s *Store) Redrive(_ context.Context, client string, which seam.Selection) 
 		n = q.dead.remove(which, func(e *seam.Event) bool {
 			subscription := q.subscriptionFor(e.Topic)
 			if subscription == nil {
-				err = fmt.Errorf("bus: client %q no longer subscribes to %q, so those dead letters stay; subscribe again, or discard them", client, e.Topic)
+				err = seam.Unsubscribed(client, e.Topic)
 				return false
 			}
 			if redriven == nil || used == pageRows {

@@ -2,6 +2,7 @@ package seam
 
 import (
 	"context"
+	"fmt"
 	"time"
 )
 
@@ -16,6 +17,11 @@ type Admin interface {
 	Discard(ctx context.Context, client string, which Selection) (int, error)
 	// Pause stops or resumes handing out events. Attempts under way finish.
 	Pause(ctx context.Context, client string, paused bool) error
+}
+
+// Unsubscribed returns the error of a Redrive that had to leave a topic's dead letters.
+func Unsubscribed(client, topic string) error {
+	return fmt.Errorf("bus: client %q no longer subscribes to %q, so those dead letters stay; subscribe again, or discard them", client, topic)
 }
 
 // Archive is the part of a durable store that reaches beyond queued events.

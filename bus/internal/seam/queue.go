@@ -75,7 +75,8 @@ type Delivery struct {
 	Client       string
 	Event        *Event
 	Subscription *Subscription
-	Attempt      int // from 1; a redriven event starts again
+	Attempt      int  // from 1; a redriven event starts again
+	Last         bool // the store gives no further attempt, whatever the client's policy
 
 	// Err says why no handler can take the event. The bus buries it unread, so
 	// Subscription may be nil.
