@@ -24,6 +24,7 @@ type queue struct {
 
 	owned    partitions
 	wanted   partitions            // what to own once the claims are committed
+	leaveBy  time.Time             // when idle partitions stop waiting to leave with busy ones
 	stranded map[partitions]string // a partition, and a topic for which one of its keys waits
 
 	window   window

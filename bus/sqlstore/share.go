@@ -65,11 +65,27 @@ func (q *queue) share(r *record, lease int64) (changed []member) {
 		leaving |= (me.parts & slow).first(excess - leaving.size())
 	}
 	q.wanted = me.parts &^ leaving
-	me.parts &^= leaving &^ busy
+	me.parts &^= q.letGo(leaving, busy)
 	q.handOver(me, runners, busy)
 	q.own(q.owned & q.wanted)
 
 	return slices.DeleteFunc(slices.Clone(r.members), func(m member) bool { return slices.Contains(before, m) })
+}
+
+// letGo returns the leaving partitions that can go now. The idle ones wait a while
+// for the busy ones, or one newcomer could fill its quota with partitions that have no events.
+func (q *queue) letGo(leaving, busy partitions) partitions {
+	switch {
+	case leaving&busy == 0:
+		q.leaveBy = time.Time{}
+		return leaving
+	case q.leaveBy.IsZero():
+		q.leaveBy = time.Now().Add(longAttempt)
+	}
+	if time.Now().Before(q.leaveBy) {
+		return 0
+	}
+	return leaving &^ busy
 }
 
 // handOver passes each partition in which a key waits for a handler that this
