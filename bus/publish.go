@@ -123,7 +123,7 @@ func (b *Bus) stamp(e *seam.Event, s scope, options []PublishOption) {
 // submit gives a stamped event to the innermost open work, or else to the store.
 func (b *Bus) submit(ctx context.Context, s scope, e *seam.Event) error {
 	if err := b.prepare(e); err != nil {
-		return fmt.Errorf("bus: %q cannot publish to %q: %w", e.Source, e.Topic, err)
+		return cannotPublish(e, err)
 	}
 	for l := s.level; l != nil; l = l.enclosing {
 		if held, err := l.hold(ctx, b, e); held || err != nil {
@@ -146,13 +146,17 @@ func (b *Bus) release(ctx context.Context, e *seam.Event) error {
 		return ErrStopped
 	}
 	if err := ctx.Err(); err != nil {
-		return fmt.Errorf("bus: %q cannot publish to %q: %w", e.Source, e.Topic, err)
+		return cannotPublish(e, err)
 	}
 	if err := b.store.Publish(ctx, e); err != nil {
 		return err
 	}
 	b.taps.released(e)
 	return nil
+}
+
+func cannotPublish(e *seam.Event, cause error) error {
+	return fmt.Errorf("bus: %q cannot publish to %q: %w", e.Source, e.Topic, cause)
 }
 
 // prepare checks the event's limits, and encodes it if the store needs that.

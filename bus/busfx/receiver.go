@@ -71,13 +71,14 @@ func (r receiver) remedy(graph fx.DotGraph) string {
 		return ""
 	}
 	isNil := slices.Contains([]reflect.Kind{reflect.Invalid, reflect.Pointer, reflect.Func, reflect.Map, reflect.Chan}, value.Kind())
+	provide := fmt.Sprintf("; give busfx.NewModule an fx.Provide of a constructor that returns a non-nil %v", r.declared)
 	switch missing := whyAbsent(graph, r.declared); {
 	case missing == "" && !isNil:
 		return ""
 	case missing == "":
-		return fmt.Sprintf("; give busfx.NewModule an fx.Provide of a constructor that returns a non-nil %v; if it has one, %s", r.declared, outOfReach)
+		return provide + "; if it has one, " + outOfReach
 	case missing == r.declared.String():
-		return fmt.Sprintf("; give busfx.NewModule an fx.Provide of a constructor that returns a non-nil %v", r.declared)
+		return provide
 	default:
 		return fmt.Sprintf(", as its %v needs %s, which nothing provides; add an fx.Provide or fx.Supply for it", r.declared, missing)
 	}

@@ -74,7 +74,7 @@ func (s *store) Replay(ctx context.Context, client string, from time.Time) error
 			q.save(r)
 			q.mu.Unlock()
 		}
-		r.rewind(slices.DeleteFunc(slices.Clone(r.Subscriptions), func(s subscription) bool { return s.Topic == redriven }), first)
+		r.rewind(r.where(subscription.chosen), first)
 		return nil
 	})
 }

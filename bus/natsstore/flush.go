@@ -95,15 +95,10 @@ func (s *store) findEnds(ctx context.Context) (map[*queue]ends, error) {
 }
 
 // handled returns the record's subscriptions that this process declares.
-func (q *queue) handled(r *record) (subscriptions []subscription) {
+func (q *queue) handled(r *record) []subscription {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, s := range r.Subscriptions {
-		if s.Topic == redriven || q.handlerFor(s.Topic) != nil {
-			subscriptions = append(subscriptions, s)
-		}
-	}
-	return subscriptions
+	return r.where(func(s subscription) bool { return !s.chosen() || q.handlerFor(s.Topic) != nil })
 }
 
 // awaitEnds waits until the client has got that far, has stored that, and runs no handler here.

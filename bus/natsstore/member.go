@@ -188,17 +188,14 @@ func (q *queue) adopt(r *record) {
 // feedFor returns the subscriptions that the lanes read. Beside those declared
 // here, these are the ones whose handler may yet come, here or in another
 // process: a lane stops at their events, which keeps the order across topics.
-func (q *queue) feedFor(r *record) (feed []subscription) {
-	for _, s := range r.Subscriptions {
-		wanted := s.Topic == redriven || q.handlerFor(s.Topic) != nil || time.Since(q.workingSince) < declareWait
+func (q *queue) feedFor(r *record) []subscription {
+	return r.where(func(s subscription) bool {
+		wanted := !s.chosen() || q.handlerFor(s.Topic) != nil || time.Since(q.workingSince) < declareWait
 		for _, m := range r.Members {
 			wanted = wanted || m.Local && m.declares(s.Topic)
 		}
-		if wanted {
-			feed = append(feed, s)
-		}
-	}
-	return feed
+		return wanted
+	})
 }
 
 // leave gives up all claims, once the queue's goroutines have ended.

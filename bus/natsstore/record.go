@@ -136,13 +136,21 @@ func (r *record) covers(topic string) bool {
 	return ok
 }
 
-// named returns the subscriptions that are for one topic.
-func (r *record) named() []subscription {
-	return slices.DeleteFunc(slices.Clone(r.Subscriptions), func(s subscription) bool { return !s.oneTopic() })
+// where returns the subscriptions that pass the test.
+func (r *record) where(test func(subscription) bool) (passed []subscription) {
+	for _, s := range r.Subscriptions {
+		if test(s) {
+			passed = append(passed, s)
+		}
+	}
+	return passed
 }
 
+// chosen reports whether the client asked for the subscription. Every client has that for redriven events.
+func (s subscription) chosen() bool { return s.Topic != redriven }
+
 // oneTopic reports whether the subscription is for a named topic.
-func (s subscription) oneTopic() bool { return s.Topic != redriven && s.Topic != seam.AllTopics }
+func (s subscription) oneTopic() bool { return s.chosen() && s.Topic != seam.AllTopics }
 
 // subscribe adds the topic, unless it is there.
 func (r *record) subscribe(topic string, since uint64, former bool) {

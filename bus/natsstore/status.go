@@ -42,8 +42,7 @@ func (s *store) Status(ctx context.Context) (all []seam.Status, err error) {
 			}
 		}
 		slices.Sort(status.Orphaned)
-		subscribes := slices.ContainsFunc(r.Subscriptions, func(s subscription) bool { return s.Topic != redriven })
-		if subscribes || status.Dead > 0 || status.Paused {
+		if slices.ContainsFunc(r.Subscriptions, subscription.chosen) || status.Dead > 0 || status.Paused {
 			all = append(all, status)
 		}
 	}
@@ -52,18 +51,18 @@ func (s *store) Status(ctx context.Context) (all []seam.Status, err error) {
 
 // orphans returns the subscriptions that no running process declares.
 func (r *record) orphans() []subscription {
-	return slices.DeleteFunc(slices.Clone(r.Subscriptions), func(s subscription) bool {
-		return s.Topic == redriven || r.hasMember(func(m member) bool { return m.declares(s.Topic) })
+	return r.where(func(s subscription) bool {
+		return s.chosen() && !r.hasMember(func(m member) bool { return m.declares(s.Topic) })
 	})
 }
 
 // takingRoom returns the subscriptions that count towards MaxBacklog. Those that
 // no process has a handler for must not crowd out the ones that are still handled.
 func (r *record) takingRoom() []subscription {
-	handled := slices.DeleteFunc(slices.Clone(r.Subscriptions), func(s subscription) bool {
-		return s.Topic != redriven && !r.hasMember(func(m member) bool { return m.Local && m.declares(s.Topic) })
+	handled := r.where(func(s subscription) bool {
+		return !s.chosen() || r.hasMember(func(m member) bool { return m.Local && m.declares(s.Topic) })
 	})
-	if !slices.ContainsFunc(handled, func(s subscription) bool { return s.Topic != redriven }) {
+	if !slices.ContainsFunc(handled, subscription.chosen) {
 		return r.Subscriptions
 	}
 	return handled

@@ -101,7 +101,7 @@ func (r *record) add(wanted *seam.Subscription, since uint64) {
 	}
 	for _, name := range namesOf(wanted) {
 		_, known := r.subscription(name)
-		switch named := r.named(); {
+		switch named := r.where(subscription.oneTopic); {
 		case !wanted.FromOldest:
 			r.narrow(name)
 		case name == seam.AllTopics && !known && len(named) > 0:
@@ -116,9 +116,9 @@ func (r *record) add(wanted *seam.Subscription, since uint64) {
 func (r *record) endedBy(ending *seam.Subscription) []subscription {
 	switch all, covered := r.subscription(seam.AllTopics); {
 	case !covered:
-		return slices.DeleteFunc(r.named(), func(s subscription) bool { return !slices.Contains(namesOf(ending), s.Topic) })
+		return r.where(func(s subscription) bool { return s.oneTopic() && slices.Contains(namesOf(ending), s.Topic) })
 	case ending.Topic == seam.AllTopics:
-		return append(r.named(), all)
+		return append(r.where(subscription.oneTopic), all)
 	}
 	return nil
 }
