@@ -48,6 +48,11 @@ func OpenPostgres(t testing.TB, url string) *sql.DB {
 func PostgresCluster(t testing.TB) *Cluster {
 	t.Helper()
 	cluster, err := StartCluster(true)
+	return untilTestEnds(t, cluster, err)
+}
+
+func untilTestEnds(t testing.TB, cluster *Cluster, err error) *Cluster {
+	t.Helper()
 	requireCluster(t, err)
 	t.Cleanup(func() { require.NoError(t, cluster.Close()) })
 	return cluster

@@ -27,7 +27,12 @@ type Cluster struct {
 }
 
 // StartCluster makes and starts a cluster. Unless durable, it turns fsync off.
-func StartCluster(durable bool) (_ *Cluster, err error) {
+func StartCluster(durable bool) (*Cluster, error) {
+	return startCluster(durable, "initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+}
+
+// startCluster starts a server on the files that the given program makes.
+func startCluster(durable bool, program string, args ...string) (_ *Cluster, err error) {
 	c := &Cluster{durable: durable}
 	if c.programs, err = findPostgres(); err != nil {
 		return nil, err
@@ -38,18 +43,20 @@ func StartCluster(durable bool) (_ *Cluster, err error) {
 	if err := c.startGuard(); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(c.dir))
 	}
-	if err := c.run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"); err != nil {
+	if err := c.run(program, args...); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	for range 5 {
-		// Below the ephemeral range, no client takes the port during a restart.
-		c.port = 12000 + rand.IntN(18000)
+		c.port = serverPort()
 		if err = c.Start(); err == nil {
 			return c, nil
 		}
 	}
 	return nil, errors.Join(err, c.Close())
 }
+
+// serverPort returns a port that is probably free. Below the ephemeral range, no client takes it during a restart.
+func serverPort() int { return 12000 + rand.IntN(18000) }
 
 func findPostgres() (string, error) {
 	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/pg_ctl"); len(debian) > 0 {

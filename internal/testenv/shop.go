@@ -28,19 +28,23 @@ func ShopBinary(t testing.TB) string {
 
 // buildShop outlives any one test, so nothing can clean up after it. Instead each
 // package's runs replace one file, by a rename that spares those running it.
-var buildShop = sync.OnceValues(func() (string, error) {
+var buildShop = sync.OnceValues(func() (string, error) { return buildShopIn(".", "shop") })
+
+func buildShopIn(dir, name string) (string, error) {
 	pkg, err := os.Getwd()
 	if err != nil {
 		return "", err
 	}
-	path := filepath.Join(os.TempDir(), fmt.Sprintf("plugbus-shop-%d-%.6x.exe", os.Getuid(), sha256.Sum256([]byte(pkg))))
+	path := filepath.Join(os.TempDir(), fmt.Sprintf("plugbus-%s-%d-%.6x.exe", name, os.Getuid(), sha256.Sum256([]byte(pkg))))
 	fresh := fmt.Sprintf("%s.%d", path, os.Getpid())
-	output, err := exec.Command("go", "build", "-o", fresh, "github.com/plugbus/plugbus/cmd/shop").CombinedOutput()
+	build := exec.Command("go", "build", "-o", fresh, "github.com/plugbus/plugbus/cmd/shop")
+	build.Dir = dir
+	output, err := build.CombinedOutput()
 	if err != nil {
 		return "", fmt.Errorf("building the shop: %w\n%s", err, output)
 	}
 	return path, os.Rename(fresh, path)
-})
+}
 
 // ShopProcess is a running `shop serve`.
 type ShopProcess struct {
@@ -65,8 +69,13 @@ func Shop(t testing.TB, flags ...string) *ShopProcess {
 // ShopWithEnv is [Shop] with more environment variables, each as NAME=value.
 func ShopWithEnv(t testing.TB, env []string, flags ...string) *ShopProcess {
 	t.Helper()
+	return startShop(t, ShopBinary(t), env, flags)
+}
+
+func startShop(t testing.TB, binary string, env, flags []string) *ShopProcess {
+	t.Helper()
 	p := &ShopProcess{exited: make(chan struct{})}
-	p.command = exec.Command(ShopBinary(t), append([]string{"serve", "--addr", "127.0.0.1:0"}, flags...)...)
+	p.command = exec.Command(binary, append([]string{"serve", "--addr", "127.0.0.1:0"}, flags...)...)
 	// A killed shop cannot remove its temporary database.
 	p.command.Env = append(append(os.Environ(), "TMPDIR="+t.TempDir(), "PLUGBUS_TOKEN="), env...)
 	p.command.Stderr = &p.log

@@ -17,5 +17,7 @@ func SQLite(t testing.TB) *sql.DB {
 	db, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "test.db")+settings)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, db.Close()) })
+	// Connections that switch a new file to WAL together can be refused, in spite of the busy timeout.
+	require.NoError(t, db.Ping())
 	return db
 }
