@@ -33,7 +33,9 @@ func migrate(ctx context.Context, db *sql.DB, versionTable string, files fs.FS) 
 	dialect := goose.DialectSQLite3
 	options := []goose.ProviderOption{goose.WithTableName(versionTable), goose.WithDisableGlobalRegistry(true)}
 	if _, err := db.ExecContext(ctx, "SELECT version()"); err == nil { // SQLite has no such function
-		dialect, options = goose.DialectPostgres, append(options, goose.WithSessionLocker(advisoryLock{}))
+		dialect = goose.DialectPostgres
+		// WithIsolateDDL keeps goose from beginning transactions of its own inside the lock's.
+		options = append(options, goose.WithSessionLocker(transactionLock{}), goose.WithIsolateDDL(true))
 	}
 	provider, err := goose.NewProvider(dialect, db, files, options...)
 	if err != nil {
@@ -65,16 +67,22 @@ func migrate(ctx context.Context, db *sql.DB, versionTable string, files fs.FS) 
 	return nil
 }
 
-// advisoryLock waits in PostgreSQL's queue, where goose's own lock would sleep
-// for a second or more between tries.
-type advisoryLock struct{}
+// transactionLock puts each of goose's steps in one transaction, which holds an
+// advisory lock. Behind a pooler such as PgBouncer, a session's lock would stay
+// on a server connection that this process may never get again.
+type transactionLock struct{}
 
-func (advisoryLock) SessionLock(ctx context.Context, conn *sql.Conn) error {
-	_, err := conn.ExecContext(ctx, "SELECT pg_advisory_lock($1)", lock.DefaultLockID)
-	return err
+func (transactionLock) SessionLock(ctx context.Context, conn *sql.Conn) error {
+	_, err := conn.ExecContext(ctx, fmt.Sprintf("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(%d)", lock.DefaultLockID))
+	if err != nil {
+		_, rollbackErr := conn.ExecContext(ctx, "ROLLBACK")
+		return errors.Join(err, rollbackErr)
+	}
+	return nil
 }
 
-func (advisoryLock) SessionUnlock(ctx context.Context, conn *sql.Conn) error {
-	_, err := conn.ExecContext(ctx, "SELECT pg_advisory_unlock($1)", lock.DefaultLockID)
+// SessionUnlock keeps nothing of a step that failed, as PostgreSQL then takes COMMIT for ROLLBACK.
+func (transactionLock) SessionUnlock(ctx context.Context, conn *sql.Conn) error {
+	_, err := conn.ExecContext(ctx, "COMMIT")
 	return err
 }

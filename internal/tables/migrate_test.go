@@ -18,6 +18,13 @@ func TestReplicasThatStartTogetherRunEachMigrationOnce(t *testing.T) {
 	for name, location := range map[string]func(testing.TB) string{
 		"SQLite":     func(t testing.TB) string { return filepath.Join(t.TempDir(), "shop.db") },
 		"PostgreSQL": testenv.PostgresURL,
+		"PgBouncer": func(t testing.TB) string {
+			// A lock that outlasts its transaction makes the next replica wait, and so fail.
+			location := testenv.PostgresURL(t)
+			_, err := testenv.OpenPostgres(t, location).Exec(`DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET lock_timeout = 30000', current_database()); END $$`)
+			require.NoError(t, err)
+			return testenv.PgBouncer(t, location, "server_round_robin = 1", "default_pool_size = 3") + testenv.ExecMode
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -52,12 +59,17 @@ func TestReplicasThatStartTogetherRunEachMigrationOnce(t *testing.T) {
 }
 
 func TestBrokenMigrationNamesTheModuleAndLeavesNothing(t *testing.T) {
-	db := testenv.SQLite(t)
-	file := &fstest.MapFile{Data: []byte("-- +goose Up\nCREATE TABLE a (n BIGINT);\nNONSENSE;")}
-	files := fstest.MapFS{"migrations/1_a.sql": file}
+	for name, empty := range map[string]func(testing.TB) *sql.DB{"SQLite": testenv.SQLite, "PostgreSQL": testenv.Postgres} {
+		t.Run(name, func(t *testing.T) {
+			db := empty(t)
+			db.SetMaxOpenConns(1)
+			file := &fstest.MapFile{Data: []byte("-- +goose Up\nCREATE TABLE a (n BIGINT);\nNONSENSE;")}
+			files := fstest.MapFS{"migrations/1_a.sql": file}
 
-	require.ErrorContains(t, tables.Migrate(db, "referrals", files), "the tables of referrals")
+			require.ErrorContains(t, tables.Migrate(db, "referrals", files), "the tables of referrals")
 
-	file.Data = []byte("-- +goose Up\nCREATE TABLE a (n BIGINT);")
-	require.NoError(t, tables.Migrate(db, "referrals", files))
+			file.Data = []byte("-- +goose Up\nCREATE TABLE a (n BIGINT);")
+			require.NoError(t, tables.Migrate(db, "referrals", files))
+		})
+	}
 }
