@@ -48,6 +48,7 @@ type Bus struct {
 	log                *slog.Logger
 	onPublish, onEvent []wrapper
 	taps               taps
+	drops              drops
 	watchdog           watchdog
 
 	// Stop takes three steps: it sets stopping, ends taking so that workers ask
@@ -82,7 +83,7 @@ func New(options Options) (*Bus, error) {
 		b.store = memory.New()
 	}
 	var err error
-	if b.traits, err = b.store.Attach(b.log); err != nil {
+	if b.traits, err = b.store.Attach(b.log, b.drops.add); err != nil {
 		return nil, err
 	}
 	b.unixNano = func() int64 { return b.traits.Now().UnixNano() }

@@ -66,8 +66,9 @@ type Client struct {
 	elsewhere bool
 	queue     seam.Queue
 
-	retried, dropped atomic.Uint64
-	warnedAt         atomic.Pointer[time.Time]
+	retried  atomic.Uint64
+	dropped  *atomic.Uint64
+	warnedAt atomic.Pointer[time.Time]
 
 	changing sync.Mutex // keeps the store's subscriptions in step with these
 
@@ -107,6 +108,7 @@ func (b *Bus) addClient(c *Client) {
 	for _, name := range c.formerNames() {
 		b.renamed[name] = c
 	}
+	c.dropped = b.drops.of(c.name)
 	c.queue = b.store.Queue(seam.Client{
 		Name:        c.name,
 		FormerNames: c.formerNames(),

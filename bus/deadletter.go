@@ -87,7 +87,7 @@ func (b *Bus) redrive(ctx context.Context, client string, which seam.Selection) 
 
 func (b *Bus) discard(ctx context.Context, client string, which seam.Selection) (int, error) {
 	n, err := b.store.Discard(ctx, client, which)
-	b.countDropped(client, n)
+	b.drops.add(client, n)
 	return n, b.explain(client, err)
 }
 

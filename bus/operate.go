@@ -43,7 +43,11 @@ func (b *Bus) Forget(ctx context.Context, client string) (int, error) {
 		return 0, err
 	}
 	n, err := archive.Forget(ctx, client)
-	b.countDropped(client, n)
+	if n > 0 {
+		b.drops.add(client, n)
+		// A client that is forgotten whole leaves Stats, and its count with it.
+		b.log.Warn("orphaned events dropped by Forget", "client", client, "dropped", n)
+	}
 	return n, b.explain(client, err)
 }
 
@@ -52,14 +56,6 @@ func (b *Bus) archive(call string) (seam.Archive, error) {
 		return archive, nil
 	}
 	return nil, fmt.Errorf("bus: %s needs a durable store: %w", call, errors.ErrUnsupported)
-}
-
-func (b *Bus) countDropped(client string, n int) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if c := b.clients[client]; c != nil {
-		c.dropped.Add(uint64(n))
-	}
 }
 
 // explain adds the name and a remedy to a store's ErrNoClient.

@@ -20,12 +20,12 @@ type Stats struct {
 	Paused     bool
 	Orphaned   []string // topics stored for it that no code subscribes to any more; see [Bus.Forget]
 
-	// Its work in this process.
+	// What this process has done, so add up the processes for a total.
 	Running int    // handlers under way
 	Stuck   bool   // one of them has run for over 30 seconds
 	Handled uint64 // events
 	Retried uint64 // failed attempts that were given another
-	Dropped uint64 // events lost to AtMostOnce, Unsubscribe, Discard or Forget
+	Dropped uint64 // events lost to AtMostOnce, Unsubscribe, Discard or Forget, wherever the client runs
 }
 
 // Stats describes every client, in order of name. On a durable store that
@@ -54,6 +54,7 @@ func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
 		}
 	}
 	for i := range all {
+		all[i].Dropped = b.drops.of(all[i].Client).Load()
 		if c := b.clients[all[i].Client]; c != nil {
 			c.addCounters(&all[i])
 		}
@@ -64,7 +65,7 @@ func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
 
 // addCounters needs bus.mu.
 func (c *Client) addCounters(stats *Stats) {
-	stats.Retried, stats.Dropped = c.retried.Load(), c.dropped.Load()
+	stats.Retried = c.retried.Load()
 	for _, w := range c.workers {
 		handled, a := w.progress()
 		if stats.Handled += handled; a != nil {

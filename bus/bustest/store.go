@@ -49,7 +49,7 @@ func newStore() *store {
 	}
 }
 
-func (s *store) Attach(*slog.Logger) (seam.Traits, error) {
+func (s *store) Attach(*slog.Logger, seam.Dropped) (seam.Traits, error) {
 	return seam.Traits{Encodes: true, StandsIn: true, Now: s.clock}, nil
 }
 

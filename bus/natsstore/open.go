@@ -47,6 +47,8 @@ type Options struct {
 	// ManualSchema leaves the database's tables to your own migration tool, which
 	// takes them from sqlstore.Migrations. Open then only checks their version.
 	ManualSchema bool
+	// Schema is the PostgreSQL schema of those tables, as in sqlstore.Options.
+	Schema string
 }
 
 func (o Options) withDefaults() (Options, error) {
@@ -99,7 +101,7 @@ func open(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Options) (
 		return nil, fmt.Errorf("natsstore: %w", err)
 	}
 	s := &store{server: server{conn, js}, retention: options.Retention, process: rand.Text()[:16], queues: map[string]*queue{}, pruneNow: newSignal()}
-	if s.db, err = sqldb.Open(ctx, pool, options.ManualSchema); err != nil {
+	if s.db, err = sqldb.Open(ctx, pool, sqldb.Options{Schema: options.Schema, ManualSchema: options.ManualSchema}); err != nil {
 		return nil, fmt.Errorf("natsstore: %w", err)
 	}
 	if !conn.IsConnected() {

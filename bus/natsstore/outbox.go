@@ -72,13 +72,10 @@ func insert(db sqldb.Session, batch []outgoing) error {
 // put stores the events in a transaction of their own. The context covers only the wait for a connection.
 func (o *outbox) put(ctx context.Context, batch []outgoing) error {
 	db := o.store.db
-	conn, err := db.Pool.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return o.write(batch, func() error {
-		return db.WriteOn(context.WithoutCancel(ctx), conn, func(db sqldb.Session) error { return insert(db, batch) })
+	return db.WithConn(ctx, func(conn *sql.Conn) error {
+		return o.write(batch, func() error {
+			return db.WriteOn(context.WithoutCancel(ctx), conn, func(db sqldb.Session) error { return insert(db, batch) })
+		})
 	})
 }
 

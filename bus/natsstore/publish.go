@@ -135,7 +135,7 @@ func (s *store) Hold(ctx context.Context, work *seam.Work, e *seam.Event) error 
 	if work.Tx == nil {
 		return s.admit(ctx, s.db.Pool, e, true)
 	}
-	if err := s.db.Check(ctx, work); err != nil {
+	if err := s.db.Hold(ctx, work, e); err != nil {
 		return err
 	}
 	return s.admit(ctx, work.Tx, e, work.Delivery != nil)
@@ -151,6 +151,11 @@ func (s *store) Once(ctx context.Context, work *seam.Work) (bool, error) {
 // Commit writes the events only now, when the transaction has all its locks, so
 // that the outbox has those of conflicting transactions in commit order.
 func (s *store) Commit(ctx context.Context, work *seam.Work) error {
+	undone, err := s.db.PrepareCommit(ctx, work)
+	if err != nil {
+		return err
+	}
+	s.Abort(&seam.Work{Events: undone})
 	commit := func() error {
 		if work.Delivery != nil {
 			if err := work.Delivery.Claim.(*claim).check(); err != nil {

@@ -46,13 +46,14 @@ type store struct {
 	hints    *nats.Subscription
 }
 
-func (s *store) Attach(log *slog.Logger) (seam.Traits, error) {
+func (s *store) Attach(log *slog.Logger, _ seam.Dropped) (seam.Traits, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.log != nil {
 		return seam.Traits{}, errors.New("natsstore: the store already serves a bus; call Open again for another")
 	}
 	s.log, s.reported = log, map[string]time.Time{}
+	s.db.LogWarnings(log)
 	s.life, s.end = context.WithCancel(context.Background())
 	return seam.Traits{Durable: true, Encodes: true}, nil
 }
@@ -78,6 +79,7 @@ func (s *store) Start(context.Context) error {
 	s.mu.Unlock()
 	s.outbox.wake()
 	s.spawn(s.keepPruning)
+	s.spawn(s.watchDatabase)
 	return nil
 }
 

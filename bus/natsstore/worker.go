@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
-	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 // claim is one attempt at one item.
@@ -253,8 +252,8 @@ func (w *worker) blame(ctx context.Context, failure seam.Failure) error {
 	if err := w.claim.check(); err != nil {
 		return err
 	}
-	if reportsOutage(failure.Err) {
-		return errors.New("natsstore: a database is down or full")
+	if w.store.db.Caused(ctx, failure.Err) {
+		return errors.New("natsstore: a database is down, read-only or full")
 	}
 	ctx, cancel := context.WithTimeout(ctx, retryPause)
 	defer cancel()
@@ -263,12 +262,6 @@ func (w *worker) blame(ctx context.Context, failure seam.Failure) error {
 		return fmt.Errorf("natsstore: the database is down: %w", err)
 	}
 	return nil
-}
-
-// reportsOutage runs the Unwrap methods of a handler's error, which may panic.
-func reportsOutage(err error) (outage bool) {
-	defer func() { _ = recover() }()
-	return sqldb.Outage(err)
 }
 
 // unrecorded keeps the event from coming again at once.

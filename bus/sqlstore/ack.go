@@ -14,13 +14,16 @@ import (
 const ackWithin = 25 * time.Millisecond
 
 // acknowledge settles an item whose attempt left nothing to store, without waiting for the database.
-func (w *worker) acknowledge() {
+func (w *worker) acknowledge() error {
 	q, s := w.queue, w.queue.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w.item.stage, q.acks = handled, append(q.acks, w.item.entry)
-	q.stored.load.step(-1)
-	q.stored.load.unsure++
+	if w.item.lease != s.lease.id {
+		return errClaimLost
+	}
+	w.item.stage, q.acks = handled, append(q.acks, w.item)
+	w.item.load.step(-1)
+	w.item.load.unsure++
 	s.room.fire()
 	w.moveOn()
 	if len(q.acks) == 1 {
@@ -29,6 +32,7 @@ func (w *worker) acknowledge() {
 	if len(q.acks) == 1 || len(q.acks) == readBatch {
 		q.readNow.ring()
 	}
+	return nil
 }
 
 // settle commits a write together with the deletion of the given rows, and of
@@ -36,7 +40,7 @@ func (w *worker) acknowledge() {
 // earlier one could still come again.
 func (q *queue) settle(ctx context.Context, w *write, rows ...entry) error {
 	s := q.store
-	var acks []entry
+	var acks []*item
 	more := w.settle
 	w.settle = func(tx sqldb.Session) error {
 		// Writes of one commit run in turn, and commits too, so each ack is taken once.
@@ -44,40 +48,58 @@ func (q *queue) settle(ctx context.Context, w *write, rows ...entry) error {
 		acks = slices.Clone(q.acks[q.acking:])
 		q.acking = len(q.acks)
 		s.mu.Unlock()
-		if err := q.deleteRows(tx, slices.Concat(acks, rows)); err != nil || more == nil {
+		if err := deleteRows(tx, slices.Concat(entriesUnder(w.lease, acks), rows)); err != nil || more == nil {
 			return err
 		}
 		return more(tx)
 	}
-	w.after = func(err error) { q.acked(len(acks), err == nil) }
+	w.after = func(err error) { q.acked(len(acks), err) }
 	return s.noteOutage(s.settlements.do(ctx, w))
 }
 
+// entriesUnder leaves out the items of other leases. Their events come again, if the database still has them.
+func entriesUnder(lease int64, items []*item) (entries []entry) {
+	for _, it := range items {
+		if it.lease == lease {
+			entries = append(entries, it.entry)
+		}
+	}
+	return entries
+}
+
 // acked ends the writing of the first n acknowledgements.
-func (q *queue) acked(n int, stored bool) {
-	q.store.mu.Lock()
-	defer q.store.mu.Unlock()
-	if q.acking -= n; !stored || n == 0 {
+func (q *queue) acked(n int, err error) {
+	s := q.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	q.acking -= n
+	if isOutage(err) {
+		// The outage may end with a new lease, under which all that is handled meanwhile would come again.
+		s.lease.until = time.Time{}
+	}
+	if err != nil || n == 0 {
 		return
 	}
-	for _, e := range q.acks[:n] {
-		q.window.finish(e)
+	for _, it := range q.acks[:n] {
+		q.window.finish(it.entry)
+		it.load.unsure--
 	}
 	q.acks, q.ackBy = slices.Delete(q.acks, 0, n), time.Now().Add(ackWithin)
-	q.stored.load.unsure -= n
 	q.wakeIfHungry()
 }
 
-func (q *queue) deleteRows(tx sqldb.Session, rows []entry) error {
-	byRevision := map[int64][]int64{}
+func deleteRows(tx sqldb.Session, rows []entry) error {
+	type clientRevision struct{ client, revision int64 }
+	groups := map[clientRevision][]int64{}
 	for _, e := range rows {
-		byRevision[e.revision] = append(byRevision[e.revision], e.seq)
+		key := clientRevision{e.client, e.revision}
+		groups[key] = append(groups[key], e.seq)
 	}
 	// Given a list for the key's second column, PostgreSQL may scan the client's whole backlog instead.
 	listed := tx.Pick(`client = $1 AND `+tx.In("seq", "$3"),
 		`ctid = ANY(ARRAY(SELECT (SELECT ctid FROM plugbus_queue WHERE client = $1 AND seq = n) FROM unnest($3::text::bigint[]) n))`)
-	for revision, seqs := range byRevision {
-		if err := tx.Exec(`DELETE FROM plugbus_queue WHERE revision = $2 AND `+listed, q.id, revision, tx.List(seqs)); err != nil {
+	for key, seqs := range groups {
+		if err := tx.Exec(`DELETE FROM plugbus_queue WHERE revision = $2 AND `+listed, key.client, key.revision, tx.List(seqs)); err != nil {
 			return err
 		}
 	}
@@ -87,12 +109,12 @@ func (q *queue) deleteRows(tx sqldb.Session, rows []entry) error {
 // storeAcks returns once the rows of all events handled so far are gone.
 func (q *queue) storeAcks(ctx context.Context) error {
 	q.store.mu.Lock()
-	none := len(q.acks) == 0
+	none, lease := len(q.acks) == 0, q.store.lease.id
 	q.store.mu.Unlock()
 	if none {
 		return nil
 	}
-	return q.settle(ctx, &write{})
+	return q.settle(ctx, &write{lease: lease, onlyAcks: true})
 }
 
 func (s *store) storeAcks(ctx context.Context) (err error) {

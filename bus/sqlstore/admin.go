@@ -43,7 +43,7 @@ func (s *store) Pause(ctx context.Context, name string, paused bool) error {
 	s.mu.Unlock()
 	if unstored {
 		// The pause must hold when the client first subscribes.
-		if err := s.alter(ctx, func(tx sqldb.Session) error { _, err := q.enrol(tx); return err }); err != nil {
+		if err := s.alter(ctx, func(tx sqldb.Session) error { _, err := q.enrolAlone(tx); return err }); err != nil {
 			return err
 		}
 	}

@@ -12,12 +12,29 @@ import (
 // alter runs a change to subscriptions or queues, after all that was committed
 // before it has been released, and while nothing else changes them.
 func (s *store) alter(ctx context.Context, change func(sqldb.Session) error) error {
-	return s.db.Write(ctx, func(tx sqldb.Session) error {
-		if err := releaseAll(tx); err != nil {
-			return err
-		}
-		return change(tx)
-	}, sqldb.LockOutbox, sqldb.LockQueues)
+	return s.withKnownClients(ctx, func(verify func(sqldb.Session) error) error {
+		return s.db.Write(ctx, func(tx sqldb.Session) error {
+			if err := releaseAll(tx); err != nil {
+				return err
+			}
+			if err := verify(tx); err != nil {
+				return err
+			}
+			return change(tx)
+		}, sqldb.LockOutbox, sqldb.LockQueues)
+	})
+}
+
+// inspect is alter for queries that change nothing.
+func (s *store) inspect(ctx context.Context, query func(sqldb.Session) error) error {
+	return s.withKnownClients(ctx, func(verify func(sqldb.Session) error) error {
+		return s.db.Read(ctx, func(tx sqldb.Session) error {
+			if err := verify(tx); err != nil {
+				return err
+			}
+			return query(tx)
+		})
+	})
 }
 
 // alterClient is alter for one client, whose processes then read its queue afresh.
@@ -27,7 +44,7 @@ func (s *store) alterClient(ctx context.Context, name string, change func(tx sql
 		if id == 0 {
 			return err
 		}
-		if err := advance(tx, id); err != nil {
+		if err := raiseRevision(tx, id); err != nil {
 			return err
 		}
 		return change(tx, id)
@@ -38,8 +55,8 @@ func (s *store) alterClient(ctx context.Context, name string, change func(tx sql
 	return err
 }
 
-// advance raises the client's revision.
-func advance(tx sqldb.Session, client int64) error {
+// raiseRevision makes the client's processes read its queue afresh.
+func raiseRevision(tx sqldb.Session, client int64) error {
 	return tx.Exec(`UPDATE plugbus_clients SET revision = revision + 1 WHERE id = $1`, client)
 }
 

@@ -138,6 +138,8 @@ func (s *store) account(row newRow) {
 			c.load.step(1)
 		case c.queue != nil:
 			c.queue.Dropped(1)
+		default:
+			s.dropped(c.name, 1)
 		}
 	}
 	if s.db.Dialect == sqldb.SQLite {

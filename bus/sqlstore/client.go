@@ -81,7 +81,8 @@ func (c *client) observe(revision int64, paused bool) bool {
 	if revision <= c.revision {
 		return false
 	}
-	if c.revision, c.paused = revision, paused; c.queue != nil {
+	c.revision, c.paused = revision, paused
+	if c.queue != nil {
 		c.queue.reset()
 	}
 	return true
@@ -98,11 +99,12 @@ func (s *store) adopt(records map[int64]*record) {
 			c = &client{}
 			s.clients[id] = c
 		}
-		if q := s.queueOf(id); q != nil {
-			c.queue, q.stored = q, c
+		c.queue = s.queueOf(id)
+		if c.queue != nil {
+			c.queue.stored = c
+			c.observe(r.revision, r.paused)
+			r.revision, r.paused = c.revision, c.paused // a reader may have seen a later one
 		}
-		c.observe(r.revision, r.paused)
-		r.revision, r.paused = c.revision, c.paused // a reader may have seen a later one
 		c.record = *r
 		if topics := c.noteOrphans(s.started && !s.closed); topics != nil {
 			setAside[c.name] = topics

@@ -21,6 +21,10 @@ func oneConnection(t testing.TB) *sql.DB {
 	return db
 }
 
+func behindPgBouncer(t testing.TB) *sql.DB {
+	return testenv.OpenPostgres(t, testenv.PgBouncer(t, testenv.PostgresURL(t), "server_round_robin = 1")+testenv.ExecMode)
+}
+
 func conform(t *testing.T, empty func(testing.TB) *sql.DB) {
 	t.Parallel()
 	conformance.Run(t, conformance.Subject{Durable: true, New: func(t *testing.T) conformance.Backend {
@@ -35,4 +39,5 @@ func conform(t *testing.T, empty func(testing.TB) *sql.DB) {
 
 func TestSQLiteConforms(t *testing.T)                  { conform(t, testenv.SQLite) }
 func TestSQLiteConformsWithOneConnection(t *testing.T) { conform(t, oneConnection) }
+func TestPgBouncerConforms(t *testing.T)               { conform(t, behindPgBouncer) }
 func TestPostgresConforms(t *testing.T)                { conform(t, testenv.Postgres) }

@@ -14,7 +14,7 @@ import (
 const idsPerQuery = 100
 
 func (s *store) DeadLetters(ctx context.Context, name string, after int64, limit int) (page []seam.DeadLetter, err error) {
-	err = s.db.Read(ctx, func(tx sqldb.Session) error {
+	err = s.inspect(ctx, func(tx sqldb.Session) error {
 		id, err := s.findClient(tx, name)
 		if id == 0 {
 			return err

@@ -1,7 +1,6 @@
 package sqlstore
 
 import (
-	"cmp"
 	"database/sql"
 	"fmt"
 	"slices"
@@ -35,14 +34,14 @@ func (q *queue) enrol(tx sqldb.Session) (id int64, err error) {
 		err = tx.Row(`INSERT INTO plugbus_clients (name, former_names, max_backlog, at_most_once) VALUES ($1, $2, $3, $4) RETURNING id`, columns...).Scan(&id)
 	}
 	if err == nil {
-		err = advance(tx, id)
+		err = raiseRevision(tx, id)
 	}
 	for _, former := range ids {
 		if err == nil && former != id {
 			err = merge(tx, former, id)
 		}
 	}
-	return id, cmp.Or(err, q.checkUnshared(id))
+	return id, err
 }
 
 // readNames returns the ids of the stored clients, by their names and by their former ones.
@@ -60,14 +59,19 @@ func readNames(tx sqldb.Session) (named, formerlyNamed map[string]int64, err err
 	}, `SELECT id, name, former_names FROM plugbus_clients`)
 }
 
-func (q *queue) checkUnshared(id int64) error {
+// enrolAlone is enrol for a client that is new to this process, and must not share another's queue.
+func (q *queue) enrolAlone(tx sqldb.Session) (int64, error) {
+	id, err := q.enrol(tx)
+	if err != nil {
+		return 0, err
+	}
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
-	if other := q.store.queueOf(id); id != 0 && other != nil && other != q {
-		return fmt.Errorf("sqlstore: clients %q and %q would share a queue, as one was renamed from the other; "+
+	if other := q.store.queueOf(id); other != nil && other != q {
+		return 0, fmt.Errorf("sqlstore: clients %q and %q would share a queue, as one was renamed from the other; "+
 			"take the name out of FormerlyNamed in one deploy, and use it again in a later one", other.Name, q.Name)
 	}
-	return nil
+	return id, nil
 }
 
 // merge moves all that one client has to another, for a rename that was declared late.

@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
@@ -47,24 +48,29 @@ func (s *store) idle() bool {
 
 // anythingLeft looks in one snapshot, in which a follow-on event is either stored or its cause still queued.
 func (s *store) anythingLeft(ctx context.Context) (left bool, err error) {
-	if err := s.storeAcks(ctx); err != nil {
+	// With the lease lost, inspect takes a new one, and finds those events queued again.
+	if err := s.storeAcks(ctx); err != nil && !errors.Is(err, errClaimLost) {
 		return false, err
 	}
-	var subscriptions []int64
-	s.mu.Lock()
-	for _, c := range s.clients {
-		for topic, id := range c.subscriptions {
-			if q := c.queue; q != nil && !q.Elsewhere && q.handlerOf(topic) != nil {
-				subscriptions = append(subscriptions, id)
-			}
-		}
-	}
-	s.mu.Unlock()
-	err = s.db.Read(ctx, func(tx sqldb.Session) error {
+	err = s.inspect(ctx, func(tx sqldb.Session) error {
 		return tx.Row(`SELECT EXISTS (SELECT 1 FROM plugbus_subscriptions s WHERE `+tx.In("s.id", "$1")+` AND (
 			(SELECT 1 FROM plugbus_outbox o WHERE o.due <= $2 AND s.topic IN (o.topic, '*') LIMIT 1) = 1 OR
 			(SELECT 1 FROM plugbus_queue q WHERE q.client = s.client AND s.topic IN (q.topic, '*') LIMIT 1) = 1))`,
-			tx.List(subscriptions), time.Now().UnixMicro()).Scan(&left)
+			tx.List(s.handledSubscriptions()), time.Now().UnixMicro()).Scan(&left)
 	})
 	return left, err
+}
+
+// handledSubscriptions returns the ids of the stored subscriptions that have a handler here.
+func (s *store) handledSubscriptions() (ids []int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.clients {
+		for topic, id := range c.subscriptions {
+			if q := c.queue; q != nil && !q.Elsewhere && q.handlerOf(topic) != nil {
+				ids = append(ids, id)
+			}
+		}
+	}
+	return ids
 }

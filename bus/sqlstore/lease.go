@@ -2,10 +2,8 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"errors"
-	"math"
-	"math/rand/v2"
+	"strconv"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
@@ -18,45 +16,47 @@ const (
 	sqliteLease   = 3 * time.Second // no network can be late, and a restart waits for it
 )
 
-var errClaimLost = errors.New("bus: this process was out of touch with the database for too long, and the event may have passed to another")
+var errClaimLost = errors.New("bus: this process was out of touch with the database, or the database has had a failover, so the event may have passed to another")
 
 // lease is the process's right to its claims. A process gives up a partition
 // only when no attempt runs in it, so an attempt's claim is lost only with the
-// lease: when another process finds it expired, and deletes its row.
+// lease: when another process finds it expired and deletes its row, or when the
+// database goes back before the checkpoint.
 type lease struct {
-	id    int64 // zero if there is none
-	until time.Time
+	id        int64     // zero if there is none
+	renewedAt time.Time // zero until the clients have been read under it
+	until     time.Time // by this process's clock; no attempt begins after it
+	checkpoint
 }
 
 func (l lease) valid() bool { return time.Now().Before(l.until) }
 
-// fence fails unless the lease has its row, and keeps that row until the
-// transaction ends. A key lock conflicts with the deletion and not with
-// renewals, at every isolation level.
-func fence(tx sqldb.Session, lease int64) error {
-	var found string
-	err := tx.Row(tx.Pick(`SELECT '' FROM plugbus_leases WHERE id = $1`,
-		`SELECT `+sqldb.IdleLimit+` FROM plugbus_leases WHERE id = $1 FOR KEY SHARE`), lease).Scan(&found)
-	if errors.Is(err, sql.ErrNoRows) {
-		return errClaimLost
+func leaseLength(dialect sqldb.Dialect) time.Duration {
+	if dialect == sqldb.SQLite {
+		return sqliteLease
 	}
-	return err
+	return postgresLease
+}
+
+// expiry is an SQL expression for the end of a lease that begins now.
+func expiry(tx sqldb.Session) string {
+	return tx.Now() + ` + ` + strconv.FormatInt(leaseLength(tx.Dialect).Microseconds(), 10)
 }
 
 // confirm is fence for work on another database, which this process's own clock
 // has to judge. On SQLite the handler's own long transaction lets the lease lapse,
 // so a lapsed one is fenced in that transaction, or renewed if it has ended.
-func (s *store) confirm(ctx context.Context, lease int64, outer *seam.Work) error {
+func (s *store) confirm(ctx context.Context, claimed lease, outer *seam.Work) error {
 	valid := func() bool {
 		held, _ := s.standing()
-		return held.id == lease && held.valid()
+		return held.id == claimed.id && held.valid()
 	}
 	if valid() {
 		return nil
 	}
 	for ; outer != nil; outer = outer.Outer {
 		if outer.DB == s.db.Pool {
-			return fence(s.db.On(ctx, outer.Tx), lease)
+			return claimed.fence(s.db.On(ctx, outer.Tx))
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*renewEvery)
@@ -109,31 +109,56 @@ func (s *store) coordinate(ctx context.Context) error {
 		return s.look(ctx)
 	}
 	return s.exclusively(ctx, func() error {
-		held, takesPart := s.standing()
-		if !takesPart {
+		if _, takesPart := s.standing(); !takesPart {
 			return nil // Close has just ended the lease
 		}
-		var records map[int64]*record
-		var ended []int64
-		err := s.db.Write(ctx, func(tx sqldb.Session) (err error) {
-			if held, err = s.renew(tx, held); err != nil {
-				return err
-			}
-			if ended, err = endExpired(tx, held.id); err != nil {
-				return err
-			}
-			if records, err = readRecords(tx); err != nil {
-				return err
-			}
-			return s.claim(tx, held.id, records)
-		}, sqldb.LockClaims)
-		if err == nil {
-			s.adopt(records)
-			s.useClaims(held)
-			s.warn("ending the transactions of a lost replica", s.endOnces(ctx, ended))
+		if err := s.renewClaims(ctx); !errors.Is(err, errClaimLost) {
+			return err
 		}
-		return err
+		if err := s.join(ctx); err != nil {
+			return err
+		}
+		if err := s.renewClaims(ctx); !errors.Is(err, errClaimLost) {
+			return err
+		}
+		return errors.New("sqlstore: the pool reaches more than one database server; give it an address that leads only to the primary")
 	})
+}
+
+// renewClaims returns errClaimLost if the process needs a new lease.
+func (s *store) renewClaims(ctx context.Context) error {
+	held, _ := s.standing()
+	if held.id == 0 {
+		return errClaimLost
+	}
+	var began time.Time
+	var records map[int64]*record
+	var ended []int64
+	err := s.db.Write(ctx, func(tx sqldb.Session) (err error) {
+		began = time.Now()
+		held, _ = s.standing() // the checkpoint may have moved during the wait for the lock
+		if held, err = held.renew(tx); err != nil {
+			return err
+		}
+		if ended, err = endExpired(tx, held.id); err != nil {
+			return err
+		}
+		if records, err = readRecords(tx); err != nil {
+			return err
+		}
+		if err := s.noteUnsubscribed(records, began); err != nil {
+			return err
+		}
+		return s.claim(tx, held.id, records)
+	}, sqldb.LockClaims)
+	if err != nil {
+		return err
+	}
+	s.advance(held)
+	s.adopt(records)
+	s.useClaims(began)
+	s.warn("ending the transactions of a lost replica", s.endOnces(ctx, ended))
+	return nil
 }
 
 func (s *store) standing() (held lease, takesPart bool) {
@@ -143,22 +168,6 @@ func (s *store) standing() (held lease, takesPart bool) {
 		takesPart = takesPart || q.id != 0
 	}
 	return s.lease, takesPart && !s.closed
-}
-
-// renew extends the lease, or takes a new one if it is gone.
-func (s *store) renew(tx sqldb.Session, l lease) (lease, error) {
-	length := postgresLease
-	if tx.Dialect == sqldb.SQLite {
-		length = sqliteLease
-	}
-	l.until = time.Now().Add(length)
-	n, err := tx.Count(`UPDATE plugbus_leases SET expires_at = `+tx.Now()+` + $2 WHERE id = $1`, l.id, length.Microseconds())
-	if err == nil && n == 0 {
-		s.dropClaims()
-		l.id = 1 + rand.Int64N(math.MaxInt64)
-		err = tx.Exec(`INSERT INTO plugbus_leases (id, expires_at) VALUES ($1, `+tx.Now()+` + $2)`, l.id, length.Microseconds())
-	}
-	return l, err
 }
 
 // endExpired ends the expired leases of others, but for those that a commit has fenced.
@@ -178,7 +187,7 @@ func deleteFormerMembers(tx sqldb.Session) error {
 func (s *store) dropClaims() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lease = lease{}
+	s.lease.until = time.Time{}
 	for _, q := range s.queues {
 		q.own(0)
 	}
@@ -207,14 +216,16 @@ func (s *store) claim(tx sqldb.Session, lease int64, records map[int64]*record) 
 	return nil
 }
 
-// useClaims begins to use what claim has committed.
-func (s *store) useClaims(renewed lease) {
+// useClaims begins to use what claim has committed, in a renewal that began at the given time.
+func (s *store) useClaims(began time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	lapsed := !s.lease.valid()
-	s.lease = renewed
+	s.lease.renewedAt = began
+	s.lease.until = began.Add(leaseLength(s.db.Dialect))
 	for _, q := range s.queues {
-		if q.own(q.wanted); lapsed {
+		q.own(q.wanted)
+		if lapsed {
 			q.wakeWorkers()
 		}
 	}
@@ -223,7 +234,8 @@ func (s *store) useClaims(renewed lease) {
 func (s *store) endLease(ctx context.Context) error {
 	return s.exclusively(ctx, func() error {
 		held, _ := s.standing()
-		if s.dropClaims(); held.id == 0 {
+		s.dropClaims()
+		if held.id == 0 {
 			return nil
 		}
 		return s.db.Write(ctx, func(tx sqldb.Session) error {

@@ -17,10 +17,8 @@ func (s *store) Once(ctx context.Context, work *seam.Work) (bool, error) {
 	if err := s.db.Check(ctx, work); err != nil {
 		return false, err
 	}
-	s.mu.Lock()
-	client, lease := s.queues[work.Delivery.Client].id, work.Delivery.Claim.(*item).lease
-	s.mu.Unlock()
-	first, err := mark(s.db.On(ctx, work.Tx), markOwner(client), work.Delivery.Event.ID, lease)
+	it := work.Delivery.Claim.(*item)
+	first, err := mark(s.db.On(ctx, work.Tx), markOwner(it.client), work.Delivery.Event.ID, it.lease)
 	if s.noteOutage(err) != nil {
 		return false, fmt.Errorf("bus: storing the mark of Once: %w", err)
 	}

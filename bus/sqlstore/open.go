@@ -23,6 +23,11 @@ type Options struct {
 	// ManualSchema leaves the tables to your own tool, which applies
 	// [Migrations]. Open then fails if they are missing or out of date.
 	ManualSchema bool
+	// Schema is the PostgreSQL schema of the tables, which keeps buses in one
+	// database apart. Open makes it if it is missing. The name is exact, with its
+	// case and without quotes. The default is where the search_path finds the
+	// tables, or else its first schema.
+	Schema string
 }
 
 // Open returns a store on db, for one bus. It makes or upgrades the tables,
@@ -33,7 +38,7 @@ func Open(ctx context.Context, db *sql.DB, options Options) (bus.Store, error) {
 	if options.Retention < 0 {
 		return opened, fmt.Errorf("sqlstore: option Retention is %v; use a positive time, or zero for 7 days", options.Retention)
 	}
-	checked, err := sqldb.Open(ctx, db, options.ManualSchema)
+	checked, err := sqldb.Open(ctx, db, sqldb.Options{Schema: options.Schema, ManualSchema: options.ManualSchema})
 	if err != nil {
 		return opened, fmt.Errorf("sqlstore: %w", err)
 	}
@@ -47,5 +52,5 @@ func Open(ctx context.Context, db *sql.DB, options Options) (bus.Store, error) {
 
 // Migrations returns the schema as plain SQL, for [Options.ManualSchema]. The
 // folders "postgres" and "sqlite" each hold numbered files. Apply them in order,
-// each in one transaction.
+// each in one transaction, and on PostgreSQL with the search_path set to their schema.
 func Migrations() fs.FS { return sqldb.Migrations() }

@@ -16,9 +16,12 @@ import (
 func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 	t.Parallel()
 	const rows = "10000"
-	db, err := sqldb.Open(t.Context(), testenv.Postgres(t), false)
+	db, err := sqldb.Open(t.Context(), testenv.Postgres(t), sqldb.Options{})
 	require.NoError(t, err)
-	run := func(statement string) { require.NoError(t, db.On(t.Context(), db.Pool).Exec(statement)) }
+	run := func(statement string) {
+		_, err := db.Pool.Exec(statement)
+		require.NoError(t, err)
+	}
 	run(`INSERT INTO plugbus_clients (name, max_backlog, at_most_once) VALUES ('c', 1, FALSE)`)
 	run(`INSERT INTO plugbus_subscriptions (client, topic) VALUES (1, 'a')`)
 	for table, fill := range map[string]string{
@@ -53,14 +56,14 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 	var seqs []int64
 	var entries []entry
 	for seq := range int64(100) {
-		seqs, entries = append(seqs, 9000+seq), append(entries, entry{seq: 9000 + seq})
+		seqs, entries = append(seqs, 9000+seq), append(entries, entry{client: 1, seq: 9000 + seq})
 	}
 	measure("read", 100, func(tx sqldb.Session) error {
 		items, _, err := readItems(tx, 1, 9000, 1, 100)
 		assert.Len(t, items, 100)
 		return err
 	})
-	measure("acknowledge", 100, func(tx sqldb.Session) error { return (&queue{id: 1}).deleteRows(tx, entries) })
+	measure("acknowledge", 100, func(tx sqldb.Session) error { return deleteRows(tx, entries) })
 	measure("relay", 100, func(tx sqldb.Session) error {
 		n, err := tx.Count(`DELETE FROM plugbus_relay WHERE `+tx.ByID("plugbus_relay", "$1"), tx.List(seqs))
 		assert.Equal(t, 100, n)

@@ -30,10 +30,10 @@ func (s *store) Publish(ctx context.Context, e *seam.Event) error {
 	return nil
 }
 
-// Hold writes nothing: see appendOutbox for why Commit does.
+// Hold does not store the event: see appendOutbox for why Commit does.
 func (s *store) Hold(ctx context.Context, work *seam.Work, e *seam.Event) error {
 	if work.Tx != nil {
-		if err := s.db.Check(ctx, work); err != nil {
+		if err := s.db.Hold(ctx, work, e); err != nil {
 			return err
 		}
 	}
@@ -52,32 +52,62 @@ func (s *store) Commit(ctx context.Context, work *seam.Work) error {
 	if s.isClosing() {
 		return seam.ErrStopped
 	}
-	tx := s.db.On(ctx, work.Tx)
-	if work.Delivery != nil {
-		lease := work.Delivery.Claim.(*item).lease
-		err := s.db.Check(ctx, work)
-		if errors.Is(err, sqldb.ErrOtherDatabase) {
-			return s.commitElsewhere(ctx, work, lease)
-		}
-		if err == nil {
-			err = fence(tx, lease)
-		}
-		if err != nil {
-			return s.noteOutage(err)
-		}
+	err := s.db.Check(ctx, work)
+	if errors.Is(err, sqldb.ErrOtherDatabase) {
+		return s.commitElsewhere(ctx, work)
 	}
-	return s.storing(work.Events, func(rows []newRow) error {
+	if err != nil {
+		return s.noteOutage(err)
+	}
+	undone, err := s.db.PrepareCommit(ctx, work)
+	if err != nil {
+		return s.noteOutage(err)
+	}
+	if len(undone) > 0 {
+		s.Abort(&seam.Work{Events: undone})
+	}
+	tx := s.db.On(ctx, work.Tx)
+	seen, err := s.fenceWork(tx, work)
+	if err != nil {
+		return s.noteOutage(err)
+	}
+	err = s.storing(work.Events, func(rows []newRow) error {
 		if err := appendRows(tx, rows); err != nil {
 			return err
 		}
 		return work.Tx.Commit()
 	})
+	if err == nil {
+		s.advance(seen)
+	}
+	return err
 }
 
-// commitElsewhere commits a handler's transaction on another database, where nothing can be locked.
-func (s *store) commitElsewhere(ctx context.Context, work *seam.Work, lease int64) error {
-	if err := s.confirm(ctx, lease, work.Outer); err != nil {
-		return err
+// fenceWork fences a handler's transaction. Its snapshot may be as old as the
+// attempt, unless it has SQLite's write lock, as it does with a mark of Once.
+func (s *store) fenceWork(tx sqldb.Session, work *seam.Work) (seen lease, err error) {
+	if work.Delivery == nil {
+		return seen, nil
+	}
+	claimed := s.claimOf(work)
+	if tx.Dialect == sqldb.SQLite && (work.Once || len(work.Events) > 0) {
+		return s.fenceWrite(tx, claimed.id)
+	}
+	return seen, claimed.fence(tx)
+}
+
+func (s *store) claimOf(work *seam.Work) lease {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return work.Delivery.Claim.(*item).claim
+}
+
+// commitElsewhere commits a transaction on another database, where nothing can be locked.
+func (s *store) commitElsewhere(ctx context.Context, work *seam.Work) error {
+	if work.Delivery != nil {
+		if err := s.confirm(ctx, s.claimOf(work), work.Outer); err != nil {
+			return err
+		}
 	}
 	return work.Tx.Commit()
 }

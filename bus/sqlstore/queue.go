@@ -22,6 +22,8 @@ type queue struct {
 	stored   *client                       // set before it owns a partition
 	handlers map[string]*seam.Subscription // by topic, former names too
 
+	subscribedAt map[*seam.Subscription]time.Time // those that the database should have
+
 	owned    partitions
 	wanted   partitions            // what to own once the claims are committed
 	leaveBy  time.Time             // when idle partitions stop waiting to leave with busy ones
@@ -31,7 +33,7 @@ type queue struct {
 	readTo   int64 // the last seq that was read, or passed as another process's
 	resets   int
 	unread   bool    // the database may have rows after readTo
-	acks     []entry // handled, in order
+	acks     []*item // handled, in order
 	acking   int     // how many of them are in the commit under way
 	ackBy    time.Time
 	readNow  bell
@@ -44,7 +46,7 @@ type queue struct {
 func (s *store) Queue(client seam.Client) seam.Queue {
 	q := &queue{
 		Client: client, store: s, readNow: newBell(),
-		handlers: map[string]*seam.Subscription{}, stranded: map[partitions]string{},
+		handlers: map[string]*seam.Subscription{}, subscribedAt: map[*seam.Subscription]time.Time{}, stranded: map[partitions]string{},
 	}
 	q.idle.L = &s.mu
 	s.mu.Lock()

@@ -43,7 +43,7 @@ func (q *queue) keepReading() {
 func (q *queue) read(ctx context.Context, limit *int) (int, error) {
 	s := q.store
 	s.mu.Lock()
-	id, after, parts, resets := q.id, q.readTo, q.owned, q.resets
+	id, after, parts, resets, held := q.id, q.readTo, q.owned, q.resets, s.lease
 	q.unread = false
 	s.mu.Unlock()
 
@@ -58,16 +58,23 @@ func (q *queue) read(ctx context.Context, limit *int) (int, error) {
 				return err
 			}
 		}
-		if items, bytes, err = readItems(tx, id, after, parts, *limit); len(items) == 0 || err != nil {
+		items, bytes, err = readItems(tx, id, after, parts, *limit)
+		if err != nil || len(items) == 0 && last <= after {
+			return err
+		}
+		if held, err = held.verifyRead(tx); err != nil {
 			return err
 		}
 		// Read second, this shows any pause or replay that came before those rows.
 		return tx.Row(`SELECT revision, paused FROM plugbus_clients WHERE id = $1`, id).Scan(&revision, &paused)
 	})
+	if err == nil {
+		s.advance(held)
+	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err != nil || q.stored.observe(revision, paused) || resets != q.resets {
+	if err != nil || resets != q.resets || q.stored.observe(revision, paused) {
 		q.unread = true
 		return 0, err
 	}
@@ -103,6 +110,7 @@ func readItems(tx sqldb.Session, client, after int64, parts partitions, limit in
 func (q *queue) fill(items []*item) {
 	for _, it := range items {
 		q.readTo, it.handler = it.seq, q.handlerOf(it.event.Topic)
+		it.lease, it.client, it.load = q.store.lease.id, q.id, &q.stored.load
 		if (it.handler != nil || !q.stored.setAside(it.event.Topic)) && q.window.add(it) {
 			q.lead(it)
 		}

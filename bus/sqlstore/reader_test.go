@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -12,19 +13,24 @@ import (
 
 // withEvents returns a store without goroutines, in whose partition 0 client 1 has n events of that size.
 func withEvents(t *testing.T, n, size int) *store {
-	db, err := sqldb.Open(t.Context(), testenv.SQLite(t), false)
+	db, err := sqldb.Open(t.Context(), testenv.SQLite(t), sqldb.Options{})
 	require.NoError(t, err)
 	tx := db.On(t.Context(), db.Pool)
 	require.NoError(t, tx.Exec(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $1)
 		INSERT INTO plugbus_events (`+eventColumns+`) SELECT '', 'a', 0, 0, '', zeroblob($2) FROM n`, n, size))
 	require.NoError(t, tx.Exec(`INSERT INTO plugbus_queue (client, seq, part, topic) SELECT 1, seq, part, topic FROM plugbus_events`))
-	return newStore(db, defaultRetention)
+	require.NoError(t, tx.Exec(`INSERT INTO plugbus_clients (name, max_backlog, at_most_once) VALUES ('c', 1, FALSE)`))
+	s := newStore(db, defaultRetention)
+	s.lease, err = replaceLease(tx, 0)
+	require.NoError(t, err)
+	s.lease.renewedAt = time.Now()
+	return s
 }
 
 func TestReplicaPassesAnothersBacklogOnlyOnce(t *testing.T) {
 	t.Parallel()
 	q := withEvents(t, 100, 1).Queue(seam.Client{Name: "c"}).(*queue)
-	q.id, q.stored, q.owned = 1, &client{}, 1<<1
+	q.id, q.stored, q.owned = 1, &client{record: record{revision: 1}}, 1<<1
 	got, err := q.read(t.Context(), new(readBatch))
 	require.NoError(t, err)
 	require.Zero(t, got)
@@ -35,7 +41,6 @@ func TestWindowHoldsABoundedPartOfTheBacklog(t *testing.T) {
 	t.Parallel()
 	for n, size := range map[int]int{2 * windowItems: 1, 40: seam.MaxPayload} {
 		s := withEvents(t, n, size)
-		require.NoError(t, s.db.On(t.Context(), s.db.Pool).Exec(`INSERT INTO plugbus_clients (name, max_backlog, at_most_once) VALUES ('c', 1, FALSE)`))
 		q := s.Queue(seam.Client{Name: "c"}).(*queue)
 		q.id, q.stored = 1, &client{}
 		q.own(1 << 0)

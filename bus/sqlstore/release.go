@@ -22,10 +22,12 @@ func gather(n int) time.Duration {
 
 // fanOut is a statement that puts events in their subscribers' queues. Its transaction
 // holds LockOutbox, so a reader that has seen one row has seen all before it.
+// Just after a failover, an id in missed_by may have become that of a client that must miss nothing.
 func fanOut(events, order string) string {
 	return `INSERT INTO plugbus_queue (client, seq, part, topic)
 		SELECT s.client, e.seq, e.part, e.topic FROM ` + events + ` e CROSS JOIN plugbus_subscriptions s
-		WHERE s.topic IN (e.topic, '*') AND (e.missed_by = '' OR e.missed_by NOT LIKE '%,' || s.client || ',%') ` + order + ` ON CONFLICT DO NOTHING`
+		WHERE s.topic IN (e.topic, '*') AND (e.missed_by = '' OR e.missed_by NOT LIKE '%,' || s.client || ',%'
+			OR NOT (SELECT at_most_once FROM plugbus_clients WHERE id = s.client)) ` + order + ` ON CONFLICT DO NOTHING`
 }
 
 // fanOutNewest is for SQLite, which cannot use an INSERT's rows in the same statement.

@@ -25,7 +25,10 @@ const (
 type store struct {
 	db        *sqldb.DB
 	retention time.Duration
-	log       *slog.Logger // set by Attach
+
+	// Attach sets these.
+	log     *slog.Logger
+	dropped seam.Dropped
 
 	publishes, settlements *writer
 	releaseNow, claimNow   bell
@@ -67,13 +70,14 @@ func newStore(db *sqldb.DB, retention time.Duration) *store {
 	return s
 }
 
-func (s *store) Attach(log *slog.Logger) (seam.Traits, error) {
+func (s *store) Attach(log *slog.Logger, dropped seam.Dropped) (seam.Traits, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.log != nil {
 		return seam.Traits{}, errors.New("sqlstore: this store already serves a bus; call sqlstore.Open again for each bus")
 	}
-	s.log = log
+	s.log, s.dropped = log, dropped
+	s.db.LogWarnings(log)
 	return seam.Traits{Durable: true, Encodes: true}, nil
 }
 
@@ -95,6 +99,7 @@ func (s *store) runBackground() {
 	s.running = true
 	s.goroutines.Go(s.keepClaims)
 	s.goroutines.Go(s.keepReleasing)
+	s.goroutines.Go(func() { s.repeat("checking the database", recountEvery, s.watchDatabase) })
 	s.goroutines.Go(func() { s.repeat("counting the backlogs", recountEvery, s.recount) })
 	s.goroutines.Go(func() { s.repeat("pruning", min(time.Minute, max(s.retention, recountEvery)), s.prune) })
 }
@@ -148,7 +153,7 @@ func (s *store) step(doing string, fn func(context.Context) error) bool {
 
 // warn logs a background failure, at a bounded rate.
 func (s *store) warn(doing string, err error) {
-	if s.noteOutage(err) == nil {
+	if s.noteOutage(err) == nil || errors.Is(err, errClaimLost) { // join logs that
 		return
 	}
 	s.mu.Lock()
@@ -164,13 +169,18 @@ func (s *store) warn(doing string, err error) {
 
 // noteOutage passes on the error of one of the store's own statements.
 func (s *store) noteOutage(err error) error {
-	if err != nil && (sqldb.Outage(err) || sqldb.Disconnected(err)) {
+	if errors.Is(err, errClaimLost) {
+		s.claimNow.ring()
+	}
+	if isOutage(err) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.lastOutage = time.Now()
 	}
 	return err
 }
+
+func isOutage(err error) bool { return err != nil && (sqldb.Outage(err) || sqldb.Disconnected(err)) }
 
 // sleep waits for the time or the bell, and reports false if the store is closing.
 func (s *store) sleep(d time.Duration, b bell) bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
@@ -18,11 +19,11 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*seam.Subscripti
 	}
 	var id int64
 	err := s.alter(ctx, func(tx sqldb.Session) (err error) {
-		if id, err = q.enrol(tx); err != nil {
+		if id, err = q.enrolAlone(tx); err != nil {
 			return err
 		}
 		for _, subscription := range subscriptions {
-			if err := subscribe(tx, id, subscription); err != nil {
+			if _, err := subscribe(tx, id, subscription); err != nil {
 				return err
 			}
 		}
@@ -32,10 +33,9 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*seam.Subscripti
 		return err
 	}
 	s.mu.Lock()
-	if q.id != id {
-		q.id = id // workers read it without the lock, and are not yet at work
-	}
+	q.id = id
 	for _, subscription := range subscriptions {
+		q.subscribedAt[subscription] = time.Now()
 		q.handle(subscription)
 	}
 	s.mu.Unlock()
@@ -51,30 +51,34 @@ func (q *queue) handle(subscription *seam.Subscription) {
 	q.reset()
 }
 
-// subscribe stores a row for each of the topic's names, since older replicas may still publish a former one.
-func subscribe(tx sqldb.Session, client int64, subscription *seam.Subscription) error {
-	names, isNew := namesOf(subscription), true
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+// subscribe stores a row for each of the topic's names, since older replicas may
+// still publish a former one. It returns the names that had none.
+func subscribe(tx sqldb.Session, client int64, subscription *seam.Subscription) (added []string, err error) {
+	names := slices.Compact(slices.Sorted(slices.Values(namesOf(subscription))))
+	for _, name := range names {
 		n, err := tx.Count(`INSERT INTO plugbus_subscriptions (client, topic) VALUES ($1, $2) ON CONFLICT DO NOTHING`, client, name)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		isNew = isNew && n > 0
+		if n > 0 {
+			added = append(added, name)
+		}
 	}
-	if !isNew || !subscription.FromOldest {
-		return nil
+	if len(added) < len(names) || !subscription.FromOldest {
+		return added, nil
 	}
 	for _, name := range names {
 		if err := requeue(tx, client, `$2 IN (e.topic, '*')`, name); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return added, nil
 }
 
 func (q *queue) Unsubscribe(ctx context.Context, subscription *seam.Subscription) error {
 	s := q.store
-	underWay := q.stopHandling(subscription)
+	q.stopHandling(subscription)
+	var underWay []*item
 	var dropped int
 	err := s.alterClient(ctx, q.Name, func(tx sqldb.Session, id int64) (err error) {
 		for _, name := range namesOf(subscription) {
@@ -82,7 +86,9 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *seam.Subscription
 				return err
 			}
 		}
-		if err := q.deleteRows(tx, underWay); err != nil {
+		var rows []entry
+		underWay, rows = q.underWay(subscription)
+		if err := deleteRows(tx, rows); err != nil {
 			return err
 		}
 		dropped, err = tx.Count(`DELETE FROM plugbus_queue WHERE client = $1 AND NOT `+subscribed("plugbus_queue"), id)
@@ -94,25 +100,35 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *seam.Subscription
 		q.handle(subscription)
 		return err
 	}
+	delete(q.subscribedAt, subscription)
+	for _, it := range underWay {
+		it.unsubscribed = true
+		if it.stage == waiting { // its attempt has failed meanwhile
+			dropped++
+		}
+	}
 	q.Dropped(dropped)
 	return nil
 }
 
-// stopHandling ends the subscription here, and returns its events that have reached a handler.
-func (q *queue) stopHandling(subscription *seam.Subscription) (underWay []entry) {
+// stopHandling lets no further attempt of the subscription begin here.
+func (q *queue) stopHandling(subscription *seam.Subscription) {
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
 	maps.DeleteFunc(q.handlers, func(_ string, handler *seam.Subscription) bool { return handler == subscription })
 	q.reset()
+}
+
+// underWay returns the subscription's events that a handler has or has just had, and their rows.
+func (q *queue) underWay(subscription *seam.Subscription) (items []*item, rows []entry) {
+	q.store.mu.Lock()
+	defer q.store.mu.Unlock()
 	for _, it := range q.window.items {
-		if it.handler != subscription {
-			continue
-		}
-		if it.ended = true; it.stage != taken {
-			underWay = append(underWay, it.entry)
+		if it.handler == subscription && it.lease == q.store.lease.id && it.stage >= running {
+			items, rows = append(items, it), append(rows, it.entry)
 		}
 	}
-	return underWay
+	return items, rows
 }
 
 // subscribed is an SQL condition: client $1 subscribes to the topic of the table's row.

@@ -10,7 +10,8 @@ import (
 
 // entry names a row of a client's queue. A redrive or replay gives an event a
 // new revision, so a late acknowledgement of its earlier delivery misses it.
-type entry struct{ seq, revision int64 }
+// Under another lease than it was read with, the numbers may name another row.
+type entry struct{ lease, client, seq, revision int64 }
 
 // item is a queued event in memory.
 type item struct {
@@ -23,10 +24,12 @@ type item struct {
 	retryAt  time.Time
 	handler  *seam.Subscription // nil if only another process can take it
 
-	stage stage
-	lease int64     // under which a worker took it
-	began time.Time // of the latest attempt
-	ended bool      // its subscription ended after a worker took it
+	load *load // its client's
+
+	stage        stage
+	began        time.Time // of the latest attempt
+	claim        lease     // as it was then, so that no snapshot of the attempt is older
+	unsubscribed bool      // its row was deleted during an attempt, so it is dropped unless that succeeds
 }
 
 type stage int

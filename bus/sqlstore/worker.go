@@ -10,9 +10,6 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// staleConnections is how long after an outage a pool may still hand out dead connections.
-const staleConnections = 10 * time.Second
-
 // worker implements seam.Worker. It keeps an item through all its attempts, so
 // a failing service costs one event's attempts at a time, not the whole queue's.
 type worker struct {
@@ -41,8 +38,9 @@ func (w *worker) Next(ctx context.Context) *seam.Delivery {
 		if q.AtMostOnce {
 			// The attempt is recorded before it is made, so that not even a crash repeats it.
 			if it.attempts > 0 {
-				q.Dropped(1)
-				w.acknowledge()
+				if w.acknowledge() == nil {
+					q.Dropped(1)
+				}
 				continue
 			}
 			if err := w.recordAttempt(ctx, time.Time{}); err != nil || w.doubtful {
@@ -64,6 +62,9 @@ func (w *worker) await(ctx context.Context) bool {
 		w.out = false
 		q.out--
 	}
+	if w.item != nil && w.item.unsubscribed {
+		w.giveBack() // here, so that it is counted also if the bus is stopping
+	}
 	if !w.watching {
 		w.watching = true
 		context.AfterFunc(ctx, func() {
@@ -76,11 +77,10 @@ func (w *worker) await(ctx context.Context) bool {
 		switch it := w.item; {
 		case it == nil && len(q.window.ready) > 0 && s.lease.valid():
 			w.item = q.window.take()
-			w.item.lease = s.lease.id
 			q.wakeIfHungry()
 		case it == nil:
 			q.idle.Wait()
-		case it.ended || it.lease != s.lease.id || q.owned&it.part == 0:
+		case q.handlerOf(it.event.Topic) != it.handler || it.unsubscribed || it.lease != s.lease.id || q.owned&it.part == 0:
 			w.giveBack()
 		case time.Now().Before(it.retryAt):
 			s.await(ctx, &q.retrying, it.retryAt)
@@ -89,7 +89,7 @@ func (w *worker) await(ctx context.Context) bool {
 		case q.stored.paused || !s.lease.valid():
 			s.await(ctx, &q.retrying, time.Time{})
 		default:
-			it.stage, it.began, w.out = running, time.Now(), true
+			it.stage, it.began, it.claim, w.out = running, time.Now(), s.lease, true
 			q.out++
 			return true
 		}
@@ -99,6 +99,9 @@ func (w *worker) await(ctx context.Context) bool {
 
 // giveBack leaves the item to the database, from which it comes again if it should. It needs store.mu.
 func (w *worker) giveBack() {
+	if w.item.unsubscribed {
+		w.queue.Dropped(1)
+	}
 	w.item.stage = waiting
 	w.item, w.doubtful = nil, false
 	w.queue.reset()
@@ -114,14 +117,13 @@ func (w *worker) moveOn() {
 
 func (w *worker) Done(ctx context.Context, held []*seam.Event) error {
 	if len(held) == 0 {
-		w.acknowledge()
-		return nil
+		return w.acknowledge()
 	}
 	return w.queue.store.storing(held, func(rows []newRow) error { return w.remove(ctx, &write{rows: rows}, -1) })
 }
 
 func (w *worker) Retry(ctx context.Context, failure seam.Failure, wait time.Duration) error {
-	if err := w.excuse(failure); err != nil {
+	if err := w.excuse(ctx, failure); err != nil {
 		return err
 	}
 	q, it := w.queue, w.item
@@ -131,9 +133,7 @@ func (w *worker) Retry(ctx context.Context, failure seam.Failure, wait time.Dura
 	}
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
-	if it.stage, it.attempts, it.retryAt = taken, it.attempts+1, retryAt; it.ended {
-		q.Dropped(1)
-	}
+	it.stage, it.attempts, it.retryAt = taken, it.attempts+1, retryAt
 	return nil
 }
 
@@ -142,7 +142,7 @@ func (w *worker) recordAttempt(ctx context.Context, retryAt time.Time) error {
 	var rows int
 	err := q.settle(ctx, &write{lease: it.lease, settle: func(tx sqldb.Session) (err error) {
 		rows, err = tx.Count(`UPDATE plugbus_queue SET attempts = attempts + 1, retry_at = $4 WHERE client = $1 AND seq = $2 AND revision = $3`,
-			q.id, it.seq, it.revision, max(0, retryAt.UnixMicro()))
+			it.client, it.seq, it.revision, max(0, retryAt.UnixMicro()))
 		return err
 	}})
 	if err != nil {
@@ -153,14 +153,14 @@ func (w *worker) recordAttempt(ctx context.Context, retryAt time.Time) error {
 }
 
 func (w *worker) Bury(ctx context.Context, failure seam.Failure) error {
-	if err := w.excuse(failure); err != nil {
+	if err := w.excuse(ctx, failure); err != nil {
 		return err
 	}
-	q, it := w.queue, w.item
+	it := w.item
 	return w.remove(ctx, &write{settle: func(tx sqldb.Session) error {
 		return tx.Exec(`INSERT INTO plugbus_dead (client, seq, topic, attempts, died_at, error, stack)
 			VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`,
-			q.id, it.seq, it.event.Topic, it.attempts+1, time.Now().UnixMicro(), []byte(failure.Text), []byte(failure.Stack))
+			it.client, it.seq, it.event.Topic, it.attempts+1, time.Now().UnixMicro(), []byte(failure.Text), []byte(failure.Stack))
 	}}, 0)
 }
 
@@ -168,7 +168,7 @@ func (w *worker) Bury(ctx context.Context, failure seam.Failure) error {
 func (w *worker) remove(ctx context.Context, with *write, step int) error {
 	q, s, it := w.queue, w.queue.store, w.item
 	s.mu.Lock()
-	load := &q.stored.load
+	load := it.load
 	load.unsure++
 	s.mu.Unlock()
 
@@ -192,12 +192,12 @@ func (w *worker) remove(ctx context.Context, with *write, step int) error {
 }
 
 // excuse returns an error if the attempt failed through the database's fault, and so must not count.
-func (w *worker) excuse(failure seam.Failure) error {
+func (w *worker) excuse(ctx context.Context, failure seam.Failure) error {
 	s := w.queue.store
 	s.mu.Lock()
 	outage := s.lastOutage
 	s.mu.Unlock()
-	if outage.After(w.item.began) || blames(failure.Err, time.Since(outage) < staleConnections) {
+	if outage.After(w.item.began) || blames(failure.Err, time.Since(outage) < sqldb.StaleConnections) || s.db.Caused(ctx, failure.Err) {
 		return w.unrecorded(errors.New("the database was unavailable, so the attempt does not count"))
 	}
 	return nil
@@ -206,7 +206,7 @@ func (w *worker) excuse(failure seam.Failure) error {
 // blames runs the Unwrap methods of a handler's error, which may panic.
 func blames(err error, afterOutage bool) (database bool) {
 	defer func() { _ = recover() }()
-	return errors.Is(err, errClaimLost) || sqldb.Outage(err) || afterOutage && sqldb.Disconnected(err)
+	return errors.Is(err, errClaimLost) || afterOutage && sqldb.Disconnected(err)
 }
 
 // unrecorded arranges for the item to be read again after a pause: a commit

@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"runtime"
 	"slices"
@@ -15,11 +16,12 @@ const maxGroup = 256
 
 // write is one caller's part of a shared commit.
 type write struct {
-	rows   []newRow
-	settle func(sqldb.Session) error // changes queued events; may be nil
-	lease  int64                     // unless zero, the write needs this lease
-	after  func(error)               // gets the outcome before the next commit begins; may be nil
-	done   chan error
+	rows     []newRow
+	settle   func(sqldb.Session) error // changes queued events; may be nil
+	lease    int64                     // unless zero, the write needs this lease
+	onlyAcks bool                      // it is simply tried again, so it may be cut off
+	after    func(error)               // gets the outcome before the next commit begins; may be nil
+	done     chan error
 }
 
 // writer commits the writes of concurrent callers together, so that they share
@@ -73,32 +75,18 @@ func (w *writer) withdraw(mine *write) bool {
 
 // lead commits the writes that are waiting once it has a connection.
 func (w *writer) lead(ctx context.Context) {
-	db := w.store.db
-	conn, err := db.Pool.Conn(ctx)
-	if err != nil && ctx.Err() != nil {
-		return // the others have contexts of their own
-	}
-	runtime.Gosched() // lets the callers of the last commit join this one
-
-	w.mu.Lock()
-	group := slices.Clone(w.waiting[:min(len(w.waiting), maxGroup)])
-	w.waiting = slices.Delete(w.waiting, 0, len(group))
-	w.mu.Unlock()
-
+	var group []*write
 	refused := map[int64]error{0: nil}
-	if err == nil {
-		// Only acknowledgements, which are simply tried again, may be cut off.
-		if slices.ContainsFunc(group, func(each *write) bool { return len(each.rows) > 0 || each.lease != 0 }) {
-			ctx = context.WithoutCancel(ctx)
+	connected := false
+	err := w.store.db.WithConn(ctx, func(conn *sql.Conn) error {
+		connected, group = true, w.takeGroup()
+		return w.commit(ctx, conn, group, refused)
+	})
+	if !connected {
+		if ctx.Err() != nil {
+			return // the others have contexts of their own
 		}
-		ctx, cancel := context.WithTimeout(ctx, stepLimit)
-		defer cancel()
-		if rows, ok := oneStatement(db, group); ok {
-			err = appendOutbox(db.On(ctx, conn), rows)
-		} else {
-			err = db.WriteOn(ctx, conn, func(tx sqldb.Session) error { return apply(tx, group, refused) }, sqldb.ShareQueues)
-		}
-		_ = conn.Close() // fails only if the connection is already gone
+		group = w.takeGroup()
 	}
 	for _, each := range group {
 		outcome := cmp.Or(err, refused[each.lease])
@@ -107,6 +95,38 @@ func (w *writer) lead(ctx context.Context) {
 		}
 		each.done <- outcome
 	}
+}
+
+func (w *writer) takeGroup() []*write {
+	runtime.Gosched() // lets the callers of the last commit join this one
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	group := slices.Clone(w.waiting[:min(len(w.waiting), maxGroup)])
+	w.waiting = slices.Delete(w.waiting, 0, len(group))
+	return group
+}
+
+func (w *writer) commit(ctx context.Context, conn *sql.Conn, group []*write, refused map[int64]error) error {
+	s := w.store
+	if slices.ContainsFunc(group, func(each *write) bool { return !each.onlyAcks }) {
+		ctx = context.WithoutCancel(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, stepLimit)
+	defer cancel()
+	if rows, ok := oneStatement(s.db, group); ok {
+		return appendOutbox(s.db.On(ctx, conn), rows)
+	}
+	var seen lease
+	err := s.db.WriteOn(ctx, conn, func(tx sqldb.Session) (err error) {
+		if seen, err = s.fenceGroup(tx, group, refused); err != nil {
+			return err
+		}
+		return apply(tx, group, refused)
+	}, sqldb.ShareQueues)
+	if err == nil {
+		s.advance(seen)
+	}
+	return err
 }
 
 // oneStatement returns the group's rows if they need no transaction around them.
@@ -121,24 +141,36 @@ func oneStatement(db *sqldb.DB, group []*write) (rows []newRow, ok bool) {
 	return rows, !keyed && len(rows) <= sqldb.RowsPerInsert
 }
 
-// apply makes the writes whose lease holds, and notes the leases that do not.
+// fenceGroup notes which of the writes' leases are lost, and returns the one that holds, if any.
+func (s *store) fenceGroup(tx sqldb.Session, group []*write, refused map[int64]error) (seen lease, err error) {
+	for _, each := range group {
+		if _, checked := refused[each.lease]; checked {
+			continue
+		}
+		fenced, err := s.fenceWrite(tx, each.lease)
+		if err == nil {
+			seen = fenced
+		} else if !errors.Is(err, errClaimLost) {
+			return seen, err
+		}
+		refused[each.lease] = err
+	}
+	return seen, nil
+}
+
+// apply makes the writes whose lease holds.
 func apply(tx sqldb.Session, group []*write, refused map[int64]error) error {
 	var rows []newRow
 	for _, each := range group {
-		if _, checked := refused[each.lease]; !checked {
-			err := fence(tx, each.lease)
-			if err != nil && !errors.Is(err, errClaimLost) {
-				return err
-			}
-			refused[each.lease] = err
-		}
 		if refused[each.lease] != nil {
 			continue
 		}
-		if rows = append(rows, each.rows...); each.settle != nil {
-			if err := each.settle(tx); err != nil {
-				return err
-			}
+		rows = append(rows, each.rows...)
+		if each.settle == nil {
+			continue
+		}
+		if err := each.settle(tx); err != nil {
+			return err
 		}
 	}
 	return appendRows(tx, rows)

@@ -44,6 +44,7 @@ func Run(t *testing.T, subject Subject) {
 	}
 	if subject.Durable {
 		groups["Restart"], groups["Change"] = restart(), change()
+		groups["AppsOwnSavepoints"], groups["DropsElsewhere"] = ownSavepoints(), dropsElsewhere()
 	}
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
 		for _, name := range slices.Sorted(maps.Keys(groups[group])) {

@@ -52,7 +52,9 @@ func New() *Store {
 }
 
 // Attach implements seam.Store.
-func (s *Store) Attach(*slog.Logger) (seam.Traits, error) { return seam.Traits{NextIsDone: true}, nil }
+func (s *Store) Attach(*slog.Logger, seam.Dropped) (seam.Traits, error) {
+	return seam.Traits{NextIsDone: true}, nil
+}
 
 // Start implements seam.Store.
 func (s *Store) Start(context.Context) error {

@@ -15,7 +15,7 @@ import (
 // goroutine before it is needed, and Close waits for all of them.
 type Store interface {
 	// Attach gives the store to a bus, and refuses a second one.
-	Attach(*slog.Logger) (Traits, error)
+	Attach(*slog.Logger, Dropped) (Traits, error)
 
 	// Queue returns the queue of a client. It does no I/O: a client that never
 	// subscribes leaves no trace in a durable store.
@@ -67,6 +67,10 @@ type Store interface {
 	Admin
 }
 
+// Dropped counts events that this process has dropped for a client, which need
+// not run here. It may be called under a lock.
+type Dropped func(client string, n int)
+
 // Traits tells the bus how a store differs from the one in memory.
 type Traits struct {
 	Durable    bool             // events outlive the process, and other processes may share them
@@ -85,4 +89,14 @@ type Work struct {
 	Outer    *Work     // the transaction around this one; only its Tx, DB and Outer may be read
 	Events   []*Event  // in publish order
 	Once     bool
+
+	// Standing is the store's own: the events that, as far as it has seen, no
+	// savepoint of the app's has undone. Commit takes the others out of Events.
+	Standing []Numbered
+}
+
+// Numbered is an event with its place in a transaction.
+type Numbered struct {
+	Event  *Event
+	Number int64
 }

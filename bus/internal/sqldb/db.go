@@ -1,7 +1,11 @@
 // Package sqldb is what the durable stores keep in a user's SQLite or
 // PostgreSQL database: the schema, the stored form of an event, the marks of
-// Once, and idempotency keys. It imports no driver, and never asks for a
+// Once, and idempotency keys. It imports no driver, and never waits for a
 // connection while it has one, so a pool of one is enough.
+//
+// The pool is the user's, so no statement may rely on a connection's state or
+// leave any behind. Tables are named with their schema, and locks and settings
+// end with their transaction.
 package sqldb
 
 import (
@@ -9,6 +13,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"log/slog"
+	"sync/atomic"
+	"time"
 )
 
 // Dialect is a kind of database, and the name of its folder in [Migrations].
@@ -20,57 +27,73 @@ const (
 	Postgres Dialect = "postgres"
 )
 
+// Options are those that both durable stores have.
+type Options struct {
+	Schema       string
+	ManualSchema bool
+}
+
 // DB is a user's database that has the current schema.
 type DB struct {
 	Pool    *sql.DB
 	Dialect Dialect
 
-	identity string
+	manualSchema bool
+	schema       string // where the tables are, on PostgreSQL
+	tablePrefix  string // what "plugbus_" becomes in a statement, on PostgreSQL
+	warnings     []string
+
+	instance   atomic.Pointer[instance]
+	file       atomic.Pointer[sqliteFile] // nil unless the database is a file that can be watched
+	readOnlyAt atomic.Pointer[time.Time]  // when a pooled connection last proved read-only
 }
 
 // Open checks the database and brings its schema up to date. With
-// manualSchema it changes nothing, and refuses a schema that is behind.
-func Open(ctx context.Context, pool *sql.DB, manualSchema bool) (*DB, error) {
+// ManualSchema it changes nothing, and refuses a schema that is behind.
+func Open(ctx context.Context, pool *sql.DB, options Options) (*DB, error) {
 	if pool == nil {
 		return nil, errors.New("the database is nil; open one with sql.Open")
 	}
 	if err := pool.PingContext(ctx); err != nil {
 		return nil, fmt.Errorf("reaching the database: %w", err)
 	}
-	db := &DB{Pool: pool, Dialect: Postgres}
-	var version string
-	if notPostgres := pool.QueryRowContext(ctx, `SELECT current_setting('server_version')`).Scan(&version); notPostgres != nil {
-		if err := pool.QueryRowContext(ctx, `SELECT sqlite_version()`).Scan(&version); err != nil {
-			return nil, fmt.Errorf("the database answers neither as PostgreSQL (%w) nor as SQLite (%w)", notPostgres, err)
-		}
-		db.Dialect = SQLite
-		if err := db.checkSQLite(ctx); err != nil {
-			return nil, err
-		}
-	}
-	if err := db.migrate(ctx, manualSchema); err != nil {
+	dialect, err := dialectOf(ctx, pool)
+	if err != nil {
 		return nil, err
 	}
-	if err := pool.QueryRowContext(ctx, db.identityQuery()).Scan(&db.identity); err != nil {
-		return nil, fmt.Errorf("reading plugbus_schema: %w", err)
+	db := &DB{Pool: pool, Dialect: dialect, manualSchema: options.ManualSchema}
+	if dialect == SQLite {
+		err = db.openSQLite(ctx, options)
+	} else {
+		err = db.openPostgres(ctx, options)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := db.migrate(ctx); err != nil {
+		return nil, err
+	}
+	if err := db.loadInstance(ctx); err != nil {
+		return nil, err
 	}
 	return db, nil
 }
 
-// checkSQLite refuses the settings under which several connections fail at random.
-func (db *DB) checkSQLite(ctx context.Context) error {
-	var file string
-	var wait int
-	err := db.Pool.QueryRowContext(ctx, `SELECT file, timeout FROM pragma_database_list, pragma_busy_timeout WHERE name = 'main'`).Scan(&file, &wait)
-	switch {
-	case err != nil:
-		return fmt.Errorf("reading SQLite's settings: %w", err)
-	case db.Pool.Stats().MaxOpenConnections == 1:
-		return nil
-	case file == "":
-		return errors.New("this SQLite database has no file, so each connection sees its own; name a file, or call db.SetMaxOpenConns(1)")
-	case wait == 0:
-		return errors.New("SQLite has no busy timeout, so two writers at once would fail; call db.SetMaxOpenConns(1), or open it with ?_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)&_txlock=immediate")
+func dialectOf(ctx context.Context, pool *sql.DB) (Dialect, error) {
+	var version string
+	notPostgres := pool.QueryRowContext(ctx, `SELECT current_setting('server_version')`).Scan(&version)
+	if notPostgres == nil {
+		return Postgres, nil
 	}
-	return nil
+	if err := pool.QueryRowContext(ctx, `SELECT sqlite_version()`).Scan(&version); err != nil {
+		return "", fmt.Errorf("the database answers neither as PostgreSQL (%w) nor as SQLite (%w)", withRemedy(notPostgres), err)
+	}
+	return SQLite, nil
+}
+
+// LogWarnings logs the unsafe settings that Open found. A store has a logger only once it has a bus.
+func (db *DB) LogWarnings(log *slog.Logger) {
+	for _, warning := range db.warnings {
+		log.Warn(warning)
+	}
 }

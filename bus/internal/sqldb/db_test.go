@@ -2,6 +2,7 @@ package sqldb_test
 
 import (
 	"database/sql"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"sync"
@@ -23,7 +24,7 @@ func onBoth(t *testing.T, test func(t *testing.T, dialect string, empty func(tes
 }
 
 func open(t *testing.T, pool *sql.DB) *sqldb.DB {
-	db, err := sqldb.Open(t.Context(), pool, false)
+	db, err := sqldb.Open(t.Context(), pool, sqldb.Options{})
 	require.NoError(t, err)
 	return db
 }
@@ -35,7 +36,7 @@ func TestFourReplicasStartOnAnEmptyDatabase(t *testing.T) {
 		var replicas sync.WaitGroup
 		for range 4 {
 			replicas.Go(func() {
-				_, err := sqldb.Open(t.Context(), pool, false)
+				_, err := sqldb.Open(t.Context(), pool, sqldb.Options{})
 				assert.NoError(t, err)
 			})
 		}
@@ -48,7 +49,7 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 		pool := open(t, empty(t)).Pool
 		_, err := pool.Exec(`INSERT INTO plugbus_schema (version) VALUES (99)`)
 		require.NoError(t, err)
-		_, err = sqldb.Open(t.Context(), pool, false)
+		_, err = sqldb.Open(t.Context(), pool, sqldb.Options{})
 		require.ErrorContains(t, err, "format 99")
 	})
 }
@@ -58,7 +59,7 @@ func TestFailedMigrationGivesItsCause(t *testing.T) {
 		pool := empty(t)
 		_, err := pool.Exec(`CREATE TABLE plugbus_queue (n INTEGER)`)
 		require.NoError(t, err)
-		_, err = sqldb.Open(t.Context(), pool, false)
+		_, err = sqldb.Open(t.Context(), pool, sqldb.Options{})
 		require.ErrorContains(t, err, "already exists")
 	})
 }
@@ -66,13 +67,17 @@ func TestFailedMigrationGivesItsCause(t *testing.T) {
 func TestManualSchemaIsPlainSQL(t *testing.T) {
 	onBoth(t, func(t *testing.T, dialect string, empty func(testing.TB) *sql.DB) {
 		pool := empty(t)
-		_, err := sqldb.Open(t.Context(), pool, true)
-		require.ErrorContains(t, err, "sqlstore.Migrations")
-		script, err := fs.ReadFile(sqldb.Migrations(), dialect+"/00001_create.sql")
+		files, err := fs.Glob(sqldb.Migrations(), dialect+"/*")
 		require.NoError(t, err)
-		_, err = pool.Exec(string(script))
-		require.NoError(t, err)
-		_, err = sqldb.Open(t.Context(), pool, true)
+		for i, file := range files {
+			_, err := sqldb.Open(t.Context(), pool, sqldb.Options{ManualSchema: true})
+			require.ErrorContains(t, err, fmt.Sprint("sqlstore.Migrations from number ", i+1))
+			script, err := fs.ReadFile(sqldb.Migrations(), file)
+			require.NoError(t, err)
+			_, err = pool.Exec(string(script))
+			require.NoError(t, err)
+		}
+		_, err = sqldb.Open(t.Context(), pool, sqldb.Options{ManualSchema: true})
 		require.NoError(t, err)
 	})
 }
@@ -120,7 +125,7 @@ func TestSQLiteThatCannotShareConnectionsIsRefused(t *testing.T) {
 	for source, want := range map[string]string{":memory:": "no file", filepath.Join(t.TempDir(), "a.db"): "no busy timeout"} {
 		pool, err := sql.Open("sqlite", source)
 		require.NoError(t, err)
-		_, err = sqldb.Open(t.Context(), pool, false)
+		_, err = sqldb.Open(t.Context(), pool, sqldb.Options{})
 		require.ErrorContains(t, err, want)
 		pool.SetMaxOpenConns(1)
 		open(t, pool)

@@ -6,12 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-
-	"github.com/pressly/goose/v3"
 )
 
 // format is the number of the newest migration.
-const format = 1
+const format = 2
 
 //go:embed migrations
 var migrations embed.FS
@@ -25,9 +23,9 @@ func Migrations() fs.FS {
 // migrate applies what the schema lacks. Each migration records itself in
 // plugbus_schema, first thing and whatever tool runs it. So of several
 // processes one succeeds, and the others wait for it, fail, and find the work done.
-func (db *DB) migrate(ctx context.Context, manual bool) error {
+func (db *DB) migrate(ctx context.Context) error {
 	var failure error
-	for before := int64(-1); ; {
+	for before := -1; ; {
 		version, err := db.version(ctx)
 		switch {
 		case err != nil:
@@ -36,40 +34,48 @@ func (db *DB) migrate(ctx context.Context, manual bool) error {
 			return nil
 		case version > format:
 			return fmt.Errorf("the database has format %d, and this program knows formats up to %d; upgrade plugbus", version, format)
-		case manual:
-			return fmt.Errorf("the database has format %d, and this program needs %d; apply the %s files of sqlstore.Migrations, or turn ManualSchema off", version, format, db.Dialect)
+		case db.manualSchema:
+			return fmt.Errorf("the database has format %d, and this program needs %d; apply the %s files of sqlstore.Migrations from number %d on%s, or turn ManualSchema off",
+				version, format, db.Dialect, version+1, db.Pick("", " with search_path set to "+quoteIdentifier(db.schema)))
 		case version == before:
 			return errors.Join(fmt.Errorf("applying migration %d failed", version+1), failure)
 		}
-		before, failure = version, db.applyAfter(ctx, version)
+		before = version
+		failure = db.Write(ctx, func(tx Session) error { return tx.applyAfter(version) })
 	}
 }
 
-func (db *DB) applyAfter(ctx context.Context, version int64) error {
-	files, err := fs.Sub(Migrations(), string(db.Dialect))
+// applyAfter runs all later migrations, in the session's transaction.
+func (s Session) applyAfter(version int) error {
+	if s.Dialect == Postgres {
+		if err := s.enterSchema(); err != nil {
+			return err
+		}
+	}
+	files, err := fs.Glob(Migrations(), string(s.Dialect)+"/*.sql")
 	if err != nil {
 		return err
 	}
-	var applied []int64
-	for v := range version {
-		applied = append(applied, v+1)
+	for _, file := range files[version:] {
+		script, err := fs.ReadFile(Migrations(), file)
+		if err != nil {
+			return err
+		}
+		if err := s.verbatim(string(script)); err != nil {
+			return err
+		}
 	}
-	dialect := goose.Dialect(db.Pick(string(goose.DialectSQLite3), string(goose.DialectPostgres)))
-	provider, err := goose.NewProvider(dialect, db.Pool, files,
-		goose.WithDisableGlobalRegistry(true), goose.WithDisableVersioning(true), goose.WithExcludeVersions(applied))
-	if err != nil {
-		return err
-	}
-	_, err = provider.Up(ctx)
-	return err
+	return nil
 }
 
-func (db *DB) version(ctx context.Context) (version int64, err error) {
+func (db *DB) version(ctx context.Context) (version int, err error) {
+	s := db.On(ctx, db.Pool)
 	var exists bool
-	query := db.Pick(`SELECT count(*) FROM sqlite_master WHERE name = 'plugbus_schema'`, `SELECT to_regclass('plugbus_schema') IS NOT NULL`)
-	if err := db.Pool.QueryRowContext(ctx, query).Scan(&exists); err != nil || !exists {
+	err = s.Row(db.Pick(`SELECT count(*) FROM sqlite_master WHERE name = $1 AND $2 = ''`,
+		`SELECT EXISTS (SELECT 1 FROM pg_tables WHERE tablename = $1 AND schemaname = $2)`), "plugbus_schema", db.schema).Scan(&exists)
+	if err != nil || !exists {
 		return 0, err
 	}
-	err = db.Pool.QueryRowContext(ctx, `SELECT coalesce(max(version), 0) FROM plugbus_schema`).Scan(&version)
+	err = s.Row(`SELECT coalesce(max(version), 0) FROM plugbus_schema`).Scan(&version)
 	return version, err
 }

@@ -17,7 +17,8 @@ type Querier interface {
 }
 
 // Session runs statements for one piece of work, under one context. Their
-// parameters are written $1, $2 in both dialects.
+// parameters are written $1, $2 in both dialects, and each "plugbus_" in them
+// must begin the name of a table.
 type Session struct {
 	*DB
 	ctx context.Context
@@ -27,34 +28,48 @@ type Session struct {
 // On returns a session on the pool, or on a transaction of this database.
 func (db *DB) On(ctx context.Context, on Querier) Session { return Session{db, ctx, on} }
 
-// bind numbers the parameters. To SQLite "$2" is a name, which some drivers fill in order of appearance.
+// bind fits a statement to the database. To SQLite "$2" is a name, which some
+// drivers fill in order of appearance. On PostgreSQL the search_path is the
+// app's to change, so tables get their schema.
 func (s Session) bind(query string) string {
-	if s.Dialect == SQLite {
+	switch {
+	case s.Dialect == SQLite:
 		return strings.ReplaceAll(query, "$", "?")
+	case s.tablePrefix == "": // Open is still looking for the tables
+		return query
 	}
-	return query
+	return strings.ReplaceAll(query, "plugbus_", s.tablePrefix)
 }
 
 // Exec runs a statement.
-func (s Session) Exec(query string, args ...any) error {
-	_, err := s.on.ExecContext(s.ctx, s.bind(query), args...)
-	return err
+func (s Session) Exec(query string, args ...any) error { return s.verbatim(s.bind(query), args...) }
+
+// verbatim runs a statement as it is written.
+func (s Session) verbatim(statement string, args ...any) error {
+	_, err := s.on.ExecContext(s.ctx, statement, args...)
+	return withRemedy(err)
 }
 
 // Count runs a statement, and returns how many rows it changed.
 func (s Session) Count(query string, args ...any) (int, error) {
 	result, err := s.on.ExecContext(s.ctx, s.bind(query), args...)
 	if err != nil {
-		return 0, err
+		return 0, withRemedy(err)
 	}
 	n, err := result.RowsAffected()
 	return int(n), err
 }
 
 // Row runs a query for one row.
-func (s Session) Row(query string, args ...any) *sql.Row {
-	return s.on.QueryRowContext(s.ctx, s.bind(query), args...)
+func (s Session) Row(query string, args ...any) Row {
+	return Row{s.on.QueryRowContext(s.ctx, s.bind(query), args...)}
 }
+
+// Row is the result of [Session.Row].
+type Row struct{ row *sql.Row }
+
+// Scan is that of [sql.Row].
+func (r Row) Scan(into ...any) error { return withRemedy(r.row.Scan(into...)) }
 
 // ErrEnough, from the scan function of [Session.Each], skips the remaining rows.
 var ErrEnough = errors.New("enough rows were read")
@@ -63,7 +78,7 @@ var ErrEnough = errors.New("enough rows were read")
 func (s Session) Each(scan func(*sql.Rows) error, query string, args ...any) error {
 	rows, err := s.on.QueryContext(s.ctx, s.bind(query), args...)
 	if err != nil {
-		return err
+		return withRemedy(err)
 	}
 	defer rows.Close()
 	for rows.Next() {
@@ -73,7 +88,7 @@ func (s Session) Each(scan func(*sql.Rows) error, query string, args ...any) err
 			return err
 		}
 	}
-	return rows.Err()
+	return withRemedy(rows.Err())
 }
 
 // Numbers runs a query for one column of integers.

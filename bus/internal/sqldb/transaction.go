@@ -3,29 +3,38 @@ package sqldb
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
-	"errors"
 	"fmt"
 	"time"
-
-	"github.com/plugbus/plugbus/bus/internal/seam"
 )
 
-// Lock is held by a transaction, against all processes, until it ends. SQLite
-// has one writer, so there every Write holds all of them.
-type Lock string
+// Lock is held by a transaction, against all processes on the same tables, until
+// it ends. SQLite has one writer, so there every Write holds all of them.
+type Lock int
 
-// The locks, in the order in which to take them. The first number spells "plug".
+// The locks, in the order in which to take them.
 const (
 	// LockOutbox lets one process at a time take events out of the outbox.
-	LockOutbox Lock = `SELECT pg_advisory_xact_lock(1886156135, 1);`
+	LockOutbox Lock = iota
 	// LockQueues keeps all holders of ShareQueues out.
-	LockQueues Lock = `SELECT pg_advisory_xact_lock(1886156135, 2);`
+	LockQueues
 	// ShareQueues is for changing the queued events of a process's own claims.
-	ShareQueues Lock = `SELECT pg_advisory_xact_lock_shared(1886156135, 2);`
+	ShareQueues
 	// LockClaims lets one process at a time change leases and claims.
-	LockClaims Lock = `SELECT pg_advisory_xact_lock(1886156135, 3);`
+	LockClaims
 )
+
+// lockSpace is the first number of each advisory lock, and spells "plug".
+const lockSpace = "1886156135"
+
+// takeLock returns the statement for a lock. Its numbers are part of the stored format.
+func (db *DB) takeLock(lock Lock) string {
+	number := [...]int{LockOutbox: 1, LockQueues: 2, ShareQueues: 2, LockClaims: 3}[lock]
+	function := "pg_advisory_xact_lock"
+	if lock == ShareQueues {
+		function += "_shared"
+	}
+	return fmt.Sprintf("SELECT %s(%s, %d);", function, lockSpace, db.instance.Load().lockBase+number)
+}
 
 // IdleLimit is an expression with which PostgreSQL ends the transaction of a
 // frozen process, whose locks would otherwise hold up the others for ever.
@@ -43,24 +52,29 @@ const rollbackLimit = 5 * time.Second
 
 // Write runs fn in a transaction of the store's own, and commits if it returns nil.
 func (db *DB) Write(ctx context.Context, fn func(Session) error, locks ...Lock) error {
-	conn, err := db.Pool.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return db.WriteOn(ctx, conn, fn, locks...)
+	return db.WithConn(ctx, func(conn *sql.Conn) error { return db.WriteOn(ctx, conn, fn, locks...) })
 }
 
-// WriteOn is Write on a connection that the caller has. It begins with plain
-// SQL, as database/sql can ask neither for SQLite's write lock nor for settings
-// and locks in the same round trip.
+// WriteOn is Write on a connection from [DB.WithConn].
 func (db *DB) WriteOn(ctx context.Context, conn *sql.Conn, fn func(Session) error, locks ...Lock) error {
 	begin := beginPostgres
 	for _, lock := range locks {
-		begin += string(lock)
+		begin += db.takeLock(lock)
 	}
+	return db.transact(ctx, conn, db.Pick(`BEGIN IMMEDIATE`, begin), fn)
+}
+
+// Read runs queries that must use indexes. They need not see one snapshot, but
+// they do all see one instance of the database.
+func (db *DB) Read(ctx context.Context, fn func(Session) error) error {
+	return db.WithConn(ctx, func(conn *sql.Conn) error { return db.transact(ctx, conn, db.Pick(`BEGIN`, beginPostgres), fn) })
+}
+
+// transact begins with plain SQL, as database/sql can ask neither for SQLite's
+// write lock nor for settings and locks in the same round trip.
+func (db *DB) transact(ctx context.Context, conn *sql.Conn, begin string, fn func(Session) error) error {
 	s := db.On(ctx, conn)
-	err := s.Exec(db.Pick(`BEGIN IMMEDIATE`, begin))
+	err := s.Exec(begin)
 	if err == nil {
 		err = fn(s)
 	}
@@ -79,49 +93,6 @@ func (db *DB) rollBack(ctx context.Context, conn *sql.Conn) {
 	defer cancel()
 	// SQLite refuses only when it has rolled back by itself.
 	if _, err := conn.ExecContext(ctx, `ROLLBACK`); err != nil && db.Dialect == Postgres {
-		_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+		discard(conn)
 	}
-}
-
-// Read runs queries that must use indexes. They need not see one snapshot.
-func (db *DB) Read(ctx context.Context, fn func(Session) error) error {
-	if db.Dialect == SQLite {
-		return fn(db.On(ctx, db.Pool))
-	}
-	return db.Write(ctx, fn)
-}
-
-// identityQuery tells databases apart. A copy has the token, but not the name.
-func (db *DB) identityQuery() string {
-	name := db.Pick(`(SELECT file FROM pragma_database_list WHERE name = 'main')`, `current_database() || current_setting('transaction_read_only')`)
-	return `SELECT token || ` + name + ` FROM plugbus_schema WHERE version = 1`
-}
-
-// ErrOtherDatabase is the error of [DB.Check].
-var ErrOtherDatabase = errors.New("bus: the transaction is read-only or not on the store's database, so it cannot be atomic with events; use the database that the store was opened on")
-
-// Check returns ErrOtherDatabase unless the work's transaction can write to
-// this database, and leaves that transaction usable. Work that already has
-// events or a mark has passed before, and costs no query.
-func (db *DB) Check(ctx context.Context, work *seam.Work) error {
-	if work.DB == db.Pool || len(work.Events) > 0 || work.Once {
-		return nil
-	}
-	s := db.On(ctx, work.Tx)
-	if err := s.Exec(`SAVEPOINT plugbus_check`); err != nil {
-		return fmt.Errorf("bus: checking the transaction's database: %w", err)
-	}
-	var identity string
-	if s.Row(db.identityQuery()).Scan(&identity) != nil {
-		if err := s.Exec(`ROLLBACK TO SAVEPOINT plugbus_check`); err != nil {
-			return fmt.Errorf("bus: checking the transaction's database: %w", err)
-		}
-	}
-	if err := s.Exec(`RELEASE SAVEPOINT plugbus_check`); err != nil {
-		return fmt.Errorf("bus: checking the transaction's database: %w", err)
-	}
-	if identity != db.identity {
-		return ErrOtherDatabase
-	}
-	return nil
 }

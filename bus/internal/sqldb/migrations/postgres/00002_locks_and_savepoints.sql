@@ -1,0 +1,18 @@
+-- +goose Up
+-- Format 2 of plugbus's tables. It alters no table of format 1, so it waits for
+-- no transaction, and processes that know only format 1 go on beside it.
+
+INSERT INTO plugbus_schema (version) VALUES (2);
+
+-- One row. This schema's advisory locks are (1886156135, base + n).
+-- Format 1 used base 0 in every schema, so tables that it has used keep that.
+CREATE TABLE plugbus_locks (
+    base INTEGER PRIMARY KEY
+);
+INSERT INTO plugbus_locks (base) SELECT CASE
+    WHEN current_schema() = 'public'
+        OR EXISTS (SELECT 1 FROM plugbus_clients) OR EXISTS (SELECT 1 FROM plugbus_events)
+        OR EXISTS (SELECT 1 FROM plugbus_outbox) OR EXISTS (SELECT 1 FROM plugbus_streams)
+    THEN 0
+    ELSE ('x' || left(md5(current_schema()), 6) || '00')::bit(32)::integer
+END;

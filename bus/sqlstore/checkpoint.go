@@ -1,0 +1,144 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
+)
+
+// A failover or a restore can take the database back. It then gives the numbers
+// that this process remembers, of events and of clients, to other rows, and may
+// have undone the work of events that the process is about to acknowledge.
+//
+// So each statement that relies on such a number shares its transaction with a
+// test of the lease, which holds only while the database has all that the
+// process has seen. If it fails, join takes a new lease, and nothing that was
+// read or handled under the old one counts.
+
+// checkpoint is the latest state of the database that the process has seen under its lease.
+type checkpoint struct {
+	expires int64 // the lease's expires_at, which only rises
+
+	// On PostgreSQL, going back always means another instance.
+	instance string
+
+	// SQLite cannot tell, so there each commit under the lease renews it, and
+	// each read notes the newest event.
+	seq   int64
+	event string // its ID, in hex
+}
+
+// intact returns an SQL condition on plugbus_leases, and its parameters: this
+// is the lease's row, and the database has not gone back before the checkpoint.
+func (l lease) intact(tx sqldb.Session) (string, []any) {
+	const renewed = `id = $1 AND expires_at >= $2 AND `
+	if tx.Dialect == sqldb.Postgres {
+		return renewed + tx.InstanceName() + ` = $3`, []any{l.id, l.expires, l.instance}
+	}
+	// An event that is gone was pruned, if its number is still spent.
+	return renewed + `coalesce((SELECT hex(event_id) = $4 FROM plugbus_events WHERE seq = $3),
+		(SELECT seq >= $3 FROM sqlite_sequence WHERE name = 'plugbus_events'), $3 = 0)`, []any{l.id, l.expires, l.seq, l.event}
+}
+
+// verify returns errClaimLost unless the lease is intact. The transaction must
+// have begun to read after this copy of the lease was made.
+func (l lease) verify(tx sqldb.Session) error {
+	if l.renewedAt.IsZero() {
+		return errClaimLost // the clients have not been read under it yet
+	}
+	intact, args := l.intact(tx)
+	return lostIfNoRow(tx.Row(`SELECT 1 FROM plugbus_leases WHERE `+intact, args...).Scan(new(int)))
+}
+
+// fence is verify for a transaction that writes, and keeps the lease's row until
+// that ends. A key lock conflicts with the deletion and not with renewals, at
+// every isolation level.
+func (l lease) fence(tx sqldb.Session) error {
+	if tx.Dialect == sqldb.SQLite {
+		return l.verify(tx)
+	}
+	intact, args := l.intact(tx)
+	return lostIfNoRow(tx.Row(`SELECT `+sqldb.IdleLimit+` FROM plugbus_leases WHERE `+intact+` FOR KEY SHARE`, args...).Scan(new(string)))
+}
+
+// renew extends the lease, if it is intact. After the commit, give the result to store.advance.
+func (l lease) renew(tx sqldb.Session) (lease, error) {
+	intact, args := l.intact(tx)
+	later := tx.Pick(`max`, `greatest`) + `(expires_at + 1, ` + expiry(tx) + `)`
+	err := tx.Row(`UPDATE plugbus_leases SET expires_at = `+later+` WHERE `+intact+` RETURNING expires_at`, args...).Scan(&l.expires)
+	return l, lostIfNoRow(err)
+}
+
+// verifyRead is verify for a transaction that has read events. Give the result to store.advance.
+func (l lease) verifyRead(tx sqldb.Session) (lease, error) {
+	if err := l.verify(tx); err != nil || tx.Dialect == sqldb.Postgres {
+		return l, err
+	}
+	err := tx.Row(`SELECT seq, hex(event_id) FROM plugbus_events ORDER BY seq DESC LIMIT 1`).Scan(&l.seq, &l.event)
+	return l, err
+}
+
+func lostIfNoRow(err error) error {
+	if errors.Is(err, sql.ErrNoRows) {
+		return errClaimLost
+	}
+	return err
+}
+
+// fenceWrite fences a transaction that stores the outcome of an attempt under
+// the given lease. After the commit, give the result to store.advance.
+func (s *store) fenceWrite(tx sqldb.Session, id int64) (lease, error) {
+	held, _ := s.standing()
+	switch {
+	case held.id != id:
+		return held, errClaimLost
+	case tx.Dialect == sqldb.SQLite:
+		return held.renew(tx)
+	}
+	return held, held.fence(tx)
+}
+
+// advance moves the checkpoint up to what a transaction has seen.
+func (s *store) advance(seen lease) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if seen.id != s.lease.id {
+		return
+	}
+	s.lease.expires = max(s.lease.expires, seen.expires)
+	if seen.seq > s.lease.seq {
+		s.lease.seq, s.lease.event = seen.seq, seen.event
+	}
+}
+
+// withKnownClients runs a job that relies on the ids of this process's clients.
+// The job calls verify in its transaction, and if that fails runs again under a new lease.
+func (s *store) withKnownClients(ctx context.Context, job func(verify func(sqldb.Session) error) error) error {
+	try := func() error {
+		held, takesPart := s.standing()
+		if !takesPart {
+			return job(func(sqldb.Session) error { return nil })
+		}
+		return job(held.verify)
+	}
+	if err := try(); !errors.Is(err, errClaimLost) {
+		return err
+	}
+	if err := s.coordinate(ctx); err != nil {
+		return err
+	}
+	return try()
+}
+
+// watchDatabase notices a failover also in a process that only publishes, and so has no lease.
+func (s *store) watchDatabase(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, stepLimit)
+	defer cancel()
+	replaced, err := s.db.Refresh(ctx)
+	if replaced {
+		s.log.Warn("the database has had a failover, a restore or a restart; events whose commit it no longer has are gone with their transactions")
+	}
+	return err
+}
