@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,20 +29,29 @@ const sqlPatience = 2 * time.Minute
 type sqlFleet struct {
 	t        *testing.T
 	location string
+	flags    []string
 	replicas []atomic.Pointer[testenv.ShopProcess]
 	client   http.Client
 
 	customers sync.WaitGroup
 	closing   atomic.Bool
 	accepted  atomic.Int64
-	orders    sync.Map // the accepted orders' IDs
+	orders    sync.Map     // the accepted orders' IDs
+	reused    atomic.Int64 // accepted orders that got the ID of an earlier one
 }
 
+// shopStarter is testenv.Shop or testenv.ReleasedShop.
+type shopStarter func(t testing.TB, flags ...string) *testenv.ShopProcess
+
 func startSQLFleet(t *testing.T, location string, replicas int) *sqlFleet {
-	f := &sqlFleet{t: t, location: location, replicas: make([]atomic.Pointer[testenv.ShopProcess], replicas)}
+	return startFleetOf(t, testenv.Shop, location, replicas)
+}
+
+func startFleetOf(t *testing.T, start shopStarter, location string, replicas int, flags ...string) *sqlFleet {
+	f := &sqlFleet{t: t, location: location, flags: append(flags, "--db", location), replicas: make([]atomic.Pointer[testenv.ShopProcess], replicas)}
 	f.client.Transport = &http.Transport{DisableKeepAlives: true}
 	for i := range replicas {
-		f.replicas[i].Store(testenv.Shop(t, "--db", location))
+		f.replicas[i].Store(start(t, f.flags...))
 	}
 	t.Cleanup(f.customers.Wait)
 	for customer := range 4 {
@@ -83,8 +93,9 @@ func (f *sqlFleet) order(key string) (accepted bool) {
 	if f.call(http.MethodPost, "orders", key, `{"email":"a@example.com","items":[{"sku":"mug","quantity":1}]}`, &answer)/100 != 2 {
 		return false
 	}
-	_, repeated := f.orders.LoadOrStore(answer.OrderID, true)
-	assert.False(f.t, repeated, "two orders have the ID %s", answer.OrderID)
+	if _, repeated := f.orders.LoadOrStore(answer.OrderID, true); repeated {
+		f.reused.Add(1)
+	}
 	f.accepted.Add(1)
 	return true
 }
@@ -107,29 +118,41 @@ func (f *sqlFleet) totals() (totals sqlTotals) {
 
 func (f *sqlFleet) killAndRestart(replica int) {
 	f.replicas[replica].Load().Kill()
-	f.replicas[replica].Store(testenv.Shop(f.t, "--db", f.location))
+	f.replicas[replica].Store(testenv.Shop(f.t, f.flags...))
 }
 
-// requireExactlyOnce ends the load, and checks every module's account of it.
+// requireExactlyOnce ends the load, and checks that every accepted order was shipped once.
 func (f *sqlFleet) requireExactlyOnce() {
+	stored := f.requireStoredOrdersShippedOnce()
+	require.Equal(f.t, f.accepted.Load(), stored)
+	require.Zero(f.t, f.reused.Load(), "orders share an ID")
+}
+
+// requireStoredOrdersShippedOnce ends the load, checks every module's account of
+// the orders that the database has, and returns their number.
+func (f *sqlFleet) requireStoredOrdersShippedOnce() int64 {
 	f.closing.Store(true)
 	f.customers.Wait()
 	db, closeDB, err := database.Open(f.t.Context(), f.location)
 	require.NoError(f.t, err)
 	defer func() { require.NoError(f.t, closeDB()) }()
-	const unhandled = `SELECT (SELECT count(*) FROM plugbus_outbox) + (SELECT count(*) FROM plugbus_queue)`
+	const unhandled = `SELECT (SELECT count(*) FROM plugbus_outbox) + (SELECT count(*) FROM plugbus_queue) + (SELECT count(*) FROM plugbus_relay)`
 	require.Eventually(f.t, func() bool { return sqlCount(f.t, db, unhandled) == 0 }, sqlPatience, 50*time.Millisecond)
 
-	n := f.accepted.Load()
-	f.t.Logf("%d orders were accepted", n)
-	require.EventuallyWithT(f.t, func(t *assert.CollectT) {
-		assert.Equal(t, sqlTotals{n, n}, f.totals()) // a replica's pool may still hold dead connections
-	}, sqlPatience, 50*time.Millisecond)
-	for table, want := range map[string]int64{
-		"commerce_orders": n, "shipping_parcels": n, "notification_emails": 2 * n, "plugbus_events": 2 * n, "plugbus_dead": 0,
-	} {
-		assert.Equal(f.t, want, sqlCount(f.t, db, `SELECT count(*) FROM `+table), table)
+	n := sqlCount(f.t, db, `SELECT count(*) FROM commerce_orders`)
+	f.t.Logf("%d orders were accepted, and the database has %d", f.accepted.Load(), n)
+	want := map[string]int64{"shipping_parcels JOIN commerce_orders USING (shop_id, order_id)": n, "shipping_parcels": n, "notification_emails": 2 * n}
+	if !slices.Contains(f.flags, "--nats") {
+		want["plugbus_events"], want["plugbus_dead"] = 2*n, 0
 	}
+	// A replica's pool may still hold dead connections, and JetStream may still hold events.
+	require.EventuallyWithT(f.t, func(t *assert.CollectT) {
+		assert.Equal(t, sqlTotals{n, n}, f.totals())
+		for rows, count := range want {
+			assert.Equal(t, count, sqlCount(f.t, db, `SELECT count(*) FROM `+rows), rows)
+		}
+	}, sqlPatience, 50*time.Millisecond)
+	return n
 }
 
 func sqlCount(t *testing.T, db *sql.DB, query string) (n int64) {
@@ -166,6 +189,30 @@ func TestReplicasShipExactlyOnceThroughPostgresCrashes(t *testing.T) {
 		require.NoError(t, cluster.Crash())
 		require.NoError(t, cluster.Start())
 	}
+	f.awaitWork()
+	f.requireExactlyOnce()
+}
+
+func TestReplicasShipEveryOrderOfAPromotedStandbyExactlyOnce(t *testing.T) {
+	t.Parallel()
+	pair := testenv.PostgresPair(t)
+	f := startSQLFleet(t, pair.URL(), 2)
+	f.awaitWork()
+	pair.FallBehind()
+	f.awaitWork()
+	pair.FailOver()
+	for range 2 {
+		f.awaitWork()
+	}
+	require.Less(t, f.requireStoredOrdersShippedOnce(), f.accepted.Load(), "the standby was behind")
+	for i := range f.replicas {
+		require.Contains(t, f.replicas[i].Load().Log(), "failover")
+	}
+}
+
+func TestReplicasBehindPgBouncerShipExactlyOnce(t *testing.T) {
+	t.Parallel()
+	f := startSQLFleet(t, testenv.PgBouncer(t, testenv.PostgresURL(t), "server_round_robin = 1")+testenv.ExecMode, 2)
 	f.awaitWork()
 	f.requireExactlyOnce()
 }
