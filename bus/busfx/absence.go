@@ -14,7 +14,8 @@ const outOfReach = "check that neither it nor anything that it needs is fx.Priva
 
 // whyAbsent explains an optional dependency that came as its zero value. fx gives
 // that both for a type that nothing provides and for one whose constructor lacks
-// something, and only its graph tells the two apart.
+// something, and only its graph tells the two apart. Use the result only to word
+// an error: the graph's format is no promise, and its type names are not unique.
 //
 // It returns the type that nothing provides, which may be t itself, or "" if
 // the graph, which shows no scopes, has a constructor for all.

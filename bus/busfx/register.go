@@ -1,25 +1,19 @@
 package busfx
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"reflect"
 	"slices"
-	"strings"
 
 	"go.uber.org/fx"
-	"go.uber.org/zap"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/standin"
 )
 
 // Register provides a *bus.Bus with the modules on it. An app calls it once.
 //
-// If the app provides [bus.Options], they configure the bus. If it provides a
+// If the app provides [bus.Options], they configure the bus. Options that the bus
+// cannot get, such as private or named ones, fail fx.New. If the app provides a
 // *zap.Logger, that gets fx's log and, unless the options name another, the
 // bus's; otherwise both go to log/slog. fx's routine lines are at debug level,
 // and an fx.WithLogger after Register sends them elsewhere.
@@ -38,12 +32,13 @@ func Register(modules ...Module) fx.Option {
 		fx.Supply(fx.Annotated{Name: "an app calls busfx.Register once; pass all the modules to that call", Target: once{}}),
 		fx.Provide(
 			func() *madeBus { return &madeBus{} },
-			func(options bus.Options) *builtOptions { return &builtOptions{options} },
-			func(p wiringParams) *wiring { return newWiring(p, modules) },
+			newInventory,
+			newOptionsGiven,
+			func(s settings, made *madeBus) *wiring { return newWiring(s, made, modules) },
 			func(w *wiring) (*bus.Bus, error) { return w.bus, w.err },
 		),
 		// Inner modules are invoked in order and before the root, so these two enclose the modules'.
-		fx.Module("busfx", fx.Invoke(func(w *wiring) error { return w.err })),
+		fx.Module("busfx", fx.Invoke(checkDecorators, func(w *wiring) error { return w.err })),
 		fx.Options(scopes...),
 		fx.Module("busfx", fx.Invoke(func(w *wiring) { w.hooks.appendBus() })),
 	)
@@ -88,29 +83,10 @@ type wiring struct {
 	err error
 }
 
-// builtOptions tells options that are zero from those that fx could not build.
-type builtOptions struct{ bus.Options }
-
-type wiringParams struct {
-	fx.In
-	Lifecycle fx.Lifecycle
-	Made      *madeBus
-	Graph     fx.DotGraph
-	Options   *builtOptions `optional:"true"`
-	Zap       *zap.Logger   `optional:"true"`
-	Fake      standin.Fake  `optional:"true"`
-}
-
-func newWiring(p wiringParams, modules []Module) *wiring {
-	var options bus.Options
-	if p.Options != nil {
-		options = p.Options.Options
-	} else if err := checkMemoryIsMeant(p.Graph); err != nil {
+func newWiring(s settings, made *madeBus, modules []Module) *wiring {
+	options, err := s.busOptions()
+	if err != nil {
 		return &wiring{err: err}
-	}
-	options.Logger = cmp.Or(options.Logger, toSlog(p.Zap), p.Fake.Logger)
-	if p.Fake.Store != nil {
-		*link.Inside(&options.Store) = p.Fake.Store
 	}
 	w := &wiring{clients: map[*bus.Manifest]*bus.Client{}}
 	if w.bus, w.err = bus.New(options); w.err != nil {
@@ -128,27 +104,7 @@ func newWiring(p wiringParams, modules []Module) *wiring {
 			return w
 		}
 	}
-	p.Made.bus = w.bus
-	w.hooks = newHooks(p.Lifecycle, w.bus)
+	made.bus = w.bus
+	w.hooks = newHooks(s.Lifecycle, w.bus)
 	return w
-}
-
-// checkMemoryIsMeant looks for options that went astray, as falling back on
-// memory would quietly cost a durable app its events.
-func checkMemoryIsMeant(graph fx.DotGraph) error {
-	options := reflect.TypeFor[bus.Options]()
-	switch missing := whyAbsent(graph, options); {
-	case missing == "":
-		return errors.New("busfx: the app's bus.Options cannot be built; " + outOfReach)
-	case missing != options.String():
-		return fmt.Errorf("busfx: the app's bus.Options cannot be built, as nothing provides %s; add an fx.Provide or fx.Supply for it", missing)
-	case strings.Contains(string(graph), "\n\t\t\""+options.String()+"["):
-		return errors.New("busfx: the app's bus.Options has a name or a group, so the bus would not get it and would run in memory; provide it without")
-	}
-	for _, stray := range []reflect.Type{reflect.TypeFor[*bus.Options](), reflect.TypeFor[bus.Store]()} {
-		if whyAbsent(graph, stray) != stray.String() {
-			return fmt.Errorf("busfx: the app provides a %v, but the bus reads only a bus.Options and so would run in memory; provide a bus.Options with its Store set", stray)
-		}
-	}
-	return nil
 }

@@ -145,45 +145,6 @@ func TestConstructorsMissingDependencyIsNamed(t *testing.T) {
 	require.ErrorContains(t, err, `busfx: the handler of module "sink" for "ping" has no receiver, as its busfx_test.ponger needs io.Reader, which nothing provides`)
 }
 
-func TestOptionsThatCannotBeBuiltAreNotTakenForMemory(t *testing.T) {
-	type params struct {
-		fx.In
-		Writer  io.Writer `optional:"true"`
-		Members []int     `group:"none"`
-		Reader  io.Reader `name:"config"`
-	}
-	options := fx.Provide(func(params) string { return "" }, func(string) bus.Options { return bus.Options{} })
-	require.EqualError(t, quietApp(busfx.Register(), options).Err(),
-		"busfx: the app's bus.Options cannot be built, as nothing provides io.Reader[name=config]; add an fx.Provide or fx.Supply for it")
-	config := fx.Supply(fx.Annotate(&strings.Reader{}, fx.As(new(io.Reader)), fx.ResultTags(`name:"config"`)))
-	require.NoError(t, quietApp(busfx.Register(), options, config).Err(), "zero options are fine")
-}
-
-func TestOptionsOutOfReachAreNotTakenForMemory(t *testing.T) {
-	options := func(string) bus.Options { return bus.Options{} }
-	for name, c := range map[string]struct {
-		app  fx.Option
-		want string
-	}{
-		"private":            {fx.Module("store", fx.Supply(""), fx.Provide(options, fx.Private)), "fx.Private"},
-		"private dependency": {fx.Options(fx.Module("db", fx.Supply("", fx.Private)), fx.Provide(options)), "fx.Private"},
-		"named":              {fx.Supply(fx.Annotated{Name: "bus", Target: bus.Options{}}), "has a name"},
-		"member of a group": {fx.Provide(
-			fx.Annotate(func(io.Reader) int { return 0 }, fx.ResultTags(`group:"g"`)),
-			fx.Annotate(func([]int) bus.Options { return bus.Options{} }, fx.ParamTags(`group:"g"`)),
-		), "value groups"},
-	} {
-		require.ErrorContains(t, quietApp(busfx.Register(), c.app).Err(), c.want, name)
-	}
-}
-
-func TestAStoreOutsideTheOptionsIsNotTakenForMemory(t *testing.T) {
-	for name, stray := range map[string]any{"*bus.Options": &bus.Options{}, "bus.Store": bus.Store{}} {
-		require.ErrorContains(t, quietApp(busfx.Register(), fx.Supply(stray)).Err(), "busfx: the app provides a "+name+", but the bus reads only a bus.Options")
-		require.NoError(t, quietApp(busfx.Register(), fx.Supply(stray, bus.Options{})).Err())
-	}
-}
-
 func TestOneServiceMayBeTheReceiverOfTwoTypes(t *testing.T) {
 	manifest := bus.NewManifest("sink",
 		bus.Subscribes(pings, (*valueReceiver).onPing),

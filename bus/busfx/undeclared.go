@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"go.uber.org/fx"
-
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/link"
 )
@@ -20,7 +18,8 @@ func (m Module) undeclared(all []Module) []error {
 		seen = append(seen, p.Publisher)
 	}
 	var mistakes []error
-	for _, t := range parameters(reflect.ValueOf(m.options)) {
+	parameters, _ := signatures(reflect.ValueOf(m.options))
+	for _, t := range parameters {
 		if payload := payloadOf(t); payload != nil && !slices.Contains(seen, t) {
 			seen = append(seen, t)
 			mistakes = append(mistakes, fmt.Errorf(
@@ -29,44 +28,6 @@ func (m Module) undeclared(all []Module) []error {
 		}
 	}
 	return mistakes
-}
-
-// parameters returns what the functions within a value take. fx has no way to
-// list the functions in an option, nor to reword its error for a missing type.
-func parameters(v reflect.Value) (all []reflect.Type) {
-	switch v.Kind() {
-	case reflect.Interface:
-		return parameters(v.Elem())
-	case reflect.Slice:
-		for i := range v.Len() {
-			all = append(all, parameters(v.Index(i))...)
-		}
-	case reflect.Struct:
-		for i := range v.NumField() {
-			all = append(all, parameters(v.Field(i))...)
-		}
-	case reflect.Func:
-		for in := range v.Type().Ins() {
-			all = append(all, unpack(in)...)
-		}
-	}
-	return all
-}
-
-// unpack returns t, or the types of its fields if it embeds fx.In.
-func unpack(t reflect.Type) (all []reflect.Type) {
-	if t.Kind() != reflect.Struct {
-		return []reflect.Type{t}
-	}
-	if f, ok := t.FieldByName("In"); !ok || f.Type != reflect.TypeFor[fx.In]() {
-		return []reflect.Type{t}
-	}
-	for f := range t.Fields() {
-		if f.IsExported() {
-			all = append(all, unpack(f.Type)...)
-		}
-	}
-	return all
 }
 
 // payloadOf returns T for a *bus.Publisher[T], and otherwise nil.

@@ -1,0 +1,109 @@
+package busfx
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"slices"
+
+	"go.uber.org/fx"
+	"go.uber.org/zap"
+
+	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/standin"
+)
+
+// optionsGiven is what fx can build only if it has a bus.Options for the bus.
+// It tells options that are zero from options that are absent.
+type optionsGiven struct{}
+
+func newOptionsGiven(bus.Options) *optionsGiven { return &optionsGiven{} }
+
+// settings is all that an app can configure its bus with.
+type settings struct {
+	fx.In
+	// Options comes before Given: fx runs a decorator that has no provider
+	// for an optional parameter, but not for newOptionsGiven's required one.
+	Options bus.Options   `optional:"true"`
+	Given   *optionsGiven `optional:"true"`
+	Zap     *zap.Logger   `optional:"true"`
+	Fake    standin.Fake  `optional:"true"`
+
+	App       *inventory
+	Graph     fx.DotGraph
+	Lifecycle fx.Lifecycle
+}
+
+func (s settings) hasOptions() bool { return s.Given != nil || !reflect.ValueOf(s.Options).IsZero() }
+
+// busOptions refuses an app whose options do not reach the bus, as falling back
+// on memory would quietly cost it its events.
+func (s settings) busOptions() (bus.Options, error) {
+	options := s.Options
+	options.Logger = cmp.Or(options.Logger, toSlog(s.Zap), s.Fake.Logger)
+	if s.Fake.Store != nil {
+		*link.Inside(&options.Store) = s.Fake.Store
+	}
+
+	if !s.App.complete && !s.hasOptions() && s.Fake.Store == nil {
+		cmp.Or(options.Logger, slog.Default()).Warn("busfx: the bus got no bus.Options and runs in memory; if that is meant, add fx.Supply(bus.Options{})")
+	}
+	// A private or named logger may be meant for something else, so this is no error.
+	if options.Logger == nil && slices.Contains(s.App.all(), reflect.TypeFor[*zap.Logger]()) {
+		slog.Warn("busfx: the bus cannot get the app's *zap.Logger and logs to log/slog; provide one with all that it needs, without a name or fx.Private, or set bus.Options.Logger")
+	}
+	if s.hasOptions() {
+		return options, nil
+	}
+	return options, s.checkMemoryIsMeant()
+}
+
+// checkMemoryIsMeant looks for options, or parts of them, that the bus did not get.
+func (s settings) checkMemoryIsMeant() error {
+	options := reflect.TypeFor[bus.Options]()
+	if slices.Contains(s.App.all(), options) {
+		return explainAbsentOptions(s.Graph)
+	}
+
+	parts := []reflect.Type{options, reflect.TypeFor[bus.Store]()}
+	if s.Fake.Store == nil { // a module that is tested alone may provide middleware for its app's options
+		parts = append(parts, reflect.TypeFor[bus.Middleware]())
+	}
+	for _, t := range s.App.all() {
+		base := t
+		if t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice {
+			base = t.Elem()
+		}
+		if slices.Contains(parts, base) {
+			return fmt.Errorf("busfx: the app provides a %v, but the bus reads only a bus.Options and so would run in memory, with no middleware; provide a bus.Options with its Store or Middleware set", t)
+		}
+	}
+	return nil
+}
+
+// checkDecorators refuses a decorator of bus.Options that cannot change the bus.
+func checkDecorators(app *inventory) error {
+	options := reflect.TypeFor[bus.Options]()
+	if module, ok := app.decoratedIn[options]; ok {
+		return fmt.Errorf("busfx: fx.Module %q decorates or replaces bus.Options only for itself, so the bus would not get the change; move that fx.Decorate or fx.Replace beside busfx.Register", module)
+	}
+	if slices.Contains(app.decoratorInputs, options) && slices.Contains(app.decorated, options) && !slices.Contains(app.provided, options) {
+		return errors.New("busfx: the app decorates bus.Options, which nothing provides; add fx.Supply(bus.Options{}), or use fx.Provide instead of fx.Decorate")
+	}
+	return nil
+}
+
+func explainAbsentOptions(graph fx.DotGraph) error {
+	options := reflect.TypeFor[bus.Options]()
+	switch missing := whyAbsent(graph, options); missing {
+	case "":
+		return errors.New("busfx: the app's bus.Options cannot be built; " + outOfReach)
+	case options.String():
+		return errors.New("busfx: the app's bus.Options has a name or a group, or no provider, so the bus would not get it and would run in memory; provide it with neither")
+	default:
+		return fmt.Errorf("busfx: the app's bus.Options cannot be built, as nothing provides %s; add an fx.Provide or fx.Supply for it", missing)
+	}
+}
