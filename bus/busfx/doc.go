@@ -11,6 +11,9 @@
 // manifest declares, and nobody else's can. The receivers of its handlers are
 // always constructed; all else, as usual in fx, only when something needs it.
 //
+// fx.ValidateApp finds what a receiver lacks. It skips the app's [bus.Options],
+// which are optional, unless it is also given fx.Invoke(func(bus.Options) {}).
+//
 // # Start and stop
 //
 // Delivery begins after every module's OnStart, and what those published is

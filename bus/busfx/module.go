@@ -40,7 +40,6 @@ func (m Module) scope() fx.Option {
 		m.publishers(),
 		fx.Options(m.options...),
 		m.receivers(),
-		fx.Invoke(m.bind),
 	)
 }
 

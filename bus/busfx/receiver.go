@@ -15,24 +15,35 @@ import (
 type receiver struct {
 	declared reflect.Type
 	value    any
+	built    built
 }
 
-// receivers gathers the handlers' receivers in a group private to the module.
-// It asks for them optionally, so that bind can explain an absence.
+// built tells a receiver that is zero from one that is absent.
+type built bool
+
+// receivers binds the module's handlers to their receivers.
+//
+// bind gets the receivers optionally, so that it can explain an absence. But
+// fx.ValidateApp neither runs bind nor looks behind an optional parameter, so
+// an invoke after bind requires each of them.
 func (m Module) receivers() fx.Option {
-	var options []fx.Option
+	var gather, require []fx.Option
 	seen := map[reflect.Type]bool{}
 	for _, s := range link.Inside(m.manifest).Subscribes {
 		if seen[s.Receiver] {
 			continue
 		}
 		seen[s.Receiver] = true
-		options = append(options, fx.Provide(fx.Private, fx.Annotate(
-			func(value any) receiver { return receiver{s.Receiver, value} },
-			fx.From(reflect.New(s.Receiver).Interface()), fx.ParamTags(`optional:"true"`), fx.ResultTags(`group:"receivers"`),
-		)))
+		ofType := fx.From(reflect.New(s.Receiver).Interface())
+		name := fmt.Sprintf(`name:"receiver %d"`, len(seen))
+		gather = append(gather, fx.Provide(fx.Private,
+			fx.Annotate(func(any) built { return true }, ofType, fx.ResultTags(name)),
+			fx.Annotate(func(value any, ok built) receiver { return receiver{s.Receiver, value, ok} },
+				ofType, fx.ParamTags(`optional:"true"`, name+` optional:"true"`), fx.ResultTags(`group:"receivers"`)),
+		))
+		require = append(require, fx.Invoke(fx.Annotate(func(any) {}, ofType)))
 	}
-	return fx.Options(options...)
+	return fx.Options(fx.Options(gather...), fx.Invoke(m.bind), fx.Options(require...))
 }
 
 type bindParams struct {
@@ -67,17 +78,15 @@ func (m Module) bind(p bindParams) error {
 // remedy ends the sentence about an absent receiver, or is empty.
 func (r receiver) remedy(graph fx.DotGraph) string {
 	value := reflect.ValueOf(r.value)
-	if value.IsValid() && !value.IsZero() {
+	isNil := !value.IsValid() || value.IsZero() && slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Func, reflect.Map, reflect.Chan}, value.Kind())
+	if bool(r.built) && !isNil {
 		return ""
 	}
-	isNil := slices.Contains([]reflect.Kind{reflect.Invalid, reflect.Pointer, reflect.Func, reflect.Map, reflect.Chan}, value.Kind())
 	provide := fmt.Sprintf("; give busfx.NewModule an fx.Provide of a constructor that returns a non-nil %v", r.declared)
-	switch missing := whyAbsent(graph, r.declared); {
-	case missing == "" && !isNil:
-		return ""
-	case missing == "":
+	switch missing := whyAbsent(graph, r.declared); missing {
+	case "":
 		return provide + "; if it has one, " + outOfReach
-	case missing == r.declared.String():
+	case r.declared.String():
 		return provide
 	default:
 		return fmt.Sprintf(", as its %v needs %s, which nothing provides; add an fx.Provide or fx.Supply for it", r.declared, missing)

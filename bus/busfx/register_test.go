@@ -172,8 +172,31 @@ func TestAReceiverBuiltOutsideItsModuleIsToldToMove(t *testing.T) {
 	require.ErrorContains(t, err, `busfx: the handler of module "both" for "ping" has no receiver; give busfx.NewModule an fx.Provide`)
 }
 
-func TestValidateAppAcceptsModules(t *testing.T) {
-	require.NoError(t, fx.ValidateApp(busfx.Register(sourceModule(fx.Provide(newSource)), sinkModule(fx.Provide(ignore))), fx.NopLogger))
+func TestValidateAppFindsWhatAReceiverLacks(t *testing.T) {
+	validate := func(options ...fx.Option) error {
+		return fx.ValidateApp(busfx.Register(sourceModule(fx.Provide(newSource)), sinkModule(options...)), fx.NopLogger)
+	}
+	service := fx.Provide(func(io.Reader) ponger { panic("ValidateApp builds nothing") })
+	reader := fx.Provide(func(string) io.Reader { return nil })
+
+	require.ErrorContains(t, validate(), "missing type: busfx_test.ponger")
+	require.ErrorContains(t, validate(service), "missing type: io.Reader")
+	require.ErrorContains(t, validate(service, reader), "missing type: string")
+	require.NoError(t, validate(service, reader, fx.Supply("")))
+}
+
+func TestValidateAppFindsWhatTheOptionsLackOnceTheyAreAskedFor(t *testing.T) {
+	app := fx.Options(busfx.Register(), fx.Provide(func(string) bus.Options { panic("ValidateApp builds nothing") }), fx.NopLogger)
+	askForOptions := fx.Invoke(func(bus.Options) {})
+
+	require.ErrorContains(t, fx.ValidateApp(app, askForOptions), "missing type: string")
+	require.NoError(t, fx.ValidateApp(app, askForOptions, fx.Supply("")))
+}
+
+func TestAReceiverThatIsPrivateToAnotherModuleIsNotTakenForZero(t *testing.T) {
+	sink := busfx.NewModule(bus.NewManifest("sink", bus.Subscribes(pings, valueReceiver.onPing)))
+	err := quietApp(busfx.Register(sink), fx.Module("other", fx.Supply(valueReceiver{count: 1}, fx.Private))).Err()
+	require.ErrorContains(t, err, `module "sink" for "ping" has no receiver`)
 }
 
 func TestEachModulePublishesInItsOwnName(t *testing.T) {
