@@ -23,9 +23,15 @@ import (
 
 // shop runs the command to its end.
 func shop(t *testing.T, args ...string) (stdout, stderr string, err error) {
+	return shopWithEnv(t, nil, args...)
+}
+
+// shopWithEnv is shop with more environment variables, each as NAME=value.
+func shopWithEnv(t *testing.T, env []string, args ...string) (stdout, stderr string, err error) {
 	var complaints strings.Builder
 	command := exec.CommandContext(t.Context(), testenv.ShopBinary(t), args...)
 	command.Dir, command.Stderr = t.TempDir(), &complaints
+	command.Env = append(os.Environ(), env...)
 	output, err := command.Output()
 	return string(output), complaints.String(), err
 }

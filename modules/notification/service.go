@@ -7,6 +7,7 @@ import (
 	"embed"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.uber.org/zap"
 
@@ -82,7 +83,15 @@ func (s *Service) sendOnce(ctx context.Context, event bus.ID, email Email) error
 		}
 		busfx.Logger(ctx, s.log).Info("email sent", zap.String("shop", email.ShopID), zap.String("order", email.OrderID))
 	}
-	_, err = s.db.ExecContext(ctx, `
+	return s.record(ctx, email)
+}
+
+// record goes on for a while after ctx ends: the email is out, and without its
+// record the next start would send it again.
+func (s *Service) record(ctx context.Context, email Email) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
+	_, err := s.db.ExecContext(ctx, `
 		INSERT INTO notification_emails (shop_id, order_id, kind, id, recipient, subject, body)
 		VALUES ($1, $2, $3, $4, $5, $6, $7)
 		ON CONFLICT DO NOTHING`,

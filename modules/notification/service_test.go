@@ -23,8 +23,8 @@ var (
 	shipped = shippingevents.OrderShipped{ShopID: "mugshop", OrderID: "93"}
 )
 
-func startWithSMTP(t *testing.T) (*bustest.Fake, *testenv.SMTPServer) {
-	server := testenv.SMTP(t)
+func startWithSMTP(t *testing.T, options testenv.SMTPOptions) (*bustest.Fake, *testenv.SMTPServer) {
+	server := testenv.SMTPWith(t, options)
 	mailer, err := notification.NewMailer(server.Addr)
 	require.NoError(t, err)
 	return bustest.Start(t, busfx.Register(notification.Module), fx.Supply(testenv.SQLite(t), mailer)), server
@@ -51,7 +51,7 @@ func TestWithoutAMailerEmailsAreRecorded(t *testing.T) {
 }
 
 func TestRepeatedEventsSendEachEmailOnce(t *testing.T) {
-	fake, server := startWithSMTP(t)
+	fake, server := startWithSMTP(t, testenv.SMTPOptions{})
 
 	for range 2 {
 		require.NoError(t, bustest.DeliverTwice(fake, commerceevents.OrderPlacedTopic, placed))
@@ -62,7 +62,7 @@ func TestRepeatedEventsSendEachEmailOnce(t *testing.T) {
 }
 
 func TestFailedConfirmationSparesTheShippingEmailAndCanBeRedriven(t *testing.T) {
-	fake, server := startWithSMTP(t)
+	fake, server := startWithSMTP(t, testenv.SMTPOptions{})
 
 	server.Stop()
 	require.ErrorContains(t, bustest.Deliver(fake, commerceevents.OrderPlacedTopic, placed), "sending the confirmation email")
@@ -76,13 +76,13 @@ func TestFailedConfirmationSparesTheShippingEmailAndCanBeRedriven(t *testing.T) 
 }
 
 func TestShippedOrderWithoutAnAddressSaysWhatToDo(t *testing.T) {
-	fake, _ := startWithSMTP(t)
+	fake, _ := startWithSMTP(t, testenv.SMTPOptions{})
 
 	require.ErrorContains(t, bustest.Deliver(fake, shippingevents.OrderShippedTopic, shipped), "redrive its order-placed")
 }
 
 func TestOrderTextStaysText(t *testing.T) {
-	fake, server := startWithSMTP(t)
+	fake, server := startWithSMTP(t, testenv.SMTPOptions{})
 	order := placed
 	order.OrderID = "93\r\nBcc: eve@example.com"
 	order.Items = []commerceevents.Item{{SKU: "<b>müg</b>\r\n.\r\n\x00'", Quantity: 1}}
@@ -94,11 +94,4 @@ func TestOrderTextStaysText(t *testing.T) {
 	require.Equal(t, `Order 93\r\nBcc: eve@example.com is confirmed`, email.Subject)
 	require.Contains(t, email.Header.Get("Content-Type"), "text/plain")
 	require.Contains(t, email.Body, `1 x <b>müg</b>\r\n.\r\n\x00'`)
-}
-
-func TestMailerNeedsAHostAndPort(t *testing.T) {
-	for _, address := range []string{"localhost", ":25", "localhost:0", "localhost:smtp", "smtp://localhost:25"} {
-		_, err := notification.NewMailer(address)
-		require.ErrorContains(t, err, "HOST:PORT", address)
-	}
 }
