@@ -59,7 +59,7 @@ func Demo(ctx context.Context, config Config, options DemoOptions) error {
 	if options.Orders < 0 || options.Orders > maxDemoOrders {
 		return fmt.Errorf("the demo places 0 to %d orders, not %d", maxDemoOrders, options.Orders)
 	}
-	telemetry, err := startTelemetry(ctx, false)
+	telemetry, err := startTelemetry(ctx, config.log(), false)
 	if err != nil {
 		return err
 	}

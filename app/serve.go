@@ -50,7 +50,7 @@ func Serve(ctx context.Context, config Config, options ServeOptions) (err error)
 	}
 
 	log := config.log()
-	telemetry, err := startTelemetry(ctx, site != nil)
+	telemetry, err := startTelemetry(ctx, log, site != nil)
 	if err != nil {
 		return err
 	}

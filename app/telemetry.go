@@ -1,12 +1,9 @@
 package app
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
-	"os"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -35,18 +32,27 @@ const exportTimeout = 5 * time.Second
 type telemetry struct {
 	options    busotel.Options
 	middleware []bus.Middleware      // empty if both are off
-	metrics    http.Handler          // nil if off
+	metrics    http.Handler          // has nothing to show if off
 	traces     *trace.TracerProvider // nil if off
 }
 
 // startTelemetry exports traces if the standard OTEL_ variables ask for that.
-func startTelemetry(ctx context.Context, withMetrics bool) (*telemetry, error) {
-	t := &telemetry{options: busotel.Options{
-		TracerProvider: tracenoop.NewTracerProvider(),
-		MeterProvider:  metricnoop.NewMeterProvider(),
-	}}
-	if !withMetrics && !tracesWanted() {
+func startTelemetry(ctx context.Context, log *zap.Logger, withMetrics bool) (*telemetry, error) {
+	registry := prometheus.NewRegistry()
+	t := &telemetry{
+		options: busotel.Options{TracerProvider: tracenoop.NewTracerProvider(), MeterProvider: metricnoop.NewMeterProvider()},
+		metrics: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}),
+	}
+	env := otelEnv{log}
+	if env.disabled() {
 		return t, nil
+	}
+	withTraces := env.tracesWanted()
+	if !withMetrics && !withTraces {
+		return t, nil
+	}
+	if err := env.discardMalformedAttributes(); err != nil {
+		return nil, err
 	}
 	service, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "shop")),
 		resource.WithTelemetrySDK(), resource.WithFromEnv())
@@ -54,16 +60,14 @@ func startTelemetry(ctx context.Context, withMetrics bool) (*telemetry, error) {
 		return nil, fmt.Errorf("reading OTEL_RESOURCE_ATTRIBUTES: %w", err)
 	}
 	if withMetrics {
-		registry := prometheus.NewRegistry()
 		reader, err := otelprometheus.New(otelprometheus.WithRegisterer(registry))
 		if err != nil {
 			return nil, err
 		}
 		t.options.MeterProvider = metric.NewMeterProvider(metric.WithReader(reader), metric.WithResource(service))
-		t.metrics = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	}
-	if tracesWanted() {
-		exporter, err := traceExporter(ctx)
+	if withTraces {
+		exporter, err := traceExporter(ctx, env.tracesProtocol())
 		if err != nil {
 			return nil, fmt.Errorf("exporting traces: %w", err)
 		}
@@ -75,26 +79,16 @@ func startTelemetry(ctx context.Context, withMetrics bool) (*telemetry, error) {
 	return t, err
 }
 
-// tracesWanted differs from OpenTelemetry's default, which is to export to
-// localhost when nothing is set.
-func tracesWanted() bool {
-	if setting("OTEL_SDK_DISABLED") == "true" {
-		return false
-	}
-	if exporter := setting("OTEL_TRACES_EXPORTER"); exporter != "" {
-		return strings.Contains(exporter, "otlp")
-	}
-	return setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") != "" || setting("OTEL_EXPORTER_OTLP_ENDPOINT") != ""
-}
-
-func traceExporter(ctx context.Context) (trace.SpanExporter, error) {
-	if cmp.Or(setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"), setting("OTEL_EXPORTER_OTLP_PROTOCOL")) == "grpc" {
+func traceExporter(ctx context.Context, protocol string) (trace.SpanExporter, error) {
+	switch protocol {
+	case "grpc":
 		return otlptracegrpc.New(ctx)
+	case "http/json":
+		return otlptracehttp.New(ctx, otlptracehttp.WithEncoding(otlptracehttp.EncodingJSON))
+	default:
+		return otlptracehttp.New(ctx, otlptracehttp.WithEncoding(otlptracehttp.EncodingProtobuf))
 	}
-	return otlptracehttp.New(ctx)
 }
-
-func setting(name string) string { return strings.ToLower(strings.TrimSpace(os.Getenv(name))) }
 
 // traced gives each request a span, which continues the client's trace.
 func (t *telemetry) traced(api http.Handler) http.Handler {
