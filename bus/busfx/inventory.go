@@ -36,6 +36,16 @@ func newInventory(lifecycle fx.Lifecycle) *inventory {
 // all returns what is provided or decorated.
 func (i *inventory) all() []reflect.Type { return slices.Concat(i.provided, i.decorated) }
 
+// find returns what the app has of a type: itself, a pointer to it, a slice of it, or nil.
+func (i *inventory) find(t reflect.Type) reflect.Type {
+	for _, form := range []reflect.Type{t, reflect.PointerTo(t), reflect.SliceOf(t)} {
+		if slices.Contains(i.all(), form) {
+			return form
+		}
+	}
+	return nil
+}
+
 // add lists an fx.Module and those within it, and reports whether Register is in one of them.
 func (i *inventory) add(module reflect.Value) (hasRegister bool) {
 	_, provided := signatures(field(module, "provides"))

@@ -48,9 +48,6 @@ func (s settings) busOptions() (bus.Options, error) {
 		*link.Inside(&options.Store) = s.Fake.Store
 	}
 
-	if !s.App.complete && !s.hasOptions() && s.Fake.Store == nil {
-		cmp.Or(options.Logger, slog.Default()).Warn("busfx: the bus got no bus.Options and runs in memory; if that is meant, add fx.Supply(bus.Options{})")
-	}
 	// A private or named logger may be meant for something else, so this is no error.
 	if options.Logger == nil && slices.Contains(s.App.all(), reflect.TypeFor[*zap.Logger]()) {
 		slog.Warn("busfx: the bus cannot get the app's *zap.Logger and logs to log/slog; provide one with all that it needs, without a name or fx.Private, or set bus.Options.Logger")
@@ -58,28 +55,25 @@ func (s settings) busOptions() (bus.Options, error) {
 	if s.hasOptions() {
 		return options, nil
 	}
+
+	switch log := cmp.Or(options.Logger, slog.Default()); {
+	case s.Fake.Store != nil: // a module that is tested alone has no app to give it options
+	case !s.App.complete:
+		log.Warn("busfx: the bus got no bus.Options and runs in memory; if that is meant, add fx.Supply(bus.Options{})")
+	case s.App.find(reflect.TypeFor[bus.Middleware]()) != nil:
+		log.Warn("busfx: the bus runs without the app's bus.Middleware; provide a bus.Options that lists it")
+	}
 	return options, s.checkMemoryIsMeant()
 }
 
-// checkMemoryIsMeant looks for options, or parts of them, that the bus did not get.
+// checkMemoryIsMeant looks for options, or a store, that the bus did not get.
 func (s settings) checkMemoryIsMeant() error {
 	options := reflect.TypeFor[bus.Options]()
 	if slices.Contains(s.App.all(), options) {
 		return explainAbsentOptions(s.Graph)
 	}
-
-	parts := []reflect.Type{options, reflect.TypeFor[bus.Store]()}
-	if s.Fake.Store == nil { // a module that is tested alone may provide middleware for its app's options
-		parts = append(parts, reflect.TypeFor[bus.Middleware]())
-	}
-	for _, t := range s.App.all() {
-		base := t
-		if t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice {
-			base = t.Elem()
-		}
-		if slices.Contains(parts, base) {
-			return fmt.Errorf("busfx: the app provides a %v, but the bus reads only a bus.Options and so would run in memory, with no middleware; provide a bus.Options with its Store or Middleware set", t)
-		}
+	if stray := cmp.Or(s.App.find(options), s.App.find(reflect.TypeFor[bus.Store]())); stray != nil {
+		return fmt.Errorf("busfx: the app provides a %v, but the bus reads only a bus.Options and so would run in memory; provide a bus.Options with its Store set", stray)
 	}
 	return nil
 }

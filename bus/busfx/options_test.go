@@ -126,7 +126,6 @@ func TestOptionsOutOfReachAreNotTakenForMemory(t *testing.T) {
 func TestPartsOfTheOptionsAloneAreRefused(t *testing.T) {
 	for name, stray := range map[string]any{
 		"*bus.Options": &bus.Options{}, "bus.Store": bus.Store{}, "*bus.Store": &bus.Store{},
-		"bus.Middleware": bus.Middleware{}, "[]bus.Middleware": []bus.Middleware{},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for _, given := range []fx.Option{
@@ -137,6 +136,14 @@ func TestPartsOfTheOptionsAloneAreRefused(t *testing.T) {
 				require.NoError(t, quietApp(busfx.Register(), given, fx.Supply(bus.Options{})).Err(), given)
 			}
 		})
+	}
+}
+
+func TestMiddlewareWithoutOptionsIsWarnedOf(t *testing.T) {
+	for _, stray := range []any{bus.Middleware{}, []bus.Middleware{}} {
+		log := defaultLog(t)
+		startAndStop(t, fx.New(busfx.Register(), fx.Supply(stray)))
+		require.Equal(t, 1, log.Count("runs without the app's bus.Middleware"))
 	}
 }
 
