@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
@@ -11,7 +13,8 @@ import (
 
 const defaultPage, maxPage = 100, 10_000
 
-// DeadLetter is an event that a client has given up on.
+// DeadLetter is an event that a client has given up on. It is a copy: changing
+// it does not change what a redrive delivers.
 type DeadLetter struct {
 	ID          ID
 	Topic       string
@@ -19,7 +22,8 @@ type DeadLetter struct {
 	Source      string
 	PublishedAt time.Time
 	Cause, Flow ID
-	Payload     []byte // JSON, or the raw bytes of a stored payload that is not
+	Headers     map[string]string // nil if the event has none
+	Payload     []byte            // JSON, or the raw bytes of a stored payload that is not
 
 	Attempts int
 	Error    string // the last attempt's, up to 16 KiB
@@ -45,14 +49,23 @@ func (b *Bus) DeadLetters(ctx context.Context, client string, page Page) ([]Dead
 	}
 	var letters []DeadLetter
 	for _, d := range stored {
-		e := d.Event
-		letters = append(letters, DeadLetter{
-			ID: ID(e.ID), Topic: e.Topic, Key: e.Key, Source: e.Source, PublishedAt: e.PublishedAt(),
-			Cause: ID(e.Ancestry().Cause), Flow: ID(e.Ancestry().Flow), Payload: e.JSON(),
-			Attempts: d.Attempts, Error: d.Error, Stack: d.Stack, DiedAt: d.DiedAt, Position: d.Position,
-		})
+		letters = append(letters, copyLetter(d))
 	}
 	return letters, nil
+}
+
+// copyLetter shares nothing with the stored event, which other clients may still have queued.
+func copyLetter(d seam.DeadLetter) DeadLetter {
+	e := d.Event
+	letter := DeadLetter{
+		ID: ID(e.ID), Topic: e.Topic, Key: e.Key, Source: e.Source, PublishedAt: e.PublishedAt(),
+		Cause: ID(e.Ancestry().Cause), Flow: ID(e.Ancestry().Flow), Payload: slices.Clone(e.JSON()),
+		Attempts: d.Attempts, Error: d.Error, Stack: d.Stack, DiedAt: d.DiedAt, Position: d.Position,
+	}
+	if e.Extra != nil {
+		letter.Headers = maps.Clone(e.Headers)
+	}
+	return letter
 }
 
 // Redrive puts those of the client's dead letters back in its queue, with fresh

@@ -478,3 +478,23 @@ func TestParallelFakesSeeOnlyTheirOwnEvents(t *testing.T) {
 		})
 	}
 }
+
+func TestADeadLetterIsACopyWithTheHeaders(t *testing.T) {
+	fake := bustest.New(t)
+	var seen []string
+	on(t, newClient(t, fake, "c", bus.ClientOptions{}), numbers, func(_ context.Context, e bus.Event[int]) error {
+		seen = append(seen, fmt.Sprint(e.Header("tenant"), " ", e.Payload))
+		return bus.Permanent(errBoom)
+	})
+	require.ErrorIs(t, bustest.Deliver(fake, numbers, 7, bus.WithHeader("tenant", "acme")), errBoom)
+	letters, err := fake.Bus().DeadLetters(t.Context(), "c", bus.Page{})
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{"tenant": "acme"}, letters[0].Headers)
+
+	letters[0].Headers["tenant"] = "globex"
+	letters[0].Payload[0] = '8'
+	_, err = fake.Bus().RedriveAll(t.Context(), "c")
+	require.NoError(t, err)
+	require.NoError(t, fake.Bus().Flush(t.Context()))
+	require.Equal(t, []string{"acme 7", "acme 7"}, seen)
+}

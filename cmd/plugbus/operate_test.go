@@ -71,7 +71,7 @@ func startMailApp(t *testing.T, options console.Options) *mailApp {
 func (a *mailApp) publish(keys ...string) (ids []string) {
 	for _, key := range keys {
 		id := bus.NewID()
-		require.NoError(a.t, a.orders.Publish(a.t.Context(), key, bus.WithID(id)))
+		require.NoError(a.t, a.orders.Publish(a.t.Context(), key, bus.WithID(id), bus.WithHeader("tenant", "acme")))
 		ids = append(ids, id.String())
 	}
 	require.NoError(a.t, a.bus.Flush(a.t.Context()))
@@ -136,6 +136,7 @@ func TestDeadLettersAreShownRedrivenAndDiscarded(t *testing.T) {
 	a := startMailApp(t, console.Options{AllowChanges: true})
 	ids := a.publish("1", "2", "3", "4")
 	assert.Contains(t, a.expect(0, "dead", "show", "mail", " "+strings.ToUpper(ids[1])+"\r"), "Error\n  cannot send 2\n\nPayload\n  \"2\"\n")
+	assert.Regexp(t, `Header +tenant: acme\n`, a.expect(0, "dead", "show", "mail", ids[1]))
 	assert.Contains(t, a.expect(exitUsage, "dead", "discard", "mail"), "--all")
 	a.expect(exitUsage, "dead", "discard", "mail", ids[0], "--all")
 

@@ -41,6 +41,7 @@ func Run(t *testing.T, subject Subject) {
 		"CleanStartAndStop":          startAndStop(),
 		"Options":                    publishOptions(),
 		"Operating":                  operating(),
+		"DeadLetters":                deadLetters(),
 	}
 	if subject.Durable {
 		groups["Restart"], groups["Change"] = restart(), change()
