@@ -18,6 +18,7 @@ linters:
           files:
             - "**/bus/*.go"
             - "**/bus/internal/link/*.go"
+            - "**/bus/internal/loop/*.go"
             - "**/bus/internal/memory/*.go"
             - "**/bus/internal/seam/*.go"
             - "**/internal/suggest/*.go"
@@ -25,6 +26,7 @@ linters:
           allow:
             - $gostd
             - github.com/plugbus/plugbus/bus/internal/link
+            - github.com/plugbus/plugbus/bus/internal/loop
             - github.com/plugbus/plugbus/bus/internal/memory
             - github.com/plugbus/plugbus/bus/internal/seam
             - github.com/plugbus/plugbus/internal/suggest

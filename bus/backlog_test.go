@@ -134,14 +134,15 @@ func TestHeldAndDelayedEventsTakeRoomUntilTheyAreLetGo(t *testing.T) {
 	}
 }
 
+func heap() int {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&m)
+	return int(m.HeapAlloc)
+}
+
 func TestALargeBacklogTakesNoGoroutinesAndGivesItsMemoryBack(t *testing.T) {
 	const events = 500_000
-	heap := func() int {
-		var m runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&m)
-		return int(m.HeapAlloc)
-	}
 	r, open := newRig(t), make(chan struct{})
 	r.subscribe(r.client("slow", bus.ClientOptions{}), "a", waitFor(open))
 	require.NoError(t, r.Start(r.ctx))

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/loop"
 	"github.com/plugbus/plugbus/bus/internal/memory"
 	"github.com/plugbus/plugbus/bus/internal/seam"
 )
@@ -50,6 +51,7 @@ type Bus struct {
 	taps               taps
 	drops              drops
 	watchdog           watchdog
+	loops              *loop.Detector
 
 	// Stop takes three steps: it sets stopping, ends taking so that workers ask
 	// for no more events, and ends running, the parent of all handlers' contexts.
@@ -90,6 +92,7 @@ func New(options Options) (*Bus, error) {
 	if b.traits.Now == nil {
 		b.traits.Now, b.unixNano = time.Now, new(clock).unixNano
 	}
+	b.loops = loop.NewDetector(b.log, b.traits.Now)
 	b.onPublish, b.onEvent = splitMiddleware(options.Middleware)
 	b.running, b.endRunning = context.WithCancel(context.Background())
 	b.taking, b.endTaking = context.WithCancel(b.running)

@@ -125,6 +125,9 @@ func (b *Bus) submit(ctx context.Context, s scope, e *seam.Event) error {
 	if err := b.prepare(e); err != nil {
 		return cannotPublish(e, err)
 	}
+	if s.attempt != nil {
+		b.loops.Published(s.attempt.client().name, s.attempt.event, e)
+	}
 	for l := s.level; l != nil; l = l.enclosing {
 		if held, err := l.hold(ctx, b, e); held || err != nil {
 			return err

@@ -38,7 +38,7 @@ func IdempotencyKey(key string) PublishOption {
 
 // After holds the event back until the delay has passed, counted from Publish.
 // It then joins the end of its subscribers' queues. See [Bus.Stop] for events
-// that are not due by then.
+// that are not due by then. A chain of handlers with such a step is not taken for a loop.
 func After(delay time.Duration) PublishOption {
 	return PublishOption{func(s *publishSettings) { s.delay = delay }}
 }

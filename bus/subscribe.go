@@ -51,6 +51,9 @@ func Subscribe[T any](ctx context.Context, client *Client, topic Topic[T], handl
 // SubscribeAll makes the client handle every topic, present and future, and must
 // be its only subscription. A payload has its topic's type or, if only another
 // process knows that type, is a [json.RawMessage].
+//
+// The handler also gets the events that it publishes, and must not answer those.
+// The bus warns of such a loop in its log, and does not break it.
 func SubscribeAll(ctx context.Context, client *Client, handler Handler, options ...SubscribeOption) (*Subscription, error) {
 	if client == nil {
 		return nil, errNilClient

@@ -433,13 +433,15 @@ func TestWrongTopicDoesNotPassSilently(t *testing.T) {
 
 func TestEndlessLoopHitsTheLimit(t *testing.T) {
 	t.Parallel()
-	fake := bustest.New(t)
+	test := &spy{TB: t}
+	fake := bustest.New(test)
 	client := newClient(t, fake, "echo", bus.ClientOptions{})
 	again := publisherOf(t, client, numbers)
 	on(t, client, numbers, func(ctx context.Context, e bus.Event[int]) error {
 		return errors.Join(again.Publish(ctx, e.Payload), again.Publish(ctx, e.Payload))
 	})
 	require.ErrorContains(t, bustest.Deliver(fake, numbers, 1), `endless loop: one call led to over 100,000 deliveries, with "numbers" for "echo"`)
+	require.Equal(t, 1, strings.Count(test.output.String(), `cycle="echo handles numbers and publishes numbers"`))
 }
 
 func TestBacklogLimitAndPauseApply(t *testing.T) {

@@ -42,10 +42,12 @@ func Run(t *testing.T, subject Subject) {
 		"Options":                    publishOptions(),
 		"Operating":                  operating(),
 		"DeadLetters":                deadLetters(),
+		"Loops":                      loops(),
 	}
 	if subject.Durable {
 		groups["Restart"], groups["Change"] = restart(), change()
 		groups["AppsOwnSavepoints"], groups["DropsElsewhere"] = ownSavepoints(), dropsElsewhere()
+		groups["LoopsAcrossProcesses"] = loopsAcrossProcesses()
 	}
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
 		for _, name := range slices.Sorted(maps.Keys(groups[group])) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"io"
 	"log/slog"
 	"slices"
 	"sync"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/internal/testenv"
 )
 
 // patience is how long a case waits for what should happen at once.
@@ -47,10 +49,11 @@ type world struct {
 	ctx      context.Context
 	bus      *bus.Bus
 	producer *bus.Client
+	log      *testenv.Log // of all the case's buses
 }
 
 func newWorld(t *testing.T, subject Subject) *world {
-	w := &world{T: t, Backend: subject.New(t), durable: subject.Durable}
+	w := &world{T: t, Backend: subject.New(t), durable: subject.Durable, log: new(testenv.Log)}
 	var cancel context.CancelFunc
 	w.ctx, cancel = context.WithTimeout(context.Background(), patience)
 	t.Cleanup(cancel)
@@ -60,7 +63,7 @@ func newWorld(t *testing.T, subject Subject) *world {
 
 func (w *world) open() {
 	w.Helper()
-	b, err := bus.New(bus.Options{Store: w.Open(w.T), Logger: slog.New(slog.NewTextHandler(w.Output(), nil))})
+	b, err := bus.New(bus.Options{Store: w.Open(w.T), Logger: slog.New(slog.NewTextHandler(io.MultiWriter(w.Output(), w.log), nil))})
 	require.NoError(w, err)
 	w.bus = b
 	w.Cleanup(func() { _ = b.Stop(w.ctx) }) // cases about Stop check its result themselves

@@ -3,6 +3,7 @@ package seam
 import (
 	"encoding/json"
 	"fmt"
+	"sync/atomic"
 	"time"
 )
 
@@ -46,6 +47,9 @@ type Origin struct {
 
 	// Route is where a store may cache its record of the topic, under its own lock.
 	Route any
+
+	// Rank is for package loop alone.
+	Rank atomic.Int32
 }
 
 // Extra is the part of an event that many events lack.
