@@ -20,6 +20,7 @@ linters:
             - "**/bus/internal/link/*.go"
             - "**/bus/internal/loop/*.go"
             - "**/bus/internal/memory/*.go"
+            - "**/bus/internal/payloadjson/*.go"
             - "**/bus/internal/seam/*.go"
             - "**/internal/suggest/*.go"
             - "!$test"
@@ -28,6 +29,7 @@ linters:
             - github.com/plugbus/plugbus/bus/internal/link
             - github.com/plugbus/plugbus/bus/internal/loop
             - github.com/plugbus/plugbus/bus/internal/memory
+            - github.com/plugbus/plugbus/bus/internal/payloadjson
             - github.com/plugbus/plugbus/bus/internal/seam
             - github.com/plugbus/plugbus/internal/suggest
         library:

@@ -14,6 +14,7 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/link"
 	"github.com/plugbus/plugbus/bus/internal/loop"
 	"github.com/plugbus/plugbus/bus/internal/memory"
+	"github.com/plugbus/plugbus/bus/internal/payloadjson"
 	"github.com/plugbus/plugbus/bus/internal/seam"
 )
 
@@ -52,6 +53,7 @@ type Bus struct {
 	drops              drops
 	watchdog           watchdog
 	loops              *loop.Detector
+	encoder            *payloadjson.Encoder
 
 	// Stop takes three steps: it sets stopping, ends taking so that workers ask
 	// for no more events, and ends running, the parent of all handlers' contexts.
@@ -93,6 +95,7 @@ func New(options Options) (*Bus, error) {
 		b.traits.Now, b.unixNano = time.Now, new(clock).unixNano
 	}
 	b.loops = loop.NewDetector(b.log, b.traits.Now)
+	b.encoder = payloadjson.NewEncoder(b.log)
 	b.onPublish, b.onEvent = splitMiddleware(options.Middleware)
 	b.running, b.endRunning = context.WithCancel(context.Background())
 	b.taking, b.endTaking = context.WithCancel(b.running)

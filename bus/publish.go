@@ -2,12 +2,13 @@ package bus
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"unicode/utf8"
 
 	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/payloadjson"
 	"github.com/plugbus/plugbus/bus/internal/seam"
 )
 
@@ -16,6 +17,7 @@ type Publisher[T any] struct {
 	bus     *Bus
 	topic   Topic[T]
 	origin  *seam.Origin
+	encode  payloadjson.EncodeFunc                // nil in memory
 	wrapped func(context.Context, Event[T]) error // nil without middleware
 }
 
@@ -29,6 +31,9 @@ func NewPublisher[T any](client *Client, topic Topic[T]) (*Publisher[T], error) 
 		return nil, err
 	}
 	p := &Publisher[T]{bus: client.bus, topic: topic, origin: &seam.Origin{Topic: topic.name, Source: client.name}}
+	if p.bus.traits.Encodes {
+		p.encode = p.bus.encoder.For(topic.name, reflect.TypeFor[T]())
+	}
 	if len(p.bus.onPublish) > 0 {
 		p.wrapped = wrap(p.bus.onPublish, client.name, p.afterMiddleware)
 	}
@@ -75,7 +80,9 @@ func newEnvelope[T any](chained bool) *envelope[T] {
 // until that work succeeds. Any other context must not have ended. After an
 // error, nobody gets the event.
 //
-// On a durable store the payload travels as JSON, of at most 512 KiB. There, a
+// On a durable store the payload travels as JSON, of at most 512 KiB. Publish
+// refuses a value that JSON would lose, such as one in a struct with only private
+// fields or in an interface with methods, and names the field. There too, a
 // connection that breaks during the write may leave the event stored in spite
 // of the error; an [IdempotencyKey] makes it safe to try again.
 func (p *Publisher[T]) Publish(ctx context.Context, payload T, options ...PublishOption) error {
@@ -84,7 +91,7 @@ func (p *Publisher[T]) Publish(ctx context.Context, payload T, options ...Publis
 	e.Origin, e.payload, e.Payload, e.Key = p.origin, payload, &e.payload, p.topic.keyOf(payload)
 	p.bus.stamp(&e.Event, s, options)
 	if p.wrapped == nil {
-		return p.bus.submit(ctx, s, &e.Event)
+		return p.bus.submit(ctx, s, &e.Event, p.encode)
 	}
 	var event Event[T]
 	event.fill(&e.Event, &e.payload, e.Topic, 0)
@@ -102,7 +109,7 @@ func (p *Publisher[T]) afterMiddleware(ctx context.Context, from Event[T]) error
 	if from.extra != nil {
 		e.Extra = new(*from.extra) // middleware may call next again with the same event
 	}
-	return p.bus.submit(ctx, scopeOf(ctx), &e.Event)
+	return p.bus.submit(ctx, scopeOf(ctx), &e.Event, p.encode)
 }
 
 func (b *Bus) stamp(e *seam.Event, s scope, options []PublishOption) {
@@ -121,8 +128,8 @@ func (b *Bus) stamp(e *seam.Event, s scope, options []PublishOption) {
 }
 
 // submit gives a stamped event to the innermost open work, or else to the store.
-func (b *Bus) submit(ctx context.Context, s scope, e *seam.Event) error {
-	if err := b.prepare(e); err != nil {
+func (b *Bus) submit(ctx context.Context, s scope, e *seam.Event, encode payloadjson.EncodeFunc) error {
+	if err := prepare(e, encode); err != nil {
 		return cannotPublish(e, err)
 	}
 	if s.attempt != nil {
@@ -163,7 +170,7 @@ func cannotPublish(e *seam.Event, cause error) error {
 }
 
 // prepare checks the event's limits, and encodes it if the store needs that.
-func (b *Bus) prepare(e *seam.Event) error {
+func prepare(e *seam.Event, encode payloadjson.EncodeFunc) error {
 	if len(e.Key) > seam.MaxKey {
 		return fmt.Errorf("its key has %d bytes, and the limit is %d", len(e.Key), seam.MaxKey)
 	}
@@ -172,12 +179,12 @@ func (b *Bus) prepare(e *seam.Event) error {
 			return err
 		}
 	}
-	if !b.traits.Encodes {
+	if encode == nil {
 		return nil
 	}
-	data, err := json.Marshal(e.Payload)
+	data, err := encode(e.Payload)
 	if err != nil {
-		return fmt.Errorf("its payload does not encode as JSON: %w", err)
+		return err
 	}
 	if len(data) > seam.MaxPayload {
 		return fmt.Errorf("its payload has %d bytes of JSON, and the limit is 512 KiB; store the data elsewhere and publish a reference", len(data))

@@ -6,7 +6,8 @@
 //   - Handlers run only during [Deliver], [DeliverTwice], [Fake.Advance] and the
 //     bus's Flush and Stop: one at a time, in the order of release.
 //   - A subscription needs no publisher, as the test stands in for it.
-//   - Payloads travel as JSON, so one that a durable store would damage arrives damaged.
+//   - Payloads travel as JSON, as on a durable store: a value that JSON would lose
+//     is refused, and one that it changes arrives changed.
 //   - Nothing waits. The clock moves only with [Fake.Advance], Flush and Stop retry
 //     at once, for at most 100 attempts, and a full backlog is [bus.ErrFull] at once.
 //   - A call that leads to over 100,000 follow-on deliveries is taken for an

@@ -402,21 +402,24 @@ func TestIdempotencyKeyLastsADay(t *testing.T) {
 func TestJSONDamageShows(t *testing.T) {
 	type lossy struct {
 		Kept, lost int
-		Stringer   fmt.Stringer
+		Number     any
 	}
 	topic := bus.NewTopic[lossy]("lossy")
 	fake := bustest.New(t)
 	got := collect(t, fake, topic)
-	require.NoError(t, bustest.Deliver(fake, topic, lossy{Kept: 1, lost: 2}))
-	require.Equal(t, []lossy{{Kept: 1}}, *got)
-	require.ErrorContains(t, bustest.Deliver(fake, topic, lossy{Stringer: time.Hour}), "does not decode")
+	require.NoError(t, bustest.Deliver(fake, topic, lossy{Kept: 1, lost: 2, Number: 3}))
+	require.Equal(t, []lossy{{Kept: 1, Number: 3.0}}, *got)
 	require.ErrorContains(t, bustest.Deliver(fake, bus.NewTopic[func()]("code"), func() {}), "does not encode")
 
+	// Its methods write a negative amount, and refuse to read it.
+	amounts := bus.NewTopic[amount]("amounts")
 	require.Contains(t, failureOf(t, func(t testing.TB) {
 		fake := bustest.New(t)
-		publisher := publisherOf(t, newClient(t, fake, "source", bus.ClientOptions{}), topic)
-		require.NoError(t, publisher.Publish(t.Context(), lossy{Stringer: time.Hour}))
-		bustest.Published(fake, topic)
+		collect(t, fake, amounts)
+		require.ErrorContains(t, bustest.Deliver(fake, amounts, -1), "does not decode")
+		publisher := publisherOf(t, newClient(t, fake, "source", bus.ClientOptions{}), amounts)
+		require.NoError(t, publisher.Publish(t.Context(), -1))
+		bustest.Published(fake, amounts)
 	}), "does not come back from JSON")
 }
 

@@ -43,6 +43,7 @@ func Run(t *testing.T, subject Subject) {
 		"Operating":                  operating(),
 		"DeadLetters":                deadLetters(),
 		"Loops":                      loops(),
+		"Payloads":                   payloads(),
 	}
 	if subject.Durable {
 		groups["Restart"], groups["Change"] = restart(), change()
