@@ -81,6 +81,28 @@ func TestALoopIsSeenThroughMiddlewareAndWithOneID(t *testing.T) {
 	require.Equal(t, 1, r.log.Count(loopWarning))
 }
 
+func TestALoopOverTwoBusesIsNamedUnlessOneOfThemDelaysIt(t *testing.T) {
+	for delay, warnings := range map[time.Duration]int{0: 1, time.Millisecond: 0} {
+		inBubble(t, func(r *rig) {
+			other := newRig(r.T)
+			require.NoError(r, other.Start(r.ctx))
+			ping, pong := r.publisher("ping"), other.publisher("pong")
+			r.subscribe(r.client("left", bus.ClientOptions{}), "ping", func(ctx context.Context, e bus.Event[int]) error {
+				if e.Payload == 0 {
+					return nil
+				}
+				return pong.Publish(ctx, e.Payload, bus.After(delay))
+			})
+			other.subscribe(other.client("right", bus.ClientOptions{}), "pong", func(ctx context.Context, e bus.Event[int]) error {
+				return ping.Publish(ctx, e.Payload-1)
+			})
+			r.run("ping", 200)
+			time.Sleep(time.Second)
+			require.Equal(r, []int{warnings, warnings}, []int{r.log.Count(loopWarning), other.log.Count(loopWarning)}, "delay %v", delay)
+		})
+	}
+}
+
 func TestManyLoopsAtOnceAreSeen(t *testing.T) {
 	r := newRig(t)
 	r.countDown("x", "a", "a")
@@ -148,9 +170,12 @@ func TestChainsThatEndAreLeftInPeace(t *testing.T) {
 		},
 		"retries of a handler that passes its event's ID on": func(r *rig) {
 			r.countDown("x", "a", "a")
-			forward := r.publisher("b")
-			r.subscribe(r.client("y", bus.ClientOptions{Retry: bus.Retry{Attempts: 200}}), "a", func(ctx context.Context, e bus.Event[int]) error {
-				if err := forward.Publish(ctx, 0, bus.WithID(e.ID)); err != nil || e.Payload > 0 {
+			b, c := r.publisher("b"), r.publisher("c")
+			r.subscribe(r.client("y", bus.ClientOptions{}), "a", func(ctx context.Context, e bus.Event[int]) error {
+				return b.Publish(ctx, e.Payload, bus.WithID(e.ID))
+			})
+			r.subscribe(r.client("z", bus.ClientOptions{Retry: bus.Retry{Attempts: 200}}), "b", func(ctx context.Context, e bus.Event[int]) error {
+				if err := c.Publish(ctx, 0, bus.WithID(e.ID)); err != nil || e.Payload > 0 {
 					return err
 				}
 				return errBroken
