@@ -25,6 +25,9 @@ func Transact(ctx context.Context, db *sql.DB, fn func(context.Context, *sql.Tx)
 // isolation level or through another library. It takes tx over: it commits it
 // if fn returns nil, and otherwise rolls it back. To nest, pass the same tx again:
 // Transact and [Once] cannot tell which database tx is on, and refuse to run inside it.
+//
+// On a durable store, events also follow savepoints that you or that library
+// make in tx. Memory and Transact do not see those, and release their events.
 func TransactWith(ctx context.Context, tx *sql.Tx, fn func(context.Context, *sql.Tx) error) error {
 	if tx == nil {
 		return errors.New("bus: TransactWith needs a transaction, and tx is nil")
