@@ -5,6 +5,7 @@ go 1.26.8
 replace github.com/plugbus/plugbus => ../..
 
 require (
+	github.com/lib/pq v1.12.3
 	github.com/mattn/go-sqlite3 v1.14.53
 	github.com/plugbus/plugbus v0.0.0
 	github.com/stretchr/testify v1.12.1

@@ -53,7 +53,7 @@ func (s *store) Attach(log *slog.Logger, _ seam.Dropped) (seam.Traits, error) {
 		return seam.Traits{}, errors.New("natsstore: the store already serves a bus; call Open again for another")
 	}
 	s.log, s.reported = log, map[string]time.Time{}
-	s.db.LogWarnings(log)
+	s.db.Attach(log)
 	s.life, s.end = context.WithCancel(context.Background())
 	return seam.Traits{Durable: true, Encodes: true}, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strconv"
 
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
@@ -21,8 +22,8 @@ import (
 type checkpoint struct {
 	expires int64 // the lease's expires_at, which only rises
 
-	// On PostgreSQL, going back always means another instance.
-	instance string
+	// On PostgreSQL, going back always means another instance, or a recovery from a crash.
+	server string
 
 	// SQLite cannot tell, so there each commit under the lease renews it, and
 	// each read notes the newest event.
@@ -30,12 +31,17 @@ type checkpoint struct {
 	event string // its ID, in hex
 }
 
+// serverMark is an SQL expression for checkpoint.server.
+func serverMark(tx sqldb.Session) string {
+	return tx.Pick(`''`, tx.InstanceName()+` || (SELECT token FROM plugbus_uptime WHERE id = 1)`)
+}
+
 // intact returns an SQL condition on plugbus_leases, and its parameters: this
 // is the lease's row, and the database has not gone back before the checkpoint.
 func (l lease) intact(tx sqldb.Session) (string, []any) {
 	const renewed = `id = $1 AND expires_at >= $2 AND `
 	if tx.Dialect == sqldb.Postgres {
-		return renewed + tx.InstanceName() + ` = $3`, []any{l.id, l.expires, l.instance}
+		return renewed + serverMark(tx) + ` = $3`, []any{l.id, l.expires, l.server}
 	}
 	// An event that is gone was pruned, if its number is still spent.
 	return renewed + `coalesce((SELECT hex(event_id) = $4 FROM plugbus_events WHERE seq = $3),
@@ -64,10 +70,12 @@ func (l lease) fence(tx sqldb.Session) error {
 }
 
 // renew extends the lease, if it is intact. After the commit, give the result to store.advance.
+// As it cannot shorten a lease, it gives up one that a fast clock has made too long.
 func (l lease) renew(tx sqldb.Session) (lease, error) {
 	intact, args := l.intact(tx)
 	later := tx.Pick(`max`, `greatest`) + `(expires_at + 1, ` + expiry(tx) + `)`
-	err := tx.Row(`UPDATE plugbus_leases SET expires_at = `+later+` WHERE `+intact+` RETURNING expires_at`, args...).Scan(&l.expires)
+	plausible := ` AND expires_at < ` + expiry(tx) + ` + ` + strconv.FormatInt(clockStep.Microseconds(), 10)
+	err := tx.Row(`UPDATE plugbus_leases SET expires_at = `+later+` WHERE `+intact+plausible+` RETURNING expires_at`, args...).Scan(&l.expires)
 	return l, lostIfNoRow(err)
 }
 
@@ -77,6 +85,9 @@ func (l lease) verifyRead(tx sqldb.Session) (lease, error) {
 		return l, err
 	}
 	err := tx.Row(`SELECT seq, hex(event_id) FROM plugbus_events ORDER BY seq DESC LIMIT 1`).Scan(&l.seq, &l.event)
+	if errors.Is(err, sql.ErrNoRows) {
+		return l, nil
+	}
 	return l, err
 }
 

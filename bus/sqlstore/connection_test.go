@@ -132,6 +132,34 @@ func TestResetAllIsNotTakenForARollback(t *testing.T) {
 	require.Zero(t, count())
 }
 
+func TestPublishWorksWhileRowsAreBeingRead(t *testing.T) {
+	onBoth(t, func(t *testing.T, db *sql.DB) {
+		p := boot(t, db)
+		got, publisher := p.listen("c", "a"), p.publisher("a")
+		tx, err := db.Begin()
+		require.NoError(t, err)
+		require.NoError(t, bus.TransactWith(p.ctx, tx, func(ctx context.Context, tx *sql.Tx) error {
+			_, err := tx.ExecContext(ctx, `SAVEPOINT a`)
+			require.NoError(t, errors.Join(err, publisher.Publish(ctx, note{"k", "undone"})))
+			_, err = tx.ExecContext(ctx, `ROLLBACK TO a`)
+			require.NoError(t, err)
+
+			rows, err := tx.QueryContext(ctx, `SELECT 'x' UNION ALL SELECT 'y'`)
+			require.NoError(t, err)
+			defer rows.Close()
+			for rows.Next() {
+				var text string
+				require.NoError(t, rows.Scan(&text))
+				require.NoError(t, publisher.Publish(ctx, note{"k", text}))
+			}
+			return rows.Err()
+		}))
+		p.start().flush()
+		require.Equal(t, []string{"x", "y"}, got.all())
+		require.Equal(t, strings.HasSuffix(t.Name(), "postgres"), p.logged("close the rows"))
+	})
+}
+
 func TestPgBouncerWithoutRoomCostsNoAttempt(t *testing.T) {
 	t.Parallel()
 	const room = 6

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
@@ -25,7 +24,7 @@ func (s *store) join(ctx context.Context) error {
 	var taken lease
 	var ids map[*queue]int64
 	err := s.db.Write(ctx, func(tx sqldb.Session) (err error) {
-		if ids, err = s.restoreClients(tx, former.renewedAt.Add(-stampMargin)); err != nil {
+		if ids, err = s.restoreClients(tx, former); err != nil {
 			return err
 		}
 		taken, err = replaceLease(tx, former.id)
@@ -39,6 +38,9 @@ func (s *store) join(ctx context.Context) error {
 	s.lease = taken
 	for q, id := range ids {
 		q.id = id
+	}
+	for _, q := range s.queues {
+		q.noteCounted()
 	}
 	for _, c := range s.clients {
 		c.revision = 0 // the stored one may have gone back
@@ -55,8 +57,13 @@ func (s *store) join(ctx context.Context) error {
 // another process could take a partition in which an attempt is running here.
 func replaceLease(tx sqldb.Session, former int64) (lease, error) {
 	l := lease{id: 1 + rand.Int64N(math.MaxInt64)}
-	err := tx.Row(`INSERT INTO plugbus_leases (id, expires_at) VALUES ($1, `+expiry(tx)+`) RETURNING expires_at, `+tx.InstanceName(), l.id).
-		Scan(&l.expires, &l.instance)
+	if tx.Dialect == sqldb.Postgres {
+		if err := tx.Exec(`INSERT INTO plugbus_uptime (id) VALUES (1) ON CONFLICT DO NOTHING`); err != nil {
+			return l, err
+		}
+	}
+	err := tx.Row(`INSERT INTO plugbus_leases (id, expires_at) VALUES ($1, `+expiry(tx)+`) RETURNING expires_at, `+serverMark(tx), l.id).
+		Scan(&l.expires, &l.server)
 	if err != nil {
 		return l, err
 	}
@@ -67,8 +74,44 @@ func replaceLease(tx sqldb.Session, former int64) (lease, error) {
 }
 
 // restoreClients returns the ids of the clients that it had to store again.
-// They were still stored at the given time, so they have missed no earlier event.
-func (s *store) restoreClients(tx sqldb.Session, stillStored time.Time) (map[*queue]int64, error) {
+func (s *store) restoreClients(tx sqldb.Session, former lease) (map[*queue]int64, error) {
+	damaged, err := s.findDamage(tx, former)
+	if err != nil {
+		return nil, err
+	}
+	ids := map[*queue]int64{}
+	for _, d := range damaged {
+		id, err := d.queue.enrol(tx)
+		if err != nil {
+			return nil, err
+		}
+		ids[d.queue] = id
+		if d.goneID != 0 { // Forget leaves the marks of Once behind
+			if err := moveMarks(tx, d.goneID, id); err != nil {
+				return nil, err
+			}
+		}
+		for subscription, since := range d.subscribedAt {
+			// It was still stored at the last renewal, so it has missed no earlier event.
+			if stillStored := former.renewedAt.Add(-stampMargin); since.Before(stillStored) {
+				since = stillStored
+			}
+			if err := resubscribe(tx, id, subscription, since); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return ids, nil
+}
+
+// damage is a client of this process that is no longer stored as the process left it.
+type damage struct {
+	queue        *queue
+	subscribedAt map[*seam.Subscription]time.Time
+	goneID       int64 // its former id, if that has no row
+}
+
+func (s *store) findDamage(tx sqldb.Session, former lease) (damaged []damage, err error) {
 	records, err := readRecords(tx)
 	if err != nil {
 		return nil, err
@@ -77,31 +120,35 @@ func (s *store) restoreClients(tx sqldb.Session, stillStored time.Time) (map[*qu
 	if err != nil {
 		return nil, err
 	}
-	damaged := map[*queue]map[*seam.Subscription]time.Time{}
-	s.mu.Lock()
-	for _, q := range s.queues {
-		sameID := q.id == cmp.Or(named[q.Name], formerlyNamed[q.Name])
-		if q.id != 0 && (!sameID || !records[q.id].hasAll(slices.Collect(maps.Keys(q.subscribedAt))...)) {
-			damaged[q] = maps.Clone(q.subscribedAt)
-		}
+	// If the database has the last renewal, it has all that came before. What
+	// differs from that was then changed on purpose, by another process.
+	var hasRenewal bool
+	err = tx.Row(`SELECT EXISTS (SELECT 1 FROM plugbus_leases WHERE id = $1 AND expires_at >= $2)`, former.id, former.expires).Scan(&hasRenewal)
+	if err != nil {
+		return nil, err
 	}
-	s.mu.Unlock()
+	if hasRenewal {
+		s.noteUnsubscribed(records, former.renewedAt)
+	}
 
-	ids := map[*queue]int64{}
-	for q, subscriptions := range damaged {
-		if ids[q], err = q.enrol(tx); err != nil {
-			return nil, err
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, q := range s.queues {
+		d := damage{queue: q, subscribedAt: maps.Clone(q.subscribedAt)}
+		switch r := records[q.id]; {
+		case q.id == 0:
+			continue
+		case r == nil:
+			d.goneID = q.id
+		case q.id != cmp.Or(named[q.Name], formerlyNamed[q.Name]):
+		case !r.hasAll(q.subscribedAt):
+		case !hasRenewal && (r.maxBacklog != q.MaxBacklog || r.atMostOnce != q.AtMostOnce):
+		default:
+			continue
 		}
-		for subscription, since := range subscriptions {
-			if since.Before(stillStored) {
-				since = stillStored
-			}
-			if err := resubscribe(tx, ids[q], subscription, since); err != nil {
-				return nil, err
-			}
-		}
+		damaged = append(damaged, d)
 	}
-	return ids, nil
+	return damaged, nil
 }
 
 // resubscribe stores what is missing of a subscription, and queues the events that have passed it by.
@@ -119,8 +166,8 @@ func resubscribe(tx sqldb.Session, client int64, subscription *seam.Subscription
 }
 
 // hasAll reports whether the subscriptions are stored, under each of their names.
-func (r *record) hasAll(subscriptions ...*seam.Subscription) bool {
-	for _, subscription := range subscriptions {
+func (r *record) hasAll(subscriptions map[*seam.Subscription]time.Time) bool {
+	for subscription := range subscriptions {
 		for _, name := range namesOf(subscription) {
 			if r.subscriptions[name] == 0 {
 				return false
@@ -130,23 +177,36 @@ func (r *record) hasAll(subscriptions ...*seam.Subscription) bool {
 	return true
 }
 
-// noteUnsubscribed compares this process's subscriptions with records that were
-// read under an intact lease, after the given time. One that is missing was ended
+// noteUnsubscribed compares this process's subscriptions with records that show
+// all that was committed before the given time. One that is missing was ended
 // on purpose, in another process, so join must not bring it back. A whole client
 // is deleted only when it was taken for dead, and then it has to join again.
-func (s *store) noteUnsubscribed(records map[int64]*record, readAfter time.Time) error {
+func (s *store) noteUnsubscribed(records map[int64]*record, asOf time.Time) (clientGone bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, q := range s.queues {
 		for subscription, at := range q.subscribedAt {
 			switch r := records[q.id]; {
-			case !at.Before(readAfter):
+			case !at.Before(asOf):
 			case r == nil:
-				return errClaimLost
+				clientGone = true
 			case r.subscriptions[subscription.Topic] == 0:
 				delete(q.subscribedAt, subscription)
 			}
 		}
 	}
-	return nil
+	return clientGone
+}
+
+// noteCounted remembers the AtMostOnce events whose acknowledgements are lost with
+// the lease. Their rows come again and look interrupted, but each has been
+// counted as handled or dropped. It needs store.mu.
+func (q *queue) noteCounted() {
+	if !q.AtMostOnce || len(q.acks) == 0 {
+		return
+	}
+	q.counted = map[seam.ID]bool{}
+	for _, it := range q.acks {
+		q.counted[it.eventID] = true
+	}
 }

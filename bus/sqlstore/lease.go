@@ -14,6 +14,7 @@ const (
 	renewEvery    = 500 * time.Millisecond
 	postgresLease = 10 * time.Second
 	sqliteLease   = 3 * time.Second // no network can be late, and a restart waits for it
+	clockStep     = 2 * time.Second // how far the database's clock may go back under a lease
 )
 
 var errClaimLost = errors.New("bus: this process was out of touch with the database, or the database has had a failover, so the event may have passed to another")
@@ -146,8 +147,8 @@ func (s *store) renewClaims(ctx context.Context) error {
 		if records, err = readRecords(tx); err != nil {
 			return err
 		}
-		if err := s.noteUnsubscribed(records, began); err != nil {
-			return err
+		if clientGone := s.noteUnsubscribed(records, began); clientGone {
+			return errClaimLost
 		}
 		return s.claim(tx, held.id, records)
 	}, sqldb.LockClaims)

@@ -36,6 +36,7 @@ type queue struct {
 	acks     []*item // handled, in order
 	acking   int     // how many of them are in the commit under way
 	ackBy    time.Time
+	counted  map[seam.ID]bool // see noteCounted
 	readNow  bell
 	workers  int
 	out      int       // workers that have a delivery

@@ -59,10 +59,11 @@ func (q *queue) read(ctx context.Context, limit *int) (int, error) {
 			}
 		}
 		items, bytes, err = readItems(tx, id, after, parts, *limit)
-		if err != nil || len(items) == 0 && last <= after {
+		if err != nil {
 			return err
 		}
-		if held, err = held.verifyRead(tx); err != nil {
+		// Even the absence of rows needs this, as the connection may lead to a standby that is behind.
+		if held, err = held.verifyRead(tx); err != nil || len(items) == 0 {
 			return err
 		}
 		// Read second, this shows any pause or replay that came before those rows.
@@ -126,5 +127,6 @@ func scanItem(rows *sql.Rows) (*item, error) {
 	}
 	it.part, it.retryAt, it.size = 1<<part, time.UnixMicro(retryAt), len(row.envelope)
 	it.event, it.damage = row.decode()
+	it.eventID = it.event.ID
 	return it, nil
 }

@@ -61,3 +61,15 @@ func TestRecentStopsAtItsBoundInBytes(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, events, fit+1)
 }
+
+// Such a read may come from a standby that is behind.
+func TestEmptyReadThatTheLeaseDoesNotVouchForIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	s := withEvents(t, 1, 1)
+	s.lease.expires++
+	q := s.Queue(seam.Client{Name: "c"}).(*queue)
+	q.id, q.stored, q.owned, q.readTo = 1, &client{}, ^partitions(0), 1
+	_, err := q.read(t.Context(), new(readBatch))
+	require.ErrorIs(t, err, errClaimLost)
+	require.True(t, q.unread)
+}

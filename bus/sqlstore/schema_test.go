@@ -118,6 +118,16 @@ func TestFormat1IsUpgradedInTheSchemaWhereItLies(t *testing.T) {
 	require.Zero(t, number(t, db, `SELECT base FROM old.plugbus_locks`), "processes of format 1 may still be using their locks")
 }
 
+func TestEmptyTablesOfFormat1KeepTheirLocks(t *testing.T) {
+	t.Parallel()
+	db := withSearchPath(t, testenv.PostgresURL(t), "app")
+	script, err := fs.ReadFile(sqlstore.Migrations(), "postgres/00001_create.sql")
+	require.NoError(t, err)
+	execute(t, db, `CREATE SCHEMA app`, string(script))
+	boot(t, db)
+	require.Zero(t, number(t, db, `SELECT base FROM plugbus_locks`), "the process that made them may still be running")
+}
+
 func TestUpgradeWaitsForNoOpenTransaction(t *testing.T) {
 	t.Parallel()
 	db := testenv.Postgres(t)

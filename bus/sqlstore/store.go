@@ -77,7 +77,7 @@ func (s *store) Attach(log *slog.Logger, dropped seam.Dropped) (seam.Traits, err
 		return seam.Traits{}, errors.New("sqlstore: this store already serves a bus; call sqlstore.Open again for each bus")
 	}
 	s.log, s.dropped = log, dropped
-	s.db.LogWarnings(log)
+	s.db.Attach(log)
 	return seam.Traits{Durable: true, Encodes: true}, nil
 }
 

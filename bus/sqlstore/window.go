@@ -16,7 +16,8 @@ type entry struct{ lease, client, seq, revision int64 }
 // item is a queued event in memory.
 type item struct {
 	entry
-	event    *seam.Event
+	event    *seam.Event // nil once it is settled
+	eventID  seam.ID
 	damage   error // why the stored event cannot be read
 	size     int
 	part     partitions

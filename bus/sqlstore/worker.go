@@ -38,9 +38,7 @@ func (w *worker) Next(ctx context.Context) *seam.Delivery {
 		if q.AtMostOnce {
 			// The attempt is recorded before it is made, so that not even a crash repeats it.
 			if it.attempts > 0 {
-				if w.acknowledge() == nil {
-					q.Dropped(1)
-				}
+				w.dropInterrupted()
 				continue
 			}
 			if err := w.recordAttempt(ctx, time.Time{}); err != nil || w.doubtful {
@@ -51,6 +49,19 @@ func (w *worker) Next(ctx context.Context) *seam.Delivery {
 		return &seam.Delivery{Client: q.Name, Event: it.event, Subscription: it.handler, Attempt: it.attempts + 1, Err: it.damage, Claim: it}
 	}
 	return nil
+}
+
+// dropInterrupted settles an AtMostOnce event whose attempt was recorded, and whose end was not.
+func (w *worker) dropInterrupted() {
+	q, id := w.queue, w.item.eventID
+	if w.acknowledge() != nil {
+		return
+	}
+	q.store.mu.Lock()
+	defer q.store.mu.Unlock()
+	if !q.counted[id] {
+		q.Dropped(1)
+	}
 }
 
 // await waits until the worker has an item that may run, or the bus stops.

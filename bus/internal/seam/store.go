@@ -90,9 +90,10 @@ type Work struct {
 	Events   []*Event  // in publish order
 	Once     bool
 
-	// Standing is the store's own: the events that, as far as it has seen, no
-	// savepoint of the app's has undone. Commit takes the others out of Events.
+	// With these a durable store follows savepoints that the app makes by
+	// itself. Commit takes the undone events out of Events.
 	Standing []Numbered
+	Undone   map[*Event]bool
 }
 
 // Numbered is an event with its place in a transaction.

@@ -29,7 +29,7 @@ func (db *DB) WithConn(ctx context.Context, fn func(*sql.Conn) error) error {
 	}
 	defer conn.Close()
 	err = fn(conn)
-	if sqlState(err) != readOnlyTransaction {
+	if !refusedWrite(err) {
 		return err
 	}
 	db.discardIfReadOnly(ctx, conn)

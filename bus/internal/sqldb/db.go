@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -42,6 +43,8 @@ type DB struct {
 	schema       string // where the tables are, on PostgreSQL
 	tablePrefix  string // what "plugbus_" becomes in a statement, on PostgreSQL
 	warnings     []string
+	log          *slog.Logger // set by Attach
+	warnOfRows   sync.Once
 
 	instance   atomic.Pointer[instance]
 	file       atomic.Pointer[sqliteFile] // nil unless the database is a file that can be watched
@@ -91,8 +94,9 @@ func dialectOf(ctx context.Context, pool *sql.DB) (Dialect, error) {
 	return SQLite, nil
 }
 
-// LogWarnings logs the unsafe settings that Open found. A store has a logger only once it has a bus.
-func (db *DB) LogWarnings(log *slog.Logger) {
+// Attach sets the bus's logger, and logs the unsafe settings that Open found.
+func (db *DB) Attach(log *slog.Logger) {
+	db.log = log
 	for _, warning := range db.warnings {
 		log.Warn(warning)
 	}

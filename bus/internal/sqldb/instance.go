@@ -14,8 +14,8 @@ type instance struct {
 	file     *sqliteFile
 }
 
-// InstanceName is an SQL expression for a text that changes when PostgreSQL may
-// have lost commits. Another server, or one that has restarted, has another start
+// InstanceName is an SQL expression for a text that changes with a failover
+// or a restore. Another server, or one that has restarted, has another start
 // time; a copy of the database has another oid; and a restored row has another
 // xmin. SQLite has no such marks, so there it tells only different files apart.
 func (db *DB) InstanceName() string {

@@ -18,6 +18,7 @@ import (
 const (
 	connectionException = "0800"
 	protocolViolation   = "08P01"
+	notSupported        = "0A000"
 	readOnlyTransaction = "25006"
 	unknownStatement    = "26000"
 	duplicateStatement  = "42P05"
@@ -66,13 +67,19 @@ func Disconnected(err error) bool {
 // Caused reports whether a handler's error is the database's fault.
 func (db *DB) Caused(ctx context.Context, err error) (outage bool) {
 	defer func() { _ = recover() }() // the error's Unwrap methods may panic
-	if sqlState(err) != readOnlyTransaction && !errors.Is(err, ErrOtherDatabase) || db.Dialect == SQLite {
+	if !refusedWrite(err) && !errors.Is(err, ErrOtherDatabase) || db.Dialect == SQLite {
 		return Outage(err)
 	}
 	// The handler may have asked for a read-only transaction itself, so only the pool can tell.
 	db.discardReadOnly(ctx)
 	found := db.readOnlyAt.Load()
 	return found != nil && time.Since(*found) < StaleConnections
+}
+
+// refusedWrite reports whether PostgreSQL said that the connection cannot write. A standby also refuses to read an unlogged table.
+func refusedWrite(err error) bool {
+	state := sqlState(err)
+	return state == readOnlyTransaction || state == notSupported && mentions(err, "during recovery")
 }
 
 // withRemedy adds what to do to an error that comes from how the pool was opened.

@@ -65,6 +65,10 @@ func (s Session) applyAfter(version int) error {
 			return err
 		}
 	}
+	if version == 1 && s.Dialect == Postgres {
+		// Migration 2 can only guess from their rows whether a process of format 1 has these tables.
+		return s.Exec(`UPDATE plugbus_locks SET base = 0`)
+	}
 	return nil
 }
 

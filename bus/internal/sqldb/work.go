@@ -2,6 +2,7 @@ package sqldb
 
 import (
 	"context"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 
@@ -46,6 +47,14 @@ func (db *DB) Hold(ctx context.Context, work *seam.Work, e *seam.Event) error {
 		return err
 	}
 	number, err := db.On(ctx, work.Tx).nextNumber(work)
+	if errors.Is(err, driver.ErrBadConn) || err != nil && mentions(err, "already a query being processed") {
+		// That is how pgx and lib/pq refuse a statement while rows are open. The
+		// event stands, and if the connection has really failed, so will the commit.
+		db.warnOfRows.Do(func() {
+			db.log.Warn("an event will not follow a savepoint that rolls back, as its transaction could run no statement; close the rows that it is reading before Publish", "topic", e.Topic)
+		})
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -65,58 +74,14 @@ func (db *DB) PrepareCommit(ctx context.Context, work *seam.Work) (undone []*sea
 	if _, err := db.On(ctx, work.Tx).nextNumber(work); err != nil {
 		return nil, err
 	}
-	stands := map[*seam.Event]bool{}
-	for _, each := range work.Standing {
-		stands[each.Event] = true
-	}
 	var kept []*seam.Event
 	for _, e := range work.Events {
-		if stands[e] {
-			kept = append(kept, e)
-		} else {
+		if work.Undone[e] {
 			undone = append(undone, e)
+		} else {
+			kept = append(kept, e)
 		}
 	}
 	work.Events = kept
 	return undone, nil
-}
-
-// On PostgreSQL the counter is a setting of the transaction, as a row would make
-// all publishers wait for each other. RESET ALL clears it just as a rollback
-// does, but leaves the lock that came with its first value, which nobody waits for.
-const (
-	raiseSetting = `SELECT set_config('plugbus.published', (coalesce(nullif(current_setting('plugbus.published', true), ''), '0')::bigint + 1)::text, true)::bigint`
-	takeWitness  = `SELECT pg_advisory_xact_lock_shared(` + lockSpace + `, 0)`
-	hasWitness   = `SELECT EXISTS (SELECT 1 FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory' AND (classid, objid, objsubid) = (` + lockSpace + `, 0, 2))`
-)
-
-var errCounterReset = errors.New("RESET ALL has cleared the setting plugbus.published, which says what a savepoint has undone; reset settings by name, or before the first Publish")
-
-// nextNumber raises the counter, and forgets the standing events that it has gone back before.
-func (s Session) nextNumber(work *seam.Work) (number int64, err error) {
-	err = s.Row(s.Pick(`UPDATE plugbus_published SET events = events + 1 RETURNING events`, raiseSetting)).Scan(&number)
-	if err == nil && number == 1 && s.Dialect == Postgres {
-		err = s.startCounter(work)
-	}
-	if err != nil {
-		return 0, fmt.Errorf("bus: following the transaction's savepoints: %w", err)
-	}
-	for len(work.Standing) > 0 && work.Standing[len(work.Standing)-1].Number >= number {
-		work.Standing = work.Standing[:len(work.Standing)-1]
-	}
-	return number, nil
-}
-
-func (s Session) startCounter(work *seam.Work) error {
-	var reset bool
-	if len(work.Standing) > 0 {
-		if err := s.Row(hasWitness).Scan(&reset); err != nil {
-			return err
-		}
-	}
-	if reset {
-		// With the counter at 1 again, a later call would go on as if nothing had happened.
-		return errors.Join(errCounterReset, work.Tx.Rollback())
-	}
-	return s.Exec(takeWitness)
 }

@@ -16,3 +16,10 @@ INSERT INTO plugbus_locks (base) SELECT CASE
     THEN 0
     ELSE ('x' || left(md5(current_schema()), 6) || '00')::bit(32)::integer
 END;
+
+-- At most one row. PostgreSQL empties an unlogged table whenever it recovers
+-- from a crash, so a new token tells the processes that commits may be lost.
+CREATE UNLOGGED TABLE plugbus_uptime (
+    id    INTEGER PRIMARY KEY,
+    token TEXT NOT NULL DEFAULT md5(random()::text || clock_timestamp()::text)
+);
