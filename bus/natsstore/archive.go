@@ -25,7 +25,7 @@ func (s *store) Recent(ctx context.Context, limit int) (events []*seam.Event, er
 		err := inParallel(ctx, places, func(ctx context.Context, i int) error {
 			m, err := s.server.get(ctx, s.layout.events(), query{Seq: seq - uint64(i)})
 			if m != nil && !s.layout.isRedrive(m.Subject) {
-				window[i], _ = decode(nameIn(m.Subject), m.header(), m.Data, m.Seq, m.Time)
+				window[i] = decode(nameIn(m.Subject), m.header(), m.Data, m.Seq, m.Time).Event
 			}
 			return err
 		})

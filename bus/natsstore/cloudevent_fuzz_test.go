@@ -19,24 +19,25 @@ func FuzzDecode(f *testing.F) {
 	f.Add("a", required+"ce-partitionkey: %00%zz\r\nce-time: 2026-01-02T03:04:05+01:00\r\n", []byte(`{}`))
 	f.Add("a.b", required+"Plugbus-Header: X.y=a%20b\r\nce-traceparent: t\r\nce-causationid: c\r\nce-correlationid: f\r\n", []byte(nil))
 	f.Add("a", "", []byte(`{"specversion":"1.0","id":"1","source":"s","type":"a","n":1,"data_base64":"e30="}`))
+	f.Add("a", required+"ce-h: \"a\\\"b\" \r\nce-time: 2016-12-31t23:59:60z\r\nContent-Type: Text/JSON;\r\n", []byte(`{}`))
 	f.Add("é", "Plugbus-Malformed: why\r\n", []byte("\xff"))
 	stored := time.Unix(1e9, 0)
 	f.Fuzz(func(t *testing.T, topic, fields string, data []byte) {
 		header, _ := nats.DecodeHeadersMsg([]byte("NATS/1.0\r\n" + fields + "\r\n"))
-		e, err := decode(topic, header, data, 1, stored)
+		e := decode(topic, header, data, 1, stored)
 		require.True(t, seam.ValidName(e.Topic) && e.Key != "")
-		if err != nil {
+		if e.malformed != nil {
 			require.Equal(t, data, e.Data)
 			return
 		}
 
 		wire := bytes.NewBufferString("NATS/1.0\r\n")
-		require.NoError(t, http.Header(encodeHeader(e)).Write(wire))
+		require.NoError(t, http.Header(e.copyTo("", derivedID()).Header).Write(wire))
 		require.Less(t, wire.Len(), 60<<10, "JetStream takes 64 KiB of headers")
-		header, err = nats.DecodeHeadersMsg(append(wire.Bytes(), "\r\n"...))
+		header, err := nats.DecodeHeadersMsg(append(wire.Bytes(), "\r\n"...))
 		require.NoError(t, err)
-		again, err := decode(topic, header, e.Data, 2, stored)
-		require.NoError(t, err)
+		again := decode(topic, header, e.Data, 2, stored)
+		again.formerID = e.formerID // a copy has no quotes
 		require.Equal(t, e, again)
 	})
 }

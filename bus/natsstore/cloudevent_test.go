@@ -86,11 +86,6 @@ func TestAMalformedMessageIsADeadLetterWithItsBytes(t *testing.T) {
 	t.Parallel()
 	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{Partitions: 1})
 	r := p.listen("a")
-	binary := func(name, value string) nats.Header {
-		h := nats.Header{"ce-specversion": {"1.0"}, "ce-id": {"1"}, "ce-source": {"s"}, "ce-type": {"a"}}
-		h.Set(name, value)
-		return h
-	}
 	cases := []struct {
 		header     nats.Header
 		body, want string
@@ -98,13 +93,19 @@ func TestAMalformedMessageIsADeadLetterWithItsBytes(t *testing.T) {
 		{nil, "\x00\xff\nnot JSON", "no JSON object"},
 		{nil, `{"text":"plain JSON"}`, "specversion"},
 		{nil, `{"specversion":"1.0","id":"1","data":{}}`, "lacks one of"},
-		{binary("ce-time", "yesterday"), `{}`, "RFC 3339"},
-		{binary("ce-datacontenttype", "text/xml"), `<a/>`, "not JSON"},
-		{binary("ce-id", "2"), `{"text":`, "does not decode"},
+		{binaryMode("ce-time", "yesterday"), `{}`, "RFC 3339"},
+		{binaryMode("ce-datacontenttype", "text/xml"), `<a/>`, "not JSON"},
+		{binaryMode("ce-id", "2"), `{"text":`, "does not decode"},
+		{binaryMode("Content-Type", "application/cloudevents+json"), `{"text":"no envelope"}`, "specversion"},
+		{binaryMode("Content-Type", "Application/CloudEvents-Batch+JSON"), `[]`, "send one event"},
+		{binaryMode("Content-Type", "application/cloudevents+protobuf"), `{}`, "send one event"},
+		{binaryMode("ce-source", "%C0%A0"), `{}`, "not UTF-8"},
+		{binaryMode("CE-ID", "2"), `{}`, "two values"},
+		{binaryMode("ce-datacontenttype", "application/json; charset=iso-8859-1"), "{\"text\":\"caf\xe9\"}", "not UTF-8"},
+		{nil, `{"specversion":"1.0","id":"1","source":"s","type":"a","data":{},"data_base64":"e30="}`, "both data and data_base64"},
 	}
 	for _, c := range cases {
-		_, err := p.js.PublishMsg(p.ctx, &nats.Msg{Subject: "plugbus.event.a.0", Header: c.header, Data: []byte(c.body)})
-		require.NoError(t, err)
+		p.sendForeign(c.header, c.body)
 	}
 	p.publish("a", "good")
 	p.flush()

@@ -29,34 +29,33 @@ func (s *store) bury(ctx context.Context, client string, c *claim, failure seam.
 		return err
 	}
 	about := epitaph{c.attempt, []byte(failure.Text), []byte(failure.Stack)}
-	return s.sendLetter(ctx, client, outgoing{e, derivedID(c.name()).String()}, about, c.err)
+	return s.sendLetter(ctx, client, e, derivedID(c.name()), about)
 }
 
-func (s *store) sendLetter(ctx context.Context, client string, e outgoing, about epitaph, malformed error) error {
+func (s *store) sendLetter(ctx context.Context, client string, e incoming, messageID seam.ID, about epitaph) error {
 	line, err := json.Marshal(about)
 	if err != nil {
 		return err
 	}
-	m := e.message(s.layout.subject("dead", client, e.Topic, e.ID.String()), malformed)
+	m := e.copyTo(s.layout.subject("dead", client, e.Topic, e.ID.String()), messageID)
 	m.Data = slices.Concat(line, []byte("\n"), e.Data)
 	return s.server.send(ctx, m)
 }
 
 // sendTo puts the event at the end of one client's queue.
-func (s *store) sendTo(ctx context.Context, client string, e outgoing, malformed error) error {
+func (s *store) sendTo(ctx context.Context, client string, e incoming, messageID seam.ID) error {
 	subject := s.layout.filter(client, subscription{Topic: redriven}, sqldb.Partition(e.Key, s.layout.partitions))
-	return s.server.send(ctx, e.message(subject, malformed))
+	return s.server.send(ctx, e.copyTo(subject, messageID))
 }
 
-func readLetter(m *storedMessage) seam.DeadLetter {
+func readLetter(m *storedMessage) (incoming, epitaph) {
 	line, data, _ := bytes.Cut(m.Data, []byte("\n"))
 	var about epitaph
 	if err := json.Unmarshal(line, &about); err != nil {
 		about.Error, data = []byte("natsstore: the dead letter is damaged: "+err.Error()), m.Data
 	}
 	header := m.header()
-	e, _ := decode(header.Get("ce-type"), header, data, m.Seq, m.Time)
-	return seam.DeadLetter{Event: e, Position: int64(m.Seq), Attempts: about.Attempts, Error: string(about.Error), Stack: string(about.Stack), DiedAt: m.Time}
+	return decode(header.Get("ce-type"), header, data, m.Seq, m.Time), about
 }
 
 func (s *store) countDead(ctx context.Context, client, topic string) (int, error) {
@@ -84,7 +83,8 @@ func (s *store) DeadLetters(ctx context.Context, client string, after int64, lim
 		return nil, err
 	}
 	err = s.eachLetter(ctx, s.layout.subject("dead", r.id, ">"), uint64(max(after, 0)), never, func(m *storedMessage) (bool, error) {
-		page = append(page, readLetter(m))
+		e, about := readLetter(m)
+		page = append(page, seam.DeadLetter{Event: e.Event, Position: int64(m.Seq), Attempts: about.Attempts, Error: string(about.Error), Stack: string(about.Stack), DiedAt: m.Time})
 		return len(page) < limit, nil
 	})
 	return page, err
@@ -154,13 +154,13 @@ func (s *store) Redrive(ctx context.Context, client string, which seam.Selection
 	}
 	var kept error
 	n, err := s.removeLetters(ctx, r.id, seam.AllTopics, which, func(m *storedMessage) (bool, error) {
-		e := readLetter(m).Event
+		e, _ := readLetter(m)
 		if !r.covers(e.Topic) {
 			kept = seam.Unsubscribed(client, e.Topic)
 			return false, nil
 		}
 		id := derivedID("redrive", strconv.FormatUint(m.Seq, 10), m.Time.UTC().Format(time.RFC3339Nano))
-		return true, s.sendTo(ctx, r.id, outgoing{e, id.String()}, malformedIn(m.header()))
+		return true, s.sendTo(ctx, r.id, e, id)
 	})
 	return n, cmp.Or(err, kept)
 }

@@ -35,8 +35,7 @@ type item struct {
 	size         int
 	subscription subscription
 	feed         []subscription // all of whose earlier messages came before it
-	event        *seam.Event
-	err          error
+	event        incoming
 }
 
 // follow makes the lane read these subscriptions, from their cursors on.

@@ -50,14 +50,14 @@ func (s *store) moveClient(ctx context.Context, client int64) error {
 	if err := s.moveMarks(ctx, client, id); err != nil {
 		return err
 	}
-	err = s.moveEvents(ctx, client, "plugbus_dead", "x.attempts, x.error, x.stack", func(e outgoing, about epitaph, damage error) error {
-		return s.sendLetter(ctx, id, e, about, damage)
+	err = s.moveEvents(ctx, client, "plugbus_dead", "x.attempts, x.error, x.stack", func(e incoming, messageID seam.ID, about epitaph) error {
+		return s.sendLetter(ctx, id, e, messageID, about)
 	})
 	if err != nil {
 		return err
 	}
-	err = s.moveEvents(ctx, client, "plugbus_queue", "0, '', ''", func(e outgoing, _ epitaph, damage error) error {
-		return s.sendTo(ctx, id, e, damage)
+	err = s.moveEvents(ctx, client, "plugbus_queue", "0, '', ''", func(e incoming, messageID seam.ID, _ epitaph) error {
+		return s.sendTo(ctx, id, e, messageID)
 	})
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func (s *store) moveMarks(ctx context.Context, client int64, id string) error {
 }
 
 // moveEvents sends, in order, the events that a table lists for the client.
-func (s *store) moveEvents(ctx context.Context, client int64, table, epitaphColumns string, send func(outgoing, epitaph, error) error) error {
+func (s *store) moveEvents(ctx context.Context, client int64, table, epitaphColumns string, send func(incoming, seam.ID, epitaph) error) error {
 	type listed struct {
 		seq          int64
 		topic        string
@@ -131,7 +131,7 @@ func (s *store) moveEvents(ctx context.Context, client int64, table, epitaphColu
 				e = &seam.Event{Origin: &seam.Origin{Topic: r.topic}, Key: r.topic, Extra: &seam.Extra{Data: r.envelope}}
 				copy(e.ID[:], r.id)
 			}
-			if err = send(outgoing{e, derivedID(table, fmt.Sprint(client, " ", r.seq), string(r.id)).String()}, r.epitaph, damage); err != nil {
+			if err = send(incoming{Event: e, malformed: damage}, derivedID(table, fmt.Sprint(client, " ", r.seq), string(r.id)), r.epitaph); err != nil {
 				break
 			}
 			sent = append(sent, r.seq)

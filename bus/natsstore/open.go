@@ -24,6 +24,7 @@ const (
 	defaultRetention                 = 7 * 24 * time.Hour
 	clusterReplicas, maxReplicas     = 3, 5
 	minPayload                       = 1 << 20
+	processLength                    = 16 // of the random name of a process
 )
 
 // Options configures the store. Zero values are the defaults.
@@ -100,7 +101,7 @@ func open(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Options) (
 	if err != nil {
 		return nil, fmt.Errorf("natsstore: %w", err)
 	}
-	s := &store{server: server{conn, js}, retention: options.Retention, process: rand.Text()[:16], queues: map[string]*queue{}, pruneNow: newSignal()}
+	s := &store{server: server{conn, js}, retention: options.Retention, process: rand.Text()[:processLength], queues: map[string]*queue{}, pruneNow: newSignal()}
 	if s.db, err = sqldb.Open(ctx, pool, sqldb.Options{Schema: options.Schema, ManualSchema: options.ManualSchema}); err != nil {
 		return nil, fmt.Errorf("natsstore: %w", err)
 	}

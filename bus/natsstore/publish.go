@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -21,14 +22,20 @@ type outgoing struct {
 	messageID string
 }
 
-// message encodes the event, which with an error stands in for a malformed message.
-func (e outgoing) message(subject string, malformed error) *nats.Msg {
+func (e outgoing) message(subject string) *nats.Msg {
 	header := encodeHeader(e.Event)
 	header[jetstream.MsgIDHeader] = []string{e.messageID}
-	if malformed != nil {
-		header.Set(malformedField, escape(malformed.Error()))
-	}
 	return &nats.Msg{Subject: subject, Header: header, Data: e.Data}
+}
+
+// isOwnMessageID reports whether the ID has a form that the store makes: that
+// of derivedID, or the name of a process and a number.
+func isOwnMessageID(text string) bool {
+	if id, err := seam.ParseID(text); err == nil {
+		return id[6]>>4 == 8
+	}
+	const base32, base36 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", "0123456789abcdefghijklmnopqrstuvwxyz"
+	return len(text) > processLength && strings.Trim(text[:processLength], base32) == "" && strings.Trim(text[processLength:], "-"+base36) == ""
 }
 
 func (s *store) outgoing(events ...*seam.Event) []outgoing {
@@ -107,7 +114,7 @@ func (s *store) sendDirect(ctx context.Context, e outgoing) error {
 }
 
 func (s *store) send(ctx context.Context, e outgoing) error {
-	err := s.server.send(ctx, e.message(s.layout.eventSubject(e.Event), nil))
+	err := s.server.send(ctx, e.message(s.layout.eventSubject(e.Event)))
 	if errors.Is(err, seam.ErrFull) {
 		s.pruneNow.fire()
 	}

@@ -143,7 +143,7 @@ func (r *reader) push(ctx context.Context, m *nats.Msg, about *nats.MsgMetadata)
 		topic, subscribed = m.Header.Get("ce-type"), redriven
 	}
 	it.subscription, _ = covering(subscribed, r.feed)
-	it.event, it.err = decode(topic, m.Header, m.Data, it.seq, about.Timestamp)
+	it.event = decode(topic, m.Header, m.Data, it.seq, about.Timestamp)
 
 	l := r.lane
 	l.queue.mu.Lock()

@@ -115,7 +115,7 @@ func (w *worker) take() (d *seam.Delivery, wait time.Duration) {
 		w.ready.fire()
 	}
 	e := oldest.event
-	d = &seam.Delivery{Client: w.Name, Event: e, Subscription: w.handlerFor(e.Topic), Attempt: w.claim.attempt, Err: oldest.err, Claim: w.claim}
+	d = &seam.Delivery{Client: w.Name, Event: e.Event, Subscription: w.handlerFor(e.Topic), Attempt: w.claim.attempt, Err: e.malformed, Claim: w.claim}
 	if d.Subscription == nil && d.Err == nil {
 		d.Err = fmt.Errorf("natsstore: client %q no longer subscribes to %q; subscribe again, or discard the event", w.Name, e.Topic)
 	}
