@@ -24,7 +24,7 @@ type epitaph struct {
 func (s *store) bury(ctx context.Context, client string, c *claim, failure seam.Failure) error {
 	e := c.event
 	// The letter may be redriven at any time, so a mark of Once must outlast the retention.
-	err := s.db.On(ctx, s.db.Pool).Exec(`UPDATE plugbus_inbox SET done_at = $1 WHERE event_id = $2 AND client = $3`, int64(never), e.ID[:], client)
+	err := marks{s.db.On(ctx, s.db.Pool), client, e.ID}.keep(never)
 	if err != nil {
 		return err
 	}

@@ -148,13 +148,6 @@ func (s *store) Hold(ctx context.Context, work *seam.Work, e *seam.Event) error 
 	return s.admit(ctx, work.Tx, e, work.Delivery != nil)
 }
 
-func (s *store) Once(ctx context.Context, work *seam.Work) (bool, error) {
-	if err := s.db.Check(ctx, work); err != nil {
-		return false, err
-	}
-	return s.db.On(ctx, work.Tx).Once(work.Delivery.Claim.(*claim).lane.queue.recordID(), work.Delivery.Event.ID)
-}
-
 // Commit writes the events only now, when the transaction has all its locks, so
 // that the outbox has those of conflicting transactions in commit order.
 func (s *store) Commit(ctx context.Context, work *seam.Work) error {
