@@ -13,9 +13,11 @@ import (
 	"github.com/plugbus/plugbus/internal/testenv/natstest"
 )
 
-func conform(t *testing.T, options natsstore.Options, database func(testing.TB) *sql.DB) {
+func linkedServer(t *testing.T) string { return natstest.New(t).URL() }
+
+func conform(t *testing.T, server func(*testing.T) string, options natsstore.Options, database func(testing.TB) *sql.DB) {
 	conformance.Run(t, conformance.Subject{Durable: true, New: func(t *testing.T) conformance.Backend {
-		conn, db := natstest.Connect(t, natstest.New(t).URL()), database(t)
+		conn, db := natstest.Connect(t, server(t)), database(t)
 		return conformance.Backend{DB: db, Open: func(t *testing.T) bus.Store {
 			store, err := natsstore.Open(t.Context(), conn, db, options)
 			require.NoError(t, err)
@@ -26,7 +28,7 @@ func conform(t *testing.T, options natsstore.Options, database func(testing.TB) 
 
 func TestConformanceWithSQLiteOnOneConnection(t *testing.T) {
 	t.Parallel()
-	conform(t, natsstore.Options{}, func(t testing.TB) *sql.DB {
+	conform(t, linkedServer, natsstore.Options{}, func(t testing.TB) *sql.DB {
 		db := testenv.SQLite(t)
 		db.SetMaxOpenConns(1)
 		return db
@@ -35,5 +37,10 @@ func TestConformanceWithSQLiteOnOneConnection(t *testing.T) {
 
 func TestConformanceWithPostgres(t *testing.T) {
 	t.Parallel()
-	conform(t, natsstore.Options{Partitions: 4}, testenv.Postgres)
+	conform(t, linkedServer, natsstore.Options{Partitions: 4}, testenv.Postgres)
+}
+
+func TestConformanceOnTheOldestServer(t *testing.T) {
+	t.Parallel()
+	conform(t, func(t *testing.T) string { return natstest.Oldest(t, 1) }, natsstore.Options{Partitions: 4}, testenv.SQLite)
 }

@@ -39,13 +39,15 @@ func (s *store) sendLetter(ctx context.Context, client string, e incoming, messa
 	}
 	m := e.copyTo(s.layout.subject("dead", client, e.Topic, e.ID.String()), messageID)
 	m.Data = slices.Concat(line, []byte("\n"), e.Data)
-	return s.server.send(ctx, m)
+	_, err = s.server.send(ctx, m)
+	return err
 }
 
 // sendTo puts the event at the end of one client's queue.
 func (s *store) sendTo(ctx context.Context, client string, e incoming, messageID seam.ID) error {
 	subject := s.layout.filter(client, subscription{Topic: redriven}, sqldb.Partition(e.Key, s.layout.partitions))
-	return s.server.send(ctx, e.copyTo(subject, messageID))
+	_, err := s.server.send(ctx, e.copyTo(subject, messageID))
+	return err
 }
 
 func readLetter(m *storedMessage) (incoming, epitaph) {

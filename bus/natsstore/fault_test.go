@@ -166,6 +166,7 @@ func TestAFullStreamRefusesAndDiscardsNothing(t *testing.T) {
 	t.Parallel()
 	t.Run("OnOneServer", func(t *testing.T) { fillTheStream(t, natstest.New(t).URL()) })
 	t.Run("InACluster", func(t *testing.T) { fillTheStream(t, natstest.NewCluster(t).URL()) })
+	t.Run("InTheOldestCluster", func(t *testing.T) { fillTheStream(t, natstest.Oldest(t, 3)) })
 }
 
 func fillTheStream(t *testing.T, url string) {
@@ -192,6 +193,28 @@ func fillTheStream(t *testing.T, url string) {
 	p.until("handled events have made room", func() bool { return send(p.ctx, nil) == nil })
 	p.flush()
 	require.True(t, strings.Join(accepted, "") == strings.Join(r.texts(), ""))
+}
+
+// A cluster of 2.11 answers the repeat of a refused message as it does that of one under way.
+func TestRelaysThatShareAFullOutboxRepeatNothingOnTheOldestCluster(t *testing.T) {
+	t.Parallel()
+	const keys, rounds = 3, 8
+	url, options := natstest.Oldest(t, 3), natsstore.Options{MaxBytes: 1 << 20, Partitions: 2}
+	p := processOn(t, url, testenv.SQLite(t), options)
+	replica := processOn(t, url, p.db, options)
+	replica.start()
+	r := p.listen("a")
+	require.NoError(t, bus.Transact(p.ctx, p.db, func(ctx context.Context, _ *sql.Tx) (err error) {
+		padded := bus.WithHeader("padding", strings.Repeat("\n", 16_000))
+		for i := range keys * rounds {
+			err = errors.Join(err, p.publisher("a").Publish(ctx, note{strconv.Itoa(i % keys), strconv.Itoa(i / keys)}, padded))
+		}
+		return err
+	}))
+	replica.publish("unheard", "wakes its relay")
+	p.flush()
+	r.requireRounds(t, keys, rounds)
+	require.Positive(t, p.log.Count("JetStream has no room")+replica.log.Count("JetStream has no room"))
 }
 
 func TestRetentionPrunesOnlyWhatAllHaveHandled(t *testing.T) {

@@ -31,6 +31,7 @@ func (e outgoing) message(subject string) *nats.Msg {
 // isOwnMessageID reports whether the ID has a form that the store makes: that
 // of derivedID, or the name of a process and a number.
 func isOwnMessageID(text string) bool {
+	text = strings.TrimRight(text, substituteMark)
 	if id, err := seam.ParseID(text); err == nil {
 		return id[6]>>4 == 8
 	}
@@ -114,7 +115,7 @@ func (s *store) sendDirect(ctx context.Context, e outgoing) error {
 }
 
 func (s *store) send(ctx context.Context, e outgoing) error {
-	err := s.server.send(ctx, e.message(s.layout.eventSubject(e.Event)))
+	_, err := s.server.send(ctx, e.message(s.layout.eventSubject(e.Event)))
 	if errors.Is(err, seam.ErrFull) {
 		s.pruneNow.fire()
 	}

@@ -5,14 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/plugbus/plugbus/bus/internal/seam"
 )
 
 const (
@@ -40,12 +36,11 @@ func (s server) request(ctx context.Context, m *nats.Msg) (*nats.Msg, error) {
 
 // answer is the union of the server's replies, as far as the store reads them.
 type answer struct {
-	Error   *jetstream.APIError   `json:"error"`
-	State   jetstream.StreamState `json:"state"`
-	Message *storedMessage        `json:"message"`
-	Config  struct {
-		MaxBytes int64 `json:"max_bytes"`
-	} `json:"config"`
+	Error   *jetstream.APIError    `json:"error"`
+	State   jetstream.StreamState  `json:"state"`
+	Message *storedMessage         `json:"message"`
+	Config  jetstream.StreamConfig `json:"config"`
+	Stream  string                 `json:"stream"`
 }
 
 type storedMessage struct {
@@ -104,56 +99,6 @@ func (s server) get(ctx context.Context, stream string, q query) (*storedMessage
 func (s server) state(ctx context.Context, stream string) (jetstream.StreamState, error) {
 	a, err := s.ask(ctx, "INFO", stream, query{})
 	return a.State, err
-}
-
-// count returns how many messages after seq match the filter, and when the
-// first was stored. Any replica may answer.
-func (s server) count(ctx context.Context, stream, filter string, seq uint64) (n int, first time.Time, err error) {
-	reply, err := s.request(ctx, query{Seq: seq + 1, Next: filter, Batch: 1}.message("DIRECT.GET", stream))
-	if err != nil {
-		return 0, first, fmt.Errorf("natsstore: stream %q: %w", stream, err)
-	}
-	// The server's headers come after the message's own.
-	pending, stamps := reply.Header.Values("Nats-Num-Pending"), reply.Header.Values(jetstream.TimeStampHeaer)
-	if len(pending) == 0 || len(stamps) == 0 {
-		if reply.Header.Get("Status") == "404" {
-			return 0, first, nil
-		}
-		return 0, first, fmt.Errorf("natsstore: stream %q cannot be counted: %s", stream, reply.Header.Get("Description"))
-	}
-	if n, err = strconv.Atoi(pending[len(pending)-1]); err == nil {
-		first, err = time.Parse(time.RFC3339Nano, stamps[len(stamps)-1])
-	}
-	return n + 1, first, err
-}
-
-// send stores a message. ErrFull means that it was not stored; after any other
-// error it may have been.
-func (s server) send(ctx context.Context, m *nats.Msg) error {
-	_, err := s.call(ctx, m)
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && isLimit(refusal) {
-		return fmt.Errorf("%w: JetStream has no room (%s); let the subscribers catch up, or raise natsstore's MaxBytes or the server's limit",
-			seam.ErrFull, refusal.Description)
-	}
-	return err
-}
-
-func isLimit(refusal *jetstream.APIError) bool {
-	const accountFull, serverFull, storeFailed = 10002, 10023, 10077
-	return hasCode(refusal, accountFull) || hasCode(refusal, serverFull) ||
-		hasCode(refusal, storeFailed) && strings.Contains(refusal.Description, "maximum")
-}
-
-// replace stores data under the subject, unless its latest message is another
-// than seq, which is zero for none.
-func (s server) replace(ctx context.Context, subject string, seq uint64, data []byte) (stored bool, err error) {
-	const changed, changing = jetstream.JSErrCodeStreamWrongLastSequence, 10164
-	header := nats.Header{jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(seq, 10)}}
-	err = s.send(ctx, &nats.Msg{Subject: subject, Header: header, Data: data})
-	if hasCode(err, changed) || hasCode(err, changing) {
-		return false, nil
-	}
-	return err == nil, err
 }
 
 func hasCode(err error, code jetstream.ErrorCode) bool {

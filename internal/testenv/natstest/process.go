@@ -47,6 +47,17 @@ func Spawn(t *testing.T, n int) Processes {
 	if description := os.Getenv(nodeVariable); description != "" {
 		serve(t, description)
 	}
+	all := plan(t, n)
+	for _, p := range all {
+		p.Start()
+		t.Cleanup(p.Kill)
+	}
+	all.awaitPlacement()
+	return all
+}
+
+// plan describes n servers that have not started.
+func plan(t *testing.T, n int) Processes {
 	var all Processes
 	var routes []string
 	for i := range n {
@@ -59,14 +70,15 @@ func Spawn(t *testing.T, n int) Processes {
 	}
 	for _, p := range all {
 		p.node.Routes = strings.Join(routes, ",")
-		p.Start()
-		t.Cleanup(p.Kill)
 	}
+	return all
+}
+
+func (all Processes) awaitPlacement() {
 	all.retry("the servers can place a stream", func(ctx context.Context, js jetstream.JetStream) error {
-		_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "probe", Replicas: n})
+		_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "probe", Replicas: len(all)})
 		return err
 	})
-	return all
 }
 
 func freePort(t *testing.T) int {

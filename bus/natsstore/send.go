@@ -1,0 +1,94 @@
+package natsstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/plugbus/plugbus/bus/internal/seam"
+)
+
+// substituteMark is added to a message ID that the server has made unusable.
+const substituteMark = "+"
+
+// send stores a message. ErrFull means that it was not stored; after any other
+// error it may have been.
+//
+// A cluster of 2.11 remembers the ID of a message that it has refused, and for
+// the whole duplicate window answers that this message is still being stored.
+// Every process then takes the same substitute ID, so repeats are still known.
+func (s server) send(ctx context.Context, m *nats.Msg) (answer, error) {
+	const idInProcess = 10158
+	for flushed := false; ; flushed = !flushed {
+		a, err := s.call(ctx, m)
+		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && isLimit(refusal) {
+			return a, errNoRoom(a.Stream, refusal.Description)
+		}
+		if !hasCode(err, idInProcess) {
+			return a, err
+		}
+		if flushed {
+			m = withSubstituteID(m)
+		} else if err := s.flushOldCluster(ctx, a.Stream, m, err); err != nil {
+			return a, err
+		}
+	}
+}
+
+// flushOldCluster waits until the stream has stored or refused all that was
+// sent before, so that an ID which is still in process is one that it refused.
+// It returns conflict on a later server, where such an ID is really under way.
+func (s server) flushOldCluster(ctx context.Context, stream string, m *nats.Msg, conflict error) error {
+	const messageOverhead = 34 // bytes that the server stores beside a message
+	info, err := s.ask(ctx, "INFO", stream, query{})
+	switch limit := info.Config.MaxBytes; {
+	case err != nil:
+		return err
+	case !strings.HasPrefix(info.Config.Metadata["_nats.ver"], "2.11."):
+		return conflict
+	case limit > 0 && int64(info.State.Bytes)+int64(m.Size()+messageOverhead) >= limit:
+		return errNoRoom(stream, "maximum bytes exceeded") // a try would spoil the next ID too
+	}
+	// No stream has this sequence, and 2.11 finds that out in the order of arrival.
+	impossible := nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatInt(1<<60, 10)}}
+	_, err = s.call(ctx, &nats.Msg{Subject: m.Subject, Header: impossible})
+	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) {
+		return nil
+	}
+	return errors.Join(conflict, err)
+}
+
+func withSubstituteID(m *nats.Msg) *nats.Msg {
+	header := maps.Clone(m.Header)
+	header.Set(jetstream.MsgIDHeader, header.Get(jetstream.MsgIDHeader)+substituteMark)
+	return &nats.Msg{Subject: m.Subject, Header: header, Data: m.Data}
+}
+
+func isLimit(refusal *jetstream.APIError) bool {
+	const accountFull, serverFull, storeFailed = 10002, 10023, 10077
+	return hasCode(refusal, accountFull) || hasCode(refusal, serverFull) ||
+		hasCode(refusal, storeFailed) && strings.Contains(refusal.Description, "maximum")
+}
+
+func errNoRoom(stream, reason string) error {
+	return fmt.Errorf("%w: JetStream has no room in stream %q (%s); let the subscribers catch up, or raise natsstore's MaxBytes, that stream's max_bytes or the server's limit",
+		seam.ErrFull, stream, reason)
+}
+
+// replace stores data under the subject, unless its latest message is another
+// than seq, which is zero for none.
+func (s server) replace(ctx context.Context, subject string, seq uint64, data []byte) (stored bool, err error) {
+	const changed, changing = jetstream.JSErrCodeStreamWrongLastSequence, 10164
+	header := nats.Header{jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(seq, 10)}}
+	_, err = s.send(ctx, &nats.Msg{Subject: subject, Header: header, Data: data})
+	if hasCode(err, changed) || hasCode(err, changing) {
+		return false, nil
+	}
+	return err == nil, err
+}
