@@ -13,10 +13,14 @@ import (
 
 // connect makes or checks the streams, and notes in the database that they exist.
 func (s *store) connect(ctx context.Context, o Options) (layout, error) {
+	// The server tells an account's own max_payload only after the handshake.
+	flushing, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_ = s.server.conn.FlushWithContext(flushing) // the next request reports a server that does not answer
 	if size := s.server.conn.MaxPayload(); size < minPayload {
-		return layout{}, fmt.Errorf("natsstore: the server's max_payload is %d, too little for the largest event; set it to 1MB or more", size)
+		return layout{}, fmt.Errorf("natsstore: max_payload on the server or the account is %d, too little for the largest event; set it to 1MB or more", size)
 	}
-	l, err := openLayout(ctx, s.server.js, o)
+	l, err := openLayout(ctx, s.server, o)
 	if err != nil {
 		return l, err
 	}

@@ -16,7 +16,7 @@ import (
 func (s server) count(ctx context.Context, stream, filter string, seq uint64) (int, time.Time, error) {
 	n, first, err := s.countBatch(ctx, query{Seq: seq + 1, Next: filter, Batch: 1}.message("DIRECT.GET", stream))
 	if err != nil {
-		return 0, time.Time{}, fmt.Errorf("natsstore: stream %q cannot be counted: %w", stream, err)
+		return 0, time.Time{}, fmt.Errorf("natsstore: stream %q cannot be counted: %w", stream, s.explain(err))
 	}
 	return n, first, nil
 }

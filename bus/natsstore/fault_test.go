@@ -165,7 +165,7 @@ func TestAnOutageCostsNoAttempt(t *testing.T) {
 func TestAFullStreamRefusesAndDiscardsNothing(t *testing.T) {
 	t.Parallel()
 	t.Run("OnOneServer", func(t *testing.T) { fillTheStream(t, natstest.New(t).URL()) })
-	t.Run("InACluster", func(t *testing.T) { fillTheStream(t, natstest.NewCluster(t).URL()) })
+	t.Run("InACluster", func(t *testing.T) { fillTheStream(t, natstest.NewCluster(t, 3).URL()) })
 	t.Run("InTheOldestCluster", func(t *testing.T) { fillTheStream(t, natstest.Oldest(t, 3)) })
 }
 
@@ -240,7 +240,7 @@ func TestRetentionPrunesOnlyWhatAllHaveHandled(t *testing.T) {
 func TestOrderHoldsThroughALeaderChange(t *testing.T) {
 	t.Parallel()
 	const keys, rounds = 10, 6
-	cluster := natstest.NewCluster(t)
+	cluster := natstest.NewCluster(t, 3)
 	p := newProcess(t, cluster.URL(), natsstore.Options{Partitions: 4})
 	require.Equal(t, 3, p.stream().CachedInfo().Config.Replicas)
 	r := p.listen("a", "b")

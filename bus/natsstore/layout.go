@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
@@ -72,18 +73,18 @@ func (l layout) filter(client string, s subscription, partition int) string {
 }
 
 // openLayout creates the streams that are missing, and checks those that exist.
-func openLayout(ctx context.Context, js jetstream.JetStream, o Options) (layout, error) {
+func openLayout(ctx context.Context, s server, o Options) (layout, error) {
 	l := layout{name: o.Name, partitions: cmp.Or(o.Partitions, defaultPartitions)}
 	// Listing the partitions makes the server refuse a message that nobody would read.
 	subjects := []string{l.subject("redrive", ">")}
 	for p := range l.partitions {
 		subjects = append(subjects, l.subject("event", "*", strconv.Itoa(p)))
 	}
-	events, err := openStream(ctx, js, o.Replicas, jetstream.StreamConfig{
-		Name: l.events(), Subjects: subjects, Discard: jetstream.DiscardNew, AllowDirect: true,
+	events, err := s.openStream(ctx, jetstream.StreamConfig{
+		Name: l.events(), Replicas: o.Replicas, Subjects: subjects, Discard: jetstream.DiscardNew, AllowDirect: true,
 		MaxBytes: o.MaxBytes, MaxMsgSize: maxMessage, MaxConsumers: maxConsumers,
 		Metadata: map[string]string{formatKey: strconv.Itoa(format), partitionsKey: strconv.Itoa(l.partitions)},
-	})
+	}, func(replicas int) (int64, error) { return s.defaultSize(ctx, replicas) })
 	if err != nil {
 		return l, err
 	}
@@ -96,13 +97,18 @@ func openLayout(ctx context.Context, js jetstream.JetStream, o Options) (layout,
 			o.Partitions, l.events(), l.partitions)
 	}
 
-	for _, config := range []jetstream.StreamConfig{
-		{Name: l.clients(), Subjects: []string{l.subject("client", "*")}, MaxMsgsPerSubject: 1},
-		{Name: l.dead(), Subjects: []string{l.subject("dead", ">")}, AllowDirect: true},
-		{Name: l.keys(), Subjects: []string{l.subject("key", "*")}, MaxAge: seam.IdempotencyWindow},
+	for _, other := range []struct {
+		config jetstream.StreamConfig
+		part   int64 // where a size is required, the events' divided by this
+	}{
+		{jetstream.StreamConfig{Name: l.clients(), Subjects: []string{l.subject("client", "*")}, MaxMsgsPerSubject: 1}, 16},
+		{jetstream.StreamConfig{Name: l.dead(), Subjects: []string{l.subject("dead", ">")}, AllowDirect: true}, 4},
+		{jetstream.StreamConfig{Name: l.keys(), Subjects: []string{l.subject("key", "*")}, MaxAge: seam.IdempotencyWindow}, 4},
 	} {
-		config.Discard, config.Metadata = jetstream.DiscardNew, map[string]string{formatKey: strconv.Itoa(format)}
-		if _, err := openStream(ctx, js, o.Replicas, config); err != nil {
+		config := other.config
+		config.Replicas, config.Discard, config.Metadata = o.Replicas, jetstream.DiscardNew, map[string]string{formatKey: strconv.Itoa(format)}
+		size := func(int) (int64, error) { return max(events.MaxBytes/other.part, minPayload), nil }
+		if _, err := s.openStream(ctx, config, size); err != nil {
 			return l, err
 		}
 	}
@@ -111,18 +117,22 @@ func openLayout(ctx context.Context, js jetstream.JetStream, o Options) (layout,
 
 // openStream returns the stream's configuration. Of an existing stream it
 // changes only the replicas and the size, and those only if they are given.
-func openStream(ctx context.Context, js jetstream.JetStream, replicas int, want jetstream.StreamConfig) (jetstream.StreamConfig, error) {
-	stream, err := js.Stream(ctx, want.Name)
+func (s server) openStream(ctx context.Context, want jetstream.StreamConfig, requiredSize func(replicas int) (int64, error)) (jetstream.StreamConfig, error) {
+	stream, err := s.js.Stream(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		if want.Replicas = replicas; replicas == 0 && js.Conn().ConnectedClusterName() != "" {
-			want.Replicas = clusterReplicas
-		}
-		if stream, err = js.CreateStream(ctx, want); errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-			stream, err = js.Stream(ctx, want.Name)
+		stream, err = s.createStream(ctx, want, requiredSize)
+		if err != nil {
+			// Another process may have been first, and so have used up a limit.
+			if theirs, missing := s.js.Stream(ctx, want.Name); missing == nil {
+				stream, err = theirs, nil
+			}
 		}
 	}
-	if err != nil {
-		return want, fmt.Errorf("natsstore: opening stream %q, which needs a server with JetStream enabled: %w", want.Name, err)
+	switch {
+	case errors.Is(err, nats.ErrNoResponders), hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled), hasCode(err, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
+		return want, fmt.Errorf("natsstore: opening stream %q: %w; enable JetStream on the server and for the account", want.Name, err)
+	case err != nil:
+		return want, fmt.Errorf("natsstore: opening stream %q: %w", want.Name, s.explain(err))
 	}
 
 	have, size := stream.CachedInfo().Config, stream.CachedInfo().State.Bytes
@@ -139,10 +149,10 @@ func openStream(ctx context.Context, js jetstream.JetStream, replicas int, want 
 			size, have.Name)
 	}
 	changed := have
-	changed.Replicas, changed.MaxBytes = cmp.Or(replicas, have.Replicas), cmp.Or(want.MaxBytes, have.MaxBytes)
+	changed.Replicas, changed.MaxBytes = cmp.Or(want.Replicas, have.Replicas), cmp.Or(want.MaxBytes, have.MaxBytes)
 	if changed.Replicas != have.Replicas || changed.MaxBytes != have.MaxBytes {
-		if _, err := js.UpdateStream(ctx, changed); err != nil {
-			return have, fmt.Errorf("natsstore: applying Replicas and MaxBytes to stream %q: %w", have.Name, err)
+		if _, err := s.js.UpdateStream(ctx, changed); err != nil {
+			return have, fmt.Errorf("natsstore: applying Replicas and MaxBytes to stream %q: %w", have.Name, s.explain(err))
 		}
 	}
 	return changed, nil

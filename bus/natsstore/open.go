@@ -44,6 +44,7 @@ type Options struct {
 	// MaxBytes bounds the stream of events. Near it, handled events go before
 	// their Retention; at it, publishers get [bus.ErrFull]. The default for a new
 	// stream is the server's limit, at which clients cannot store their progress either.
+	// If the account requires a size, it is half of the account's free storage, up to 1 GiB.
 	MaxBytes int64
 	// ManualSchema leaves the database's tables to your own migration tool, which
 	// takes them from sqlstore.Migrations. Open then only checks their version.

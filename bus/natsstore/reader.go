@@ -33,10 +33,16 @@ type reader struct {
 
 func (r *reader) run(ctx context.Context) {
 	for r.awaitRoom(ctx, forever) {
-		if err := r.consume(ctx); err != nil && ctx.Err() == nil {
-			r.store.report("a consumer was lost and is made again", fmt.Errorf("client %q: %w", r.lane.queue.Name, err))
-			sleep(ctx, retryPause)
+		err := r.consume(ctx)
+		if err == nil || ctx.Err() != nil {
+			continue
 		}
+		what := "a consumer was lost and is made again"
+		if _, refused := errors.AsType[*jetstream.APIError](err); refused {
+			what = "the server refuses a consumer, so events wait"
+		}
+		r.store.report(what, fmt.Errorf("client %q: %w", r.lane.queue.Name, r.store.server.explain(err)))
+		sleep(ctx, retryPause)
 	}
 }
 
@@ -76,37 +82,60 @@ func (r *reader) consume(ctx context.Context) error {
 			_ = conn.PublishRequest(jetstream.DefaultAPIPrefix+"CONSUMER.DELETE."+stream+"."+name, inbox, nil)
 		}
 	}()
-	creating, cancel := context.WithTimeout(ctx, 2*requestTimeout)
-	defer cancel()
-	_, err = r.store.server.js.CreateConsumer(creating, stream, jetstream.ConsumerConfig{
-		Name: name, Description: fmt.Sprintf("plugbus client %s, partition %d", r.lane.queue.Name, r.lane.partition),
-		FilterSubjects: r.filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.after + 1,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdle,
-	})
+	batch, err := r.create(ctx, name)
 	if err != nil {
 		return err
 	}
 
-	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, pullMessages, pullBytes, pullExpiry)
+	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, batch, pullBytes, pullExpiry)
 	var delivered uint64
 	for err == nil && r.awaitRoom(ctx, consumerIdle/2) {
 		if err = conn.PublishRequest(jetstream.DefaultAPIPrefix+"CONSUMER.MSG.NEXT."+stream+"."+name, inbox, request); err == nil {
-			err = r.receive(ctx, arrivals, &delivered)
+			err = r.receive(ctx, arrivals, batch, &delivered)
 		}
 	}
 	return err
 }
 
+// create makes the consumer, and returns how many messages one pull may ask for.
+func (r *reader) create(ctx context.Context, name string) (batch int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
+	defer cancel()
+	js, stream := r.store.server.js, r.store.layout.events()
+	config := jetstream.ConsumerConfig{
+		Name: name, Description: fmt.Sprintf("plugbus client %s, partition %d", r.lane.queue.Name, r.lane.partition),
+		FilterSubjects: r.filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.after + 1,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdle,
+	}
+	consumer, err := js.CreateConsumer(ctx, stream, config)
+	if hasCode(err, codeNoTier) {
+		// The account has no tier for one replica, but it has one for as many as the stream has.
+		var info answer
+		if info, err = r.store.server.ask(ctx, "INFO", stream, query{}); err != nil {
+			return 0, err
+		}
+		config.Replicas = info.Config.Replicas
+		consumer, err = js.CreateConsumer(ctx, stream, config)
+	}
+	if err != nil {
+		return 0, err
+	}
+	if limit := consumer.CachedInfo().Config.MaxRequestBatch; limit > 0 {
+		return min(limit, pullMessages), nil
+	}
+	return pullMessages, nil
+}
+
 // receive takes the answers to one pull.
-func (r *reader) receive(ctx context.Context, arrivals <-chan *nats.Msg, delivered *uint64) error {
+func (r *reader) receive(ctx context.Context, arrivals <-chan *nats.Msg, batch int, delivered *uint64) error {
 	silence := time.NewTimer(pullExpiry + requestTimeout)
 	defer silence.Stop()
-	for n := 0; n < pullMessages; {
+	for n := 0; n < batch; {
 		var m *nats.Msg
 		select {
 		case m = <-arrivals:
 		case <-silence.C:
-			return errors.New("the server does not answer")
+			return fmt.Errorf("the server does not answer: %w", context.DeadlineExceeded)
 		case <-ctx.Done():
 			return ctx.Err()
 		}

@@ -31,7 +31,8 @@ func (s server) request(ctx context.Context, m *nats.Msg) (*nats.Msg, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	return s.conn.RequestMsgWithContext(ctx, m)
+	reply, err := s.conn.RequestMsgWithContext(ctx, m)
+	return reply, s.explain(err)
 }
 
 // answer is the union of the server's replies, as far as the store reads them.

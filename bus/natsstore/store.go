@@ -65,7 +65,10 @@ func (s *store) Queue(client seam.Client) seam.Queue {
 	return s.queues[client.Name]
 }
 
-func (s *store) Start(context.Context) error {
+func (s *store) Start(ctx context.Context) error {
+	if err := s.checkLimits(ctx); err != nil {
+		return err
+	}
 	hints, err := s.server.conn.Subscribe(s.layout.subject("changed", "*"), func(m *nats.Msg) {
 		if q := s.queueOf(nameIn(m.Subject)); q != nil {
 			q.urgent.fire()

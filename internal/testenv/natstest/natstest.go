@@ -34,17 +34,29 @@ func Run(dir string) (*Server, error) {
 // New starts a server, until the test ends.
 func New(t testing.TB, configure ...func(*server.Options)) *Server {
 	t.Helper()
-	s := newServer(t.TempDir())
-	for _, change := range configure {
-		change(&s.options)
-	}
+	s := newServer(t.TempDir(), configure...)
 	require.NoError(t, s.Start())
 	t.Cleanup(s.Stop)
 	return s
 }
 
-func newServer(dir string) *Server {
-	return &Server{options: server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: dir, NoLog: true, NoSigs: true}}
+func newServer(dir string, configure ...func(*server.Options)) *Server {
+	s := &Server{options: server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: dir, NoLog: true, NoSigs: true}}
+	for _, change := range configure {
+		change(&s.options)
+	}
+	return s
+}
+
+// Config configures a server with the text of a configuration file.
+func Config(t testing.TB, text string) func(*server.Options) {
+	return func(o *server.Options) { require.NoError(t, o.ProcessConfigString(text)) }
+}
+
+// SetTiers gives the default account limits for each number of replicas, which no configuration file can.
+func (s *Server) SetTiers(t testing.TB, tiers map[string]server.JetStreamAccountLimits) {
+	t.Helper()
+	require.NoError(t, s.running.GlobalAccount().UpdateJetStreamLimits(tiers))
 }
 
 // URL returns the address for clients.
@@ -86,16 +98,16 @@ func Connect(t testing.TB, url string, options ...nats.Option) *nats.Conn {
 	return conn
 }
 
-// Cluster is three servers.
+// Cluster is servers that replicate streams.
 type Cluster []*Server
 
-// NewCluster starts a cluster, until the test ends, and waits until it can place replicated streams.
-func NewCluster(t testing.TB) Cluster {
+// NewCluster starts a cluster of n servers, until the test ends, and waits until it can place replicated streams.
+func NewCluster(t testing.TB, n int) Cluster {
 	t.Helper()
 	var c Cluster
 	var routes []*url.URL
 	var reserved []net.Listener
-	for i := range 3 {
+	for i := range n {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		require.NoError(t, err)
 		s := newServer(filepath.Join(t.TempDir(), "data"))
