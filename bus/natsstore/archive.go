@@ -68,12 +68,13 @@ func (s *store) Replay(ctx context.Context, client string, from time.Time) error
 		return err
 	}
 	defer s.room.resurvey()
-	return s.announce(ctx, r.id, func(r *record) error {
-		if q := s.queueOf(r.id); q != nil {
-			q.mu.Lock()
-			q.save(r)
-			q.mu.Unlock()
+	if q := s.queueOf(r.id); q != nil {
+		// The rewind ends every claim, so progress that is not stored by then is repeated.
+		if err := q.sync(ctx); err != nil {
+			return err
 		}
+	}
+	return s.announce(ctx, r.id, func(r *record) error {
 		r.rewind(r.where(subscription.chosen), first)
 		return nil
 	})
@@ -84,27 +85,20 @@ func (s *store) Forget(ctx context.Context, client string) (int, error) {
 	if err != nil || r.Version == 0 {
 		return 0, err
 	}
-	var before record
-	var gone []subscription
-	err = s.announce(ctx, r.id, func(latest *record) error {
-		r, before, gone = latest, latest.snapshot(), latest.orphans()
+	removed, err := s.removeSubscriptions(ctx, r.id, func(r *record) []subscription {
+		gone := r.orphans()
 		if len(gone) > 0 && len(gone) == len(r.Subscriptions)-1 {
-			gone = slices.Clone(r.Subscriptions) // nobody is left to take what was redriven
+			return slices.Clone(r.Subscriptions) // nobody is left to take what was redriven
 		}
-		r.unsubscribe(gone...)
-		return nil
+		return gone
 	})
-	if err != nil {
-		return 0, err
-	}
-	defer s.room.resurvey()
-	lost, _, err := s.backlog(ctx, &before, gone)
-	if err != nil || len(gone) == 0 {
+	lost := s.countRemoved(ctx, client, removed)
+	if err != nil || len(removed.gone) == 0 {
 		return lost, err
 	}
 	dead, err := s.removeLetters(ctx, r.id, seam.AllTopics, seam.Selection{All: true}, func(m *storedMessage) (bool, error) {
 		topic := m.header().Get("ce-type")
-		return before.covers(topic) && !r.covers(topic), nil
+		return removed.before.covers(topic) && !removed.after.covers(topic), nil
 	})
 	return lost + dead, err
 }

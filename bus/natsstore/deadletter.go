@@ -5,9 +5,12 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
@@ -105,11 +108,9 @@ func (s *store) removeLetters(ctx context.Context, client, topic string, which s
 		if taken, err := take(m); !taken || err != nil {
 			return true, err
 		}
-		_, err := s.server.ask(ctx, "MSG.DELETE", s.layout.dead(), query{Seq: m.Seq, NoErase: true})
-		if err == nil {
+		deleted, err := s.deleteLetter(ctx, m.Seq)
+		if deleted {
 			n++
-		} else if still, unknown := s.server.get(ctx, s.layout.dead(), query{Seq: m.Seq}); still == nil && unknown == nil {
-			err = nil // another process was first
 		}
 		return true, err
 	}
@@ -136,6 +137,23 @@ func (s *store) removeLetters(ctx context.Context, client, topic string, which s
 		}
 	}
 	return n, nil
+}
+
+// deleteLetter reports whether this call deleted the letter, and not another process.
+func (s *store) deleteLetter(ctx context.Context, seq uint64) (deleted bool, err error) {
+	if ctx.Err() != nil {
+		return false, ctx.Err()
+	}
+	ctx = context.WithoutCancel(ctx) // once the request is out, its outcome has to be counted
+	_, err = s.server.ask(ctx, "MSG.DELETE", s.layout.dead(), query{Seq: seq, NoErase: true})
+	if err == nil {
+		return true, nil
+	}
+	if still, unknown := s.server.get(ctx, s.layout.dead(), query{Seq: seq}); still != nil || unknown != nil {
+		return false, err
+	}
+	_, refused := errors.AsType[*jetstream.APIError](err)
+	return !refused, nil
 }
 
 func takeAll(*storedMessage) (bool, error) { return true, nil }

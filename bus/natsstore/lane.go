@@ -20,6 +20,7 @@ type lane struct {
 	replays   int
 	leaving   bool
 	restUntil time.Time // after a failure that could not be recorded
+	skipped   []*claim  // settled before any attempt, and not yet known to be stored so
 
 	feed        []subscription
 	stopReading context.CancelFunc
@@ -84,4 +85,11 @@ func (l *lane) settle(it *item) {
 		l.Retry = retry{}
 	}
 	l.queue.dirty.fire()
+}
+
+// skip settles an AtMostOnce event ahead of its attempt, or instead of one. It
+// is not lost until the record says so, as another owner would get it again.
+func (l *lane) skip(it *item, c *claim) {
+	l.settle(it)
+	l.skipped = append(l.skipped, c)
 }

@@ -58,6 +58,7 @@ func (q *queue) sync(ctx context.Context) error {
 
 	began := time.Now()
 	var beat, moved bool
+	var skipped []*claim
 	r, err := q.store.update(ctx, id, func(r *record) error {
 		if r.Version == 0 {
 			return fmt.Errorf("natsstore: the record of %q is gone from stream %q; restore it, or restart to subscribe anew", q.Name, q.store.layout.clients())
@@ -65,6 +66,8 @@ func (q *queue) sync(ctx context.Context) error {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		q.save(r)
+		skipped = q.noteSkipped(r)
+		q.reportRemoved(r)
 		q.evict(r)
 		worked := r.Members[q.store.process].Works
 		beat = q.enrol(r, began)
@@ -72,7 +75,8 @@ func (q *queue) sync(ctx context.Context) error {
 		return nil
 	})
 	// A write that timed out may still arrive, unless a later one gets there first.
-	if q.mustBeat = err != nil; err != nil {
+	q.mustBeat = err != nil
+	if err != nil {
 		return err
 	}
 	if moved {
@@ -83,6 +87,7 @@ func (q *queue) sync(ctx context.Context) error {
 	if beat {
 		q.beatAt = began
 	}
+	makeFinal(skipped)
 	q.adopt(r)
 	return nil
 }
@@ -129,12 +134,21 @@ func (q *queue) save(r *record) {
 	if q.replays == r.Replays {
 		r.Newest.raise(q.newest)
 	}
+	for _, l := range q.lanesIn(r) {
+		stored := &r.Partitions[l.partition]
+		stored.catchUp(&l.progress, r.Subscriptions)
+		stored.Retry, stored.Needs = l.Retry, l.Needs
+	}
+}
+
+// lanesIn returns the lanes that the record still gives to this process.
+func (q *queue) lanesIn(r *record) (owned []*lane) {
 	for p, l := range q.lanes {
 		if stored := &r.Partitions[p]; l != nil && stored.Owner == q.store.process && stored.Epoch == l.Epoch {
-			stored.catchUp(&l.progress, r.Subscriptions)
-			stored.Retry, stored.Needs = l.Retry, l.Needs
+			owned = append(owned, l)
 		}
 	}
+	return owned
 }
 
 // share moves partitions towards their assignees.
@@ -207,6 +221,11 @@ func (q *queue) leave(ctx context.Context) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	clear(q.lanes)
+	for _, c := range q.busy {
+		if c != nil {
+			c.end() // the bus has stopped, or has given up on the attempt
+		}
+	}
 	return err
 }
 

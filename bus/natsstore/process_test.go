@@ -1,6 +1,7 @@
 package natsstore_test
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"errors"
@@ -202,6 +203,25 @@ func (p *process) disconnect() {
 type cable struct {
 	cut  atomic.Bool // no new connection gets through
 	deaf atomic.Bool // what the server sends is lost
+	mute atomic.Bool // what the process sends is lost
+	trap atomic.Pointer[trap]
+}
+
+// trap is what happens just before the process first sends a certain text.
+type trap struct {
+	text   string
+	spring func()
+}
+
+func (c *cable) before(text string, spring func()) { c.trap.Store(&trap{text, spring}) }
+
+// mend undoes all damage, with a new connection.
+func (p *process) mend() {
+	p.disconnect()
+	p.cable.deaf.Store(false)
+	p.cable.mute.Store(false)
+	p.cable.cut.Store(false)
+	p.until("it is connected", p.conn.IsConnected)
 }
 
 func (c *cable) Dial(network, address string) (net.Conn, error) {
@@ -223,6 +243,17 @@ func (c cableConn) Read(buffer []byte) (int, error) {
 			return n, err
 		}
 	}
+}
+
+func (c cableConn) Write(data []byte) (int, error) {
+	if t := c.cable.trap.Load(); t != nil && bytes.Contains(data, []byte(t.text)) {
+		c.cable.trap.Store(nil)
+		t.spring()
+	}
+	if c.cable.mute.Load() {
+		return len(data), nil
+	}
+	return c.Conn.Write(data)
 }
 
 type recorder struct {

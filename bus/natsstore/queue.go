@@ -16,10 +16,12 @@ type queue struct {
 	ready         signal // a lane may have an event for a worker
 	urgent, dirty signal // the record needs a sync now, or soon
 
-	syncing  chan struct{} // a lock, held for a whole sync; it guards the next three
-	watched  map[string]sighting
-	syncedAt time.Time
-	mustBeat bool
+	syncing       chan struct{} // a lock, held for a whole sync; it guards the next five
+	watched       map[string]sighting
+	syncedAt      time.Time
+	mustBeat      bool
+	skipping      skippingWrite // the latest
+	storedReceipt string        // this process's, in the record
 
 	mu           sync.Mutex                    // guards the rest, and the lanes; never held across I/O
 	id           string                        // of the record; empty until the first subscription

@@ -27,6 +27,7 @@ type record struct {
 	Subscriptions []subscription    `json:"subscriptions"`
 	Members       map[string]member `json:"members"` // by process
 	Partitions    []progress        `json:"partitions"`
+	Receipts      []string          `json:"receipts,omitempty"` // of the latest writes that dropped events
 }
 
 // subscription is a client's interest in one stored topic name. One for all
@@ -177,12 +178,19 @@ func (r *record) narrow(topic string) {
 	}
 }
 
+// has reports whether a subscription has that ID.
+func (r *record) has(id int) bool {
+	return slices.ContainsFunc(r.Subscriptions, func(s subscription) bool { return s.ID == id })
+}
+
+// unsubscribe also clears the cursors that owners have reported after an earlier removal.
 func (r *record) unsubscribe(gone ...subscription) {
-	for _, s := range gone {
-		r.Subscriptions = slices.DeleteFunc(r.Subscriptions, func(other subscription) bool { return other.ID == s.ID })
-		for _, p := range r.Partitions {
-			delete(p.Done, s.ID)
-		}
+	if len(gone) == 0 {
+		return
+	}
+	r.Subscriptions = slices.DeleteFunc(r.Subscriptions, func(s subscription) bool { return slices.Contains(gone, s) })
+	for _, p := range r.Partitions {
+		maps.DeleteFunc(p.Done, func(id int, _ uint64) bool { return !r.has(id) })
 	}
 }
 

@@ -140,34 +140,10 @@ func (q *queue) Unsubscribe(ctx context.Context, ending *seam.Subscription) erro
 	if q.store.postponed.pending() {
 		return errOffline
 	}
-	var before record
-	var gone []subscription
-	err := q.store.announce(ctx, q.recordID(), func(r *record) error {
-		before, gone = r.snapshot(), r.endedBy(ending)
-		q.passRunning(&before, gone)
-		r.unsubscribe(gone...)
-		return nil
-	})
-	if err != nil {
-		return err
+	removed, err := q.store.removeSubscriptions(ctx, q.recordID(), func(r *record) []subscription { return r.endedBy(ending) })
+	if err == nil {
+		q.declare(false, ending)
 	}
-	q.declare(false, ending)
-	q.urgent.fire()
-	q.store.room.resurvey()
-	dropped, _, err := q.store.backlog(ctx, &before, gone)
-	q.store.report("counting the events that Unsubscribe dropped", err)
-	q.Dropped(dropped)
-	return nil
-}
-
-// passRunning moves a snapshot's cursors beyond the attempts under way here.
-func (q *queue) passRunning(r *record, subscriptions []subscription) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.save(r)
-	for p, c := range q.busy {
-		if c != nil {
-			r.Partitions[p].advance(subscriptions, c.seq)
-		}
-	}
+	q.Dropped(q.store.countRemoved(ctx, q.Name, removed))
+	return err
 }

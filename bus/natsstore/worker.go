@@ -10,30 +10,6 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/seam"
 )
 
-// claim is one attempt at one item.
-type claim struct {
-	*item
-	lane    *lane
-	lapsed  bool // once it was found in doubt, nothing of the attempt counts; needs queue.mu
-	attempt int
-}
-
-// check fails unless the event is surely still this process's.
-func (c *claim) check() error {
-	q := c.lane.queue
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if c.lapsed = c.lapsed || q.lanes[c.lane.partition] != c.lane || !q.trusted(); c.lapsed {
-		return errClaimLost
-	}
-	return nil
-}
-
-// name is the same for all attempts at the item, in any process.
-func (c *claim) name() string {
-	return fmt.Sprint(c.lane.queue.recordID(), " ", c.subscription.ID, " ", c.lane.replays, " ", c.seq)
-}
-
 // worker implements seam.Worker.
 type worker struct {
 	*queue
@@ -63,6 +39,7 @@ func (w *worker) Next(ctx context.Context) *seam.Delivery {
 func (w *worker) finish() {
 	if w.claim != nil {
 		w.free()
+		w.claim.end()
 		w.claim = nil
 		w.running--
 	}
@@ -161,8 +138,7 @@ func (w *worker) shed() {
 	}
 	for p, l := range w.lanes {
 		for ; excess > 0 && l != nil && !l.leaving && w.busy[p] == nil && l.head() != nil && !l.blockedAt(l.head()); excess-- {
-			l.settle(l.head())
-			w.Dropped(1)
+			l.skip(l.head(), &claim{lane: l, ended: true})
 		}
 	}
 }
@@ -171,12 +147,11 @@ func (w *worker) shed() {
 // crash can bring it back. It reports whether the attempt may go ahead.
 func (w *worker) spend(ctx context.Context) bool {
 	w.mu.Lock()
-	w.claim.lane.settle(w.claim.item)
+	w.claim.lane.skip(w.claim.item, w.claim)
 	w.mu.Unlock()
 	// Stop lets a write under way finish, or it would cost an event each time.
 	for w.sync(context.WithoutCancel(ctx)) != nil {
 		if !sleep(ctx, retryPause) {
-			w.Dropped(1)
 			return false
 		}
 	}
@@ -208,10 +183,13 @@ func (w *worker) settle() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	c := w.claim
-	if c.lapsed || w.lanes[c.lane.partition] != c.lane {
+	switch owned := !c.lapsed && w.lanes[c.lane.partition] == c.lane; {
+	case owned:
+		c.lane.settle(c.item)
+	case !c.final || c.counted:
 		return errClaimLost
 	}
-	c.lane.settle(c.item)
+	c.counted = true // by the bus
 	w.free()
 	return nil
 }
