@@ -19,17 +19,17 @@ const moveRows = 128
 func (s *store) moveIn(ctx context.Context) error {
 	db := s.db.On(ctx, s.db.Pool)
 	var running bool
-	clients, err := db.Numbers(`SELECT id FROM plugbus_clients ORDER BY id`)
-	if err == nil {
-		err = db.Row(`SELECT EXISTS (SELECT 1 FROM plugbus_leases WHERE expires_at > ` + db.Now() + `)`).Scan(&running)
-	}
+	err := db.Row(`SELECT EXISTS (SELECT 1 FROM plugbus_leases WHERE expires_at > ` + db.Now() + `)`).Scan(&running)
 	if running {
 		return errors.New("natsstore: a process runs sqlstore on this database, or was killed in the last seconds; stop it, then start this one again")
 	}
-	for _, client := range clients {
-		if err == nil {
-			err = s.moveClient(ctx, client)
+	// The table is read anew for each client, as a failover may bring rows back.
+	for err == nil {
+		var first []int64
+		if first, err = db.Numbers(`SELECT id FROM plugbus_clients ORDER BY id LIMIT 1`); len(first) == 0 {
+			break
 		}
+		err = s.moveClient(ctx, first[0])
 	}
 	if err == nil {
 		err = s.moveOutbox(ctx)
@@ -47,7 +47,7 @@ func (s *store) moveClient(ctx context.Context, client int64) error {
 	if err != nil || id == "" {
 		return err
 	}
-	if err := s.moveMarks(ctx, client, id); err != nil {
+	if err := moveMarks(s.db.On(ctx, s.db.Pool), client, id); err != nil {
 		return err
 	}
 	err = s.moveEvents(ctx, client, "plugbus_dead", "x.attempts, x.error, x.stack", func(e incoming, messageID seam.ID, about epitaph) error {
@@ -63,7 +63,14 @@ func (s *store) moveClient(ctx context.Context, client int64) error {
 		return err
 	}
 	return s.db.Write(ctx, func(db sqldb.Session) error {
-		return errors.Join(db.Exec(`DELETE FROM plugbus_subscriptions WHERE client = $1`, client), db.Exec(`DELETE FROM plugbus_clients WHERE id = $1`, client))
+		// After a failover, the client may have events or marks again.
+		var left bool
+		err := db.Row(`SELECT `+sqldb.Exists(`plugbus_queue x JOIN plugbus_events e ON e.seq = x.seq WHERE x.client = $1`)+
+			` OR `+sqldb.Exists(`plugbus_dead x JOIN plugbus_events e ON e.seq = x.seq WHERE x.client = $1`), client).Scan(&left)
+		if err != nil || left {
+			return err
+		}
+		return errors.Join(moveMarks(db, client, id), db.Exec(`DELETE FROM plugbus_subscriptions WHERE client = $1`, client), db.Exec(`DELETE FROM plugbus_clients WHERE id = $1`, client))
 	})
 }
 
@@ -96,8 +103,8 @@ func (s *store) moveSubscriptions(ctx context.Context, client int64) (id string,
 
 // moveMarks gives the client's marks of Once its new ID. Those of unhandled
 // events are kept for ever, as they may be older than the retention.
-func (s *store) moveMarks(ctx context.Context, client int64, id string) error {
-	return s.db.On(ctx, s.db.Pool).Exec(`UPDATE plugbus_inbox SET client = $3, done_at = CASE WHEN event_id IN (
+func moveMarks(db sqldb.Session, client int64, id string) error {
+	return db.Exec(`UPDATE plugbus_inbox SET client = $3, done_at = CASE WHEN event_id IN (
 			SELECT event_id FROM plugbus_events WHERE seq IN (SELECT seq FROM plugbus_queue WHERE client = $1 UNION SELECT seq FROM plugbus_dead WHERE client = $1)
 		) THEN $4 ELSE done_at END
 		WHERE client = $2 AND NOT EXISTS (SELECT 1 FROM plugbus_inbox other WHERE other.event_id = plugbus_inbox.event_id AND other.client = $3)`,
@@ -124,7 +131,7 @@ func (s *store) moveEvents(ctx context.Context, client int64, table, epitaphColu
 		if err != nil || len(page) == 0 {
 			return err
 		}
-		var sent []int64
+		sent := rowTokens{}
 		for _, r := range page {
 			e, damage := sqldb.Decode(r.envelope)
 			if damage != nil {
@@ -134,9 +141,15 @@ func (s *store) moveEvents(ctx context.Context, client int64, table, epitaphColu
 			if err = send(incoming{Event: e, malformed: damage}, derivedID(table, fmt.Sprint(client, " ", r.seq), string(r.id)), r.epitaph); err != nil {
 				break
 			}
-			sent = append(sent, r.seq)
+			sent[r.seq] = string(r.id)
 		}
-		removal := s.db.On(ctx, s.db.Pool).Exec(`DELETE FROM `+table+` WHERE client = $1 AND `+s.db.In("seq", "$2"), client, s.db.List(sent))
+		removal := s.db.Write(ctx, func(db sqldb.Session) error {
+			seqs, err := sent.unchanged(db, `SELECT seq, event_id FROM plugbus_events WHERE `+db.In("seq", "$1"))
+			if err != nil {
+				return err
+			}
+			return db.Exec(`DELETE FROM `+table+` WHERE client = $1 AND `+db.In("seq", "$2"), client, db.List(seqs))
+		})
 		if err := errors.Join(err, removal); err != nil {
 			return err
 		}

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -69,7 +71,7 @@ func (o *outbox) pass(ctx context.Context) (nextDue int64, err error) {
 	}
 	for more := true; more; {
 		var rows []row
-		var damaged []int64
+		var damaged rowTokens
 		now := time.Now().UnixMicro()
 		err := s.db.Read(ctx, func(db sqldb.Session) (err error) {
 			if rows, damaged, more, err = readDue(db, now); err == nil {
@@ -91,8 +93,8 @@ func (o *outbox) pass(ctx context.Context) (nextDue int64, err error) {
 var errBatchFull = errors.New("the batch is full")
 
 // readDue always reads from the start, as PostgreSQL shows rows out of the order of their ids.
-func readDue(db sqldb.Session, now int64) (rows []row, damaged []int64, more bool, err error) {
-	size := 0
+func readDue(db sqldb.Session, now int64) (rows []row, damaged rowTokens, more bool, err error) {
+	size, damaged := 0, rowTokens{}
 	err = db.Each(func(result *sql.Rows) error {
 		var r row
 		var envelope []byte
@@ -103,7 +105,7 @@ func readDue(db sqldb.Session, now int64) (rows []row, damaged []int64, more boo
 		if r.Event, err = sqldb.Decode(envelope); err == nil {
 			rows = append(rows, r)
 		} else {
-			damaged = append(damaged, r.id)
+			damaged[r.id] = r.messageID
 		}
 		if size += len(envelope); size >= relayBytes || len(rows)+len(damaged) == relayRows {
 			return errBatchFull
@@ -117,7 +119,8 @@ func readDue(db sqldb.Session, now int64) (rows []row, damaged []int64, more boo
 }
 
 // sendRows sends different keys side by side, and returns the rows that are through.
-func (s *store) sendRows(ctx context.Context, rows []row) (sent []int64, err error) {
+func (s *store) sendRows(ctx context.Context, rows []row) (sent rowTokens, err error) {
+	sent = rowTokens{}
 	var keys []string
 	byKey := map[string][]row{}
 	for _, r := range rows {
@@ -129,16 +132,12 @@ func (s *store) sendRows(ctx context.Context, rows []row) (sent []int64, err err
 	var mu sync.Mutex
 	err = inParallel(ctx, keys, func(ctx context.Context, key string) error {
 		for _, r := range byKey[key] {
-			first, err := s.claimKey(ctx, r.outgoing)
-			if first {
-				err = s.send(ctx, r.outgoing)
-			}
-			if err != nil {
+			if err := s.sendUnlessRepeat(ctx, r.outgoing); err != nil {
 				return err
 			}
 			s.outbox.sent(r.Event)
 			mu.Lock()
-			sent = append(sent, r.id)
+			sent[r.id] = r.messageID
 			mu.Unlock()
 		}
 		return nil
@@ -146,25 +145,8 @@ func (s *store) sendRows(ctx context.Context, rows []row) (sent []int64, err err
 	return sent, err
 }
 
-// claimKey reports whether no process, with any database, has sent another
-// event with this one's idempotency key.
-func (s *store) claimKey(ctx context.Context, e outgoing) (first bool, err error) {
-	if e.IdempotencyKey == "" {
-		return true, nil
-	}
-	subject := s.layout.subject("key", derivedID(e.Topic, e.IdempotencyKey).String())
-	if first, err = s.server.replace(ctx, subject, 0, []byte(e.messageID)); first || err != nil {
-		return first, err
-	}
-	holder, err := s.server.get(ctx, s.layout.keys(), query{Last: subject})
-	if holder == nil {
-		return false, errors.Join(errors.New("an idempotency key is changing hands"), err)
-	}
-	return string(holder.Data) == e.messageID, nil
-}
-
 // removeRows deletes the rows that were sent, and sets damaged ones aside.
-func (s *store) removeRows(ctx context.Context, sent, damaged []int64) error {
+func (s *store) removeRows(ctx context.Context, sent, damaged rowTokens) error {
 	if len(sent)+len(damaged) == 0 {
 		return nil
 	}
@@ -172,14 +154,44 @@ func (s *store) removeRows(ctx context.Context, sent, damaged []int64) error {
 	ctx, cancel := outlast(ctx, requestTimeout)
 	defer cancel()
 	return s.db.Write(ctx, func(db sqldb.Session) error {
-		if len(damaged) > 0 {
-			s.log.Error("natsstore: damaged events stay in the table plugbus_relay", "ids", damaged)
-			if err := db.Exec(fmt.Sprint(`UPDATE plugbus_relay SET due = `, int64(never), ` WHERE `, db.ByID("plugbus_relay", "$1")), db.List(damaged)); err != nil {
-				return err
-			}
+		listed := db.ByID("plugbus_relay", "$1")
+		query := `SELECT id, message_id FROM plugbus_relay WHERE ` + listed
+		ids, err := damaged.unchanged(db, query)
+		if len(ids) > 0 && err == nil {
+			s.log.Error("natsstore: damaged events stay in the table plugbus_relay", "ids", ids)
+			err = db.Exec(fmt.Sprint(`UPDATE plugbus_relay SET due = `, int64(never), ` WHERE `, listed), db.List(ids))
 		}
-		return db.Exec(`DELETE FROM plugbus_relay WHERE `+db.ByID("plugbus_relay", "$1"), db.List(sent))
+		if err != nil {
+			return err
+		}
+		if ids, err = sent.unchanged(db, query); err != nil {
+			return err
+		}
+		return db.Exec(`DELETE FROM plugbus_relay WHERE `+listed, db.List(ids))
 	}, sqldb.LockOutbox)
+}
+
+// rowTokens has, by the number of a row that was read, a text that only that row
+// holds. A database that goes back to an earlier state gives the numbers to other rows.
+type rowTokens map[int64]string
+
+// unchanged returns the numbers that still belong to the rows that were read.
+// The query selects number and token for the list in $1. The session must be
+// the transaction that then changes those rows.
+func (read rowTokens) unchanged(db sqldb.Session, query string) (numbers []int64, err error) {
+	if len(read) == 0 {
+		return nil, nil
+	}
+	err = db.Each(func(rows *sql.Rows) error {
+		var number int64
+		var token string
+		err := rows.Scan(&number, &token)
+		if err == nil && read[number] == token {
+			numbers = append(numbers, number)
+		}
+		return err
+	}, query, db.List(slices.Collect(maps.Keys(read))))
+	return numbers, err
 }
 
 // inParallel does the job for each input, until it fails for one.

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"github.com/plugbus/plugbus/bus/internal/seam"
 )
 
@@ -46,7 +48,7 @@ func (s *store) update(ctx context.Context, id string, change func(*record) erro
 		if err != nil || bytes.Equal(data, m.Data) {
 			return r, err
 		}
-		if stored, err := s.server.replace(ctx, s.layout.subject("client", id), m.Seq, data); err != nil {
+		if stored, err := s.server.replace(ctx, s.layout.subject("client", id), m.Seq, nats.Header{}, data); err != nil {
 			return nil, fmt.Errorf("natsstore: storing the state of %q: %w", r.name(), err)
 		} else if stored {
 			return r, nil

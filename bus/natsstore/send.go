@@ -83,9 +83,9 @@ func errNoRoom(stream, reason string) error {
 
 // replace stores data under the subject, unless its latest message is another
 // than seq, which is zero for none.
-func (s server) replace(ctx context.Context, subject string, seq uint64, data []byte) (stored bool, err error) {
+func (s server) replace(ctx context.Context, subject string, seq uint64, header nats.Header, data []byte) (stored bool, err error) {
 	const changed, changing = jetstream.JSErrCodeStreamWrongLastSequence, 10164
-	header := nats.Header{jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(seq, 10)}}
+	header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(seq, 10))
 	_, err = s.send(ctx, &nats.Msg{Subject: subject, Header: header, Data: data})
 	if hasCode(err, changed) || hasCode(err, changing) {
 		return false, nil
