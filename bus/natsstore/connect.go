@@ -3,8 +3,6 @@ package natsstore
 import (
 	"cmp"
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
 	"sync"
 
@@ -20,28 +18,23 @@ func (s *store) connect(ctx context.Context, o Options) (layout, error) {
 	if size := s.server.conn.MaxPayload(); size < minPayload {
 		return layout{}, fmt.Errorf("natsstore: max_payload on the server or the account is %d, too little for the largest event; set it to 1MB or more", size)
 	}
-	l, err := openLayout(ctx, s.server, o)
+	l, made, err := openLayout(ctx, s.server, o, s.reached.partitions())
+	if s.reached.partitions() > 0 {
+		s.noteRemade(made)
+	}
 	if err != nil {
 		return l, err
 	}
-	err = s.db.On(ctx, s.db.Pool).Exec(`INSERT INTO plugbus_streams (name, partitions) VALUES ($1, $2)
-		ON CONFLICT (name) DO UPDATE SET partitions = excluded.partitions`, l.name, l.partitions)
-	if err != nil {
-		return l, fmt.Errorf("natsstore: writing plugbus_streams: %w", err)
-	}
-	return l, nil
+	return l, writeReached(s.db.On(ctx, s.db.Pool), l.name, l.partitions)
 }
 
 // connectLater lets a process start while NATS is down. It refuses a database
 // that has never reached the stream, as the address is then more likely wrong.
-func (s *store) connectLater(ctx context.Context, o Options) (layout, error) {
-	var known int
-	err := s.db.On(ctx, s.db.Pool).Row(`SELECT partitions FROM plugbus_streams WHERE name = $1`, o.Name).Scan(&known)
-	if errors.Is(err, sql.ErrNoRows) {
+func (s *store) connectLater(o Options) (layout, error) {
+	known := s.reached.partitions()
+	if known == 0 {
 		return layout{}, fmt.Errorf("%w (%w), and the first start with this database needs the server; check its URL, such as nats://127.0.0.1:4222",
 			errOffline, cmp.Or(s.server.conn.LastError(), nats.ErrNoServers))
-	} else if err != nil {
-		return layout{}, fmt.Errorf("natsstore: reading plugbus_streams: %w", err)
 	}
 	o.Partitions = cmp.Or(o.Partitions, known)
 	s.postponed.steps = append(s.postponed.steps, func(ctx context.Context) error {

@@ -32,7 +32,8 @@ func (s *store) bury(ctx context.Context, client string, c *claim, failure seam.
 		return err
 	}
 	about := epitaph{c.attempt, []byte(failure.Text), []byte(failure.Stack)}
-	return s.sendLetter(ctx, client, e, derivedID(c.name()), about)
+	// A restored stream gives the number in the claim's name to another event, but not the time.
+	return s.sendLetter(ctx, client, e, derivedID(c.name(), c.storedAt.String()), about)
 }
 
 func (s *store) sendLetter(ctx context.Context, client string, e incoming, messageID seam.ID, about epitaph) error {

@@ -71,6 +71,9 @@ func (s *store) findEnds(ctx context.Context) (map[*queue]ends, error) {
 		if q.Elsewhere || id == "" {
 			continue
 		}
+		if err := s.checkLandmarks(ctx, id); err != nil {
+			return nil, err
+		}
 		r, _, err := s.read(ctx, id)
 		if err != nil {
 			return nil, err
@@ -103,6 +106,9 @@ func (q *queue) handled(r *record) []subscription {
 
 // awaitEnds waits until the client has got that far, has stored that, and runs no handler here.
 func (q *queue) awaitEnds(ctx context.Context, ends ends) error {
+	q.mu.Lock()
+	replays := q.replays
+	q.mu.Unlock()
 	for pause := flushPoll / 16; ; pause = min(2*pause, flushPoll) {
 		r, err := q.store.current(ctx, q.recordID())
 		if err != nil {
@@ -116,6 +122,8 @@ func (q *queue) awaitEnds(ctx context.Context, ends ends) error {
 			through = through && (!ok || r.Partitions[at.partition].cursor(still) >= seq)
 		}
 		switch {
+		case r.Replays != replays:
+			return errRewound // the ends may be gone from the stream
 		case through:
 			return q.sync(ctx)
 		case left:

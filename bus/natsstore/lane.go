@@ -33,6 +33,7 @@ type lane struct {
 // item is a message that a lane has read.
 type item struct {
 	seq          uint64
+	storedAt     time.Time
 	size         int
 	subscription subscription
 	feed         []subscription // all of whose earlier messages came before it

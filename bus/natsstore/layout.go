@@ -72,28 +72,43 @@ func (l layout) filter(client string, s subscription, partition int) string {
 	return l.subject("event", s.Topic, strconv.Itoa(partition))
 }
 
-// openLayout creates the streams that are missing, and checks those that exist.
-func openLayout(ctx context.Context, s server, o Options) (layout, error) {
-	l := layout{name: o.Name, partitions: cmp.Or(o.Partitions, defaultPartitions)}
+func (l layout) streams() []string { return []string{l.events(), l.clients(), l.dead(), l.keys()} }
+
+// openLayout checks the streams that exist, and creates and lists those that are missing.
+// formerPartitions is the number that the bus had before, or 0.
+func openLayout(ctx context.Context, s server, o Options, formerPartitions int) (l layout, made []string, err error) {
+	l = layout{name: o.Name, partitions: cmp.Or(o.Partitions, formerPartitions, defaultPartitions)}
+	open := func(want jetstream.StreamConfig, requiredSize func(replicas int) (int64, error)) (jetstream.StreamConfig, error) {
+		want.Replicas, want.Discard = o.Replicas, jetstream.DiscardNew
+		stream, created, err := s.findStream(ctx, want, requiredSize)
+		if err != nil {
+			return want, err
+		}
+		if created {
+			made = append(made, want.Name)
+		}
+		return s.checkStream(ctx, stream, want)
+	}
+
 	// Listing the partitions makes the server refuse a message that nobody would read.
 	subjects := []string{l.subject("redrive", ">")}
 	for p := range l.partitions {
 		subjects = append(subjects, l.subject("event", "*", strconv.Itoa(p)))
 	}
-	events, err := s.openStream(ctx, jetstream.StreamConfig{
-		Name: l.events(), Replicas: o.Replicas, Subjects: subjects, Discard: jetstream.DiscardNew, AllowDirect: true,
+	events, err := open(jetstream.StreamConfig{
+		Name: l.events(), Subjects: subjects, AllowDirect: true,
 		MaxBytes: o.MaxBytes, MaxMsgSize: maxMessage, MaxConsumers: maxConsumers,
 		Metadata: map[string]string{formatKey: strconv.Itoa(format), partitionsKey: strconv.Itoa(l.partitions)},
 	}, func(replicas int) (int64, error) { return s.defaultSize(ctx, replicas) })
 	if err != nil {
-		return l, err
+		return l, made, err
 	}
 	l.partitions, err = strconv.Atoi(events.Metadata[partitionsKey])
 	switch {
 	case err != nil || l.partitions < 1 || l.partitions > maxPartitions:
-		return l, fmt.Errorf("natsstore: the metadata of stream %q has lost %q; restore it", l.events(), partitionsKey)
+		return l, made, fmt.Errorf("natsstore: the metadata of stream %q has lost %q; restore it", l.events(), partitionsKey)
 	case o.Partitions != 0 && o.Partitions != l.partitions:
-		return l, fmt.Errorf("natsstore: option Partitions is %d, but stream %q was made with %d, and a change would break the order of keys; remove the option",
+		return l, made, fmt.Errorf("natsstore: option Partitions is %d, but stream %q was made with %d, and a change would break the order of keys; remove the option",
 			o.Partitions, l.events(), l.partitions)
 	}
 
@@ -106,35 +121,40 @@ func openLayout(ctx context.Context, s server, o Options) (layout, error) {
 		{jetstream.StreamConfig{Name: l.keys(), Subjects: []string{l.subject("key", "*")}, MaxAge: seam.IdempotencyWindow}, 4},
 	} {
 		config := other.config
-		config.Replicas, config.Discard, config.Metadata = o.Replicas, jetstream.DiscardNew, map[string]string{formatKey: strconv.Itoa(format)}
+		config.Metadata = map[string]string{formatKey: strconv.Itoa(format)}
 		size := func(int) (int64, error) { return max(events.MaxBytes/other.part, minPayload), nil }
-		if _, err := s.openStream(ctx, config, size); err != nil {
-			return l, err
+		if _, err := open(config, size); err != nil {
+			return l, made, err
 		}
 	}
-	return l, nil
+	return l, made, nil
 }
 
-// openStream returns the stream's configuration. Of an existing stream it
-// changes only the replicas and the size, and those only if they are given.
-func (s server) openStream(ctx context.Context, want jetstream.StreamConfig, requiredSize func(replicas int) (int64, error)) (jetstream.StreamConfig, error) {
-	stream, err := s.js.Stream(ctx, want.Name)
+// findStream returns the stream, after creating it if it is missing.
+func (s server) findStream(ctx context.Context, want jetstream.StreamConfig, requiredSize func(replicas int) (int64, error)) (stream jetstream.Stream, created bool, err error) {
+	stream, err = s.js.Stream(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		stream, err = s.createStream(ctx, want, requiredSize)
-		if err != nil {
-			// Another process may have been first, and so have used up a limit.
-			if theirs, missing := s.js.Stream(ctx, want.Name); missing == nil {
-				stream, err = theirs, nil
-			}
+		if err == nil {
+			return stream, true, nil
+		}
+		// Another process may have been first, and so have used up a limit.
+		if theirs, missing := s.js.Stream(ctx, want.Name); missing == nil {
+			return theirs, false, nil
 		}
 	}
 	switch {
 	case errors.Is(err, nats.ErrNoResponders), hasCode(err, jetstream.JSErrCodeJetStreamNotEnabled), hasCode(err, jetstream.JSErrCodeJetStreamNotEnabledForAccount):
-		return want, fmt.Errorf("natsstore: opening stream %q: %w; enable JetStream on the server and for the account", want.Name, err)
+		err = fmt.Errorf("natsstore: opening stream %q: %w; enable JetStream on the server and for the account", want.Name, err)
 	case err != nil:
-		return want, fmt.Errorf("natsstore: opening stream %q: %w", want.Name, s.explain(err))
+		err = fmt.Errorf("natsstore: opening stream %q: %w", want.Name, s.explain(err))
 	}
+	return stream, false, err
+}
 
+// checkStream returns the stream's configuration. It changes only the replicas
+// and the size, and those only if they are given.
+func (s server) checkStream(ctx context.Context, stream jetstream.Stream, want jetstream.StreamConfig) (jetstream.StreamConfig, error) {
 	have, size := stream.CachedInfo().Config, stream.CachedInfo().State.Bytes
 	switch stored, err := strconv.Atoi(have.Metadata[formatKey]); {
 	case err != nil:

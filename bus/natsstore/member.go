@@ -2,7 +2,6 @@ package natsstore
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -60,9 +59,6 @@ func (q *queue) sync(ctx context.Context) error {
 	var beat, moved bool
 	var skipped []*claim
 	r, err := q.store.update(ctx, id, func(r *record) error {
-		if r.Version == 0 {
-			return fmt.Errorf("natsstore: the record of %q is gone from stream %q; restore it, or restart to subscribe anew", q.Name, q.store.layout.clients())
-		}
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		q.save(r)
@@ -176,10 +172,10 @@ func (q *queue) share(r *record) (freed bool) {
 
 // adopt puts a stored record in force.
 func (q *queue) adopt(r *record) {
-	if q.paused = r.Paused; q.replays != r.Replays {
+	q.paused, q.known = r.Paused, new(r.snapshot())
+	if q.replays != r.Replays {
 		q.newest, q.replays = landmark{}, r.Replays
 	}
-	q.newest.raise(r.Newest)
 	feed := q.feedFor(r)
 	for p, stored := range r.Partitions {
 		l, owned := q.lanes[p], stored.Owner == q.store.process

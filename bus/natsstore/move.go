@@ -93,6 +93,7 @@ func (s *store) moveSubscriptions(ctx context.Context, client int64) (id string,
 	}
 	_, err = s.update(ctx, name, func(r *record) error {
 		r.MaxBacklog, r.AtMostOnce, r.Paused = stored.MaxBacklog, stored.AtMostOnce, stored.Paused
+		r.Newest.raise(landmark{state.LastSeq, state.LastTime})
 		for _, topic := range append(topics, redriven) {
 			r.subscribe(topic, state.LastSeq, false)
 		}

@@ -102,12 +102,15 @@ func open(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Options) (
 	if err != nil {
 		return nil, fmt.Errorf("natsstore: %w", err)
 	}
-	s := &store{server: server{conn, js}, retention: options.Retention, process: rand.Text()[:processLength], queues: map[string]*queue{}, pruneNow: newSignal()}
+	s := &store{server: server{conn, js}, options: options, process: rand.Text()[:processLength], queues: map[string]*queue{}, pruneNow: newSignal()}
 	if s.db, err = sqldb.Open(ctx, pool, sqldb.Options{Schema: options.Schema, ManualSchema: options.ManualSchema}); err != nil {
 		return nil, fmt.Errorf("natsstore: %w", err)
 	}
+	if s.reached, err = readReached(s.db.On(ctx, pool), options.Name); err != nil {
+		return nil, err
+	}
 	if !conn.IsConnected() {
-		s.layout, err = s.connectLater(ctx, options)
+		s.layout, err = s.connectLater(options)
 	} else if s.layout, err = s.connect(ctx, options); err == nil {
 		err = s.moveIn(ctx)
 	}

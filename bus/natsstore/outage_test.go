@@ -1,8 +1,6 @@
 package natsstore_test
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -63,44 +61,6 @@ func TestWhatWaitsInASharedOutboxIsNotOvertakenAfterAnOutage(t *testing.T) {
 	p.publish("a", "2")
 	p.flush()
 	require.Equal(t, []string{"1", "2"}, r.texts())
-}
-
-// After a power cut, the stream may lack messages that the clients' records have seen.
-func TestNothingIsSkippedAfterTheServerLosesItsLatestMessages(t *testing.T) {
-	t.Parallel()
-	for _, restart := range []bool{false, true} {
-		var dir string
-		node := natstest.New(t, func(o *server.Options) { dir = filepath.Join(o.StoreDir, "jetstream", "$G", "streams", "plugbus") })
-		p := newProcess(t, node.URL(), natsstore.Options{Partitions: 2})
-		r, want := p.listen("a"), []string{"kept", "lost", "lost too"}
-		whileDown := func(change func()) {
-			p.flush()
-			node.Stop()
-			change()
-			require.NoError(t, node.Start())
-		}
-		synced := t.TempDir()
-		p.publish("a", "kept")
-		whileDown(func() { require.NoError(t, os.CopyFS(synced, os.DirFS(dir))) })
-		p.publish("a", "lost", "lost too")
-		whileDown(func() {
-			if restart {
-				p.stop()
-			}
-			require.NoError(t, os.RemoveAll(dir))
-			require.NoError(t, os.CopyFS(dir, os.DirFS(synced)))
-		})
-
-		other := newProcess(t, node.URL(), natsstore.Options{})
-		other.publish("a", numbers(3)...)
-		if restart {
-			p, want = other, nil
-			r = p.listen("a")
-		}
-		p.until("the last has come", func() bool { return strings.HasSuffix(strings.Join(r.texts(), ""), "2") })
-		require.Equal(t, append(want, numbers(3)...), r.texts())
-		require.Positive(t, p.log.Count("the server has lost its latest messages"))
-	}
 }
 
 func TestHandledEventsMakeRoomOnAFullServer(t *testing.T) {

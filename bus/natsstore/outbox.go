@@ -107,6 +107,7 @@ func (o *outbox) wake() {
 	o.mu.Unlock()
 	if first {
 		o.store.spawn(o.relay)
+		o.store.spawn(o.store.watchStreams) // the relay has nowhere to send without them
 	}
 	o.work.fire()
 }

@@ -14,7 +14,7 @@ const markMargin = time.Hour
 // as it does not know what has been handled.
 func (s *store) keepPruning(ctx context.Context) {
 	for sleep(ctx, retryPause) {
-		if full := s.pruneNow.await(ctx, min(s.retention/2, time.Minute)); ctx.Err() == nil && !s.postponed.pending() {
+		if full := s.pruneNow.await(ctx, min(s.options.Retention/2, time.Minute)); ctx.Err() == nil && !s.postponed.pending() {
 			s.report("old events are not pruned", errors.Join(s.pruneEvents(ctx, full), s.pruneTables(ctx)))
 		}
 	}
@@ -26,7 +26,7 @@ func (s *store) pruneEvents(ctx context.Context, full bool) error {
 	if err != nil || stream.State.Msgs == 0 {
 		return err
 	}
-	keep, err := s.firstSince(ctx, time.Now().Add(-s.retention))
+	keep, err := s.firstSince(ctx, time.Now().Add(-s.options.Retention))
 	if err != nil {
 		return err
 	}
@@ -39,6 +39,12 @@ func (s *store) pruneEvents(ctx context.Context, full bool) error {
 
 	all, err := s.roster(ctx)
 	if err != nil {
+		return err
+	}
+	// A cursor from before a loss would pass events that nobody has handled.
+	if err := s.checkAllLandmarks(ctx, all); errors.Is(err, errRewound) {
+		return nil // the next round has the new cursors
+	} else if err != nil {
 		return err
 	}
 	var mu sync.Mutex
@@ -69,7 +75,7 @@ func (s *store) pruneTables(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	before := time.Now().Add(-s.retention)
+	before := time.Now().Add(-s.options.Retention)
 	if state.Msgs > 0 && state.FirstTime.Before(before) {
 		before = state.FirstTime
 	}

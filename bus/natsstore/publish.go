@@ -115,7 +115,18 @@ func (s *store) sendDirect(ctx context.Context, e outgoing) error {
 }
 
 func (s *store) send(ctx context.Context, e outgoing) error {
-	_, err := s.server.send(ctx, e.message(s.layout.eventSubject(e.Event)))
+	subject := s.layout.eventSubject(e.Event)
+	ack, err := s.server.send(ctx, e.message(subject))
+	// The message ID of a handler's event comes from the number of its cause, and
+	// a restored stream gives that number to another event.
+	if cause := e.Ancestry().Cause; ack.Duplicate && cause != (seam.ID{}) && e.IdempotencyKey == "" {
+		var first *storedMessage
+		first, err = s.server.get(ctx, s.layout.events(), query{Seq: ack.Seq})
+		if first != nil && first.header().Get("ce-causationid") != cause.String() {
+			e.messageID = derivedID(e.messageID, cause.String()).String()
+			_, err = s.server.send(ctx, e.message(subject))
+		}
+	}
 	if errors.Is(err, seam.ErrFull) {
 		s.pruneNow.fire()
 	}

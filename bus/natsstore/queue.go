@@ -33,8 +33,10 @@ type queue struct {
 	workingSince time.Time // zero before the workers start and after they are told to stop
 	left         bool
 	beatAt       time.Time // when the latest stored beat was sent
-	newest       landmark
-	replays      int // the record's, when newest was read
+	newest       landmark  // the latest message that the lanes have read
+	replays      int       // the record's, when newest was read
+	known        *record   // as last stored; replaced, and never changed
+	found        *record   // as the first Subscribe found it
 }
 
 func newQueue(s *store, client seam.Client) *queue {

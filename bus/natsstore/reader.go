@@ -41,7 +41,9 @@ func (r *reader) run(ctx context.Context) {
 		if _, refused := errors.AsType[*jetstream.APIError](err); refused {
 			what = "the server refuses a consumer, so events wait"
 		}
-		r.store.report(what, fmt.Errorf("client %q: %w", r.lane.queue.Name, r.store.server.explain(err)))
+		if !errors.Is(err, errRewound) { // then the lane is about to be replaced
+			r.store.report(what, fmt.Errorf("client %q: %w", r.lane.queue.Name, r.store.server.explain(err)))
+		}
 		sleep(ctx, retryPause)
 	}
 }
@@ -67,9 +69,6 @@ func (r *reader) consume(ctx context.Context) error {
 	if !conn.IsConnected() {
 		return errOffline
 	}
-	if err := r.lane.queue.checkLandmark(ctx); err != nil {
-		return err
-	}
 	inbox, arrivals := conn.NewInbox(), make(chan *nats.Msg, 2*pullMessages)
 	listener, err := conn.ChanSubscribe(inbox, arrivals)
 	if err != nil {
@@ -84,6 +83,11 @@ func (r *reader) consume(ctx context.Context) error {
 	}()
 	batch, err := r.create(ctx, name)
 	if err != nil {
+		return err
+	}
+
+	// This comes after the consumer is made, as a later loss takes the consumer with it.
+	if err := r.store.checkLandmarks(ctx, r.lane.queue.recordID()); err != nil {
 		return err
 	}
 
@@ -165,7 +169,7 @@ func (r *reader) receive(ctx context.Context, arrivals <-chan *nats.Msg, batch i
 
 func (r *reader) push(ctx context.Context, m *nats.Msg, about *nats.MsgMetadata) {
 	r.after = about.Sequence.Stream
-	it := &item{seq: r.after, size: m.Size(), feed: r.feed}
+	it := &item{seq: r.after, storedAt: about.Timestamp.UTC(), size: m.Size(), feed: r.feed}
 	topic := nameIn(m.Subject)
 	subscribed := topic
 	if r.store.layout.isRedrive(m.Subject) {
@@ -179,7 +183,7 @@ func (r *reader) push(ctx context.Context, m *nats.Msg, about *nats.MsgMetadata)
 	defer l.queue.mu.Unlock()
 	if ctx.Err() == nil { // else the lane has gone on to another reader
 		l.items, l.bytes, l.unread = append(l.items, it), l.bytes+it.size, int(about.NumPending)
-		l.queue.newest.raise(landmark{it.seq, about.Timestamp.UTC()})
+		l.queue.newest.raise(landmark{it.seq, it.storedAt})
 		l.queue.ready.fire()
 	}
 }

@@ -15,7 +15,9 @@ const redriven = ""
 // record is all that is stored about a client, as one message. Every change is
 // a compare-and-set of the whole, so no two processes can own one partition.
 type record struct {
-	id string // the client's first name, which its subjects keep through renames
+	id       string // the client's first name, which its subjects keep through renames
+	seq      uint64 // of the message that it was read from
+	wentBack bool   // the server had lost a later version, which this process has seen
 
 	Names         []string          `json:"names"` // the present one last
 	MaxBacklog    int               `json:"maxBacklog"`
@@ -98,9 +100,10 @@ func (p *progress) setCursor(s subscription, seq uint64) {
 	p.Done[s.ID] = seq
 }
 
-// snapshot returns a copy of the record with subscriptions and cursors of its own.
+// snapshot returns a copy that changes to the record do not reach.
 func (r *record) snapshot() record {
 	c := *r
+	c.Names, c.Members, c.Receipts = slices.Clone(r.Names), maps.Clone(r.Members), slices.Clone(r.Receipts)
 	c.Subscriptions, c.Partitions = slices.Clone(r.Subscriptions), slices.Clone(r.Partitions)
 	for p := range c.Partitions {
 		c.Partitions[p].Done = maps.Clone(c.Partitions[p].Done)

@@ -19,7 +19,9 @@ import (
 const announceWait = 3 * time.Second
 
 // read returns the client's record and its message, or a blank record and nil.
+// The record includes what the server has lost and this process remembers.
 func (s *store) read(ctx context.Context, id string) (*record, *storedMessage, error) {
+	known := s.knownRecord(id) // first, or it could be later than the message
 	m, err := s.server.get(ctx, s.layout.clients(), query{Last: s.layout.subject("client", id)})
 	if err != nil {
 		return nil, nil, err
@@ -27,6 +29,12 @@ func (s *store) read(ctx context.Context, id string) (*record, *storedMessage, e
 	r := &record{id: id, Names: []string{id}, Members: map[string]member{}, Partitions: make([]progress, s.layout.partitions)}
 	if m != nil && (json.Unmarshal(m.Data, r) != nil || len(r.Names) == 0 || r.Members == nil || len(r.Partitions) != s.layout.partitions) {
 		return nil, nil, fmt.Errorf("natsstore: the message on %q is no record of a client; restore stream %q from a backup", m.Subject, s.layout.clients())
+	}
+	if m != nil {
+		r.seq = m.Seq
+	}
+	if known != nil {
+		r = restore(r, known)
 	}
 	return r, m, nil
 }
@@ -48,9 +56,14 @@ func (s *store) update(ctx context.Context, id string, change func(*record) erro
 		if err != nil || bytes.Equal(data, m.Data) {
 			return r, err
 		}
-		if stored, err := s.server.replace(ctx, s.layout.subject("client", id), m.Seq, nats.Header{}, data); err != nil {
+		stored, err := s.server.replace(ctx, s.layout.subject("client", id), m.Seq, nats.Header{}, data)
+		if err != nil {
 			return nil, fmt.Errorf("natsstore: storing the state of %q: %w", r.name(), err)
-		} else if stored {
+		}
+		if stored && r.wentBack {
+			s.log.Error("natsstore: the server has lost the latest record of a client, and this process has stored it again", "client", r.name())
+		}
+		if stored {
 			return r, nil
 		}
 		sleep(ctx, rand.N(time.Millisecond*time.Duration(min(try, 50))))
@@ -101,8 +114,16 @@ func (s *store) roster(ctx context.Context) (all []*record, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, subject := range slices.Sorted(maps.Keys(a.State.Subjects)) {
-		r, err := s.current(ctx, nameIn(subject))
+	ids := map[string]bool{}
+	for subject := range a.State.Subjects {
+		ids[nameIn(subject)] = true
+	}
+	for _, q := range s.allQueues() {
+		ids[q.recordID()] = true // the server may have lost it
+	}
+	delete(ids, "")
+	for _, id := range slices.Sorted(maps.Keys(ids)) {
+		r, err := s.current(ctx, id)
 		if err != nil {
 			return nil, err
 		}

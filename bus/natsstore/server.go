@@ -37,11 +37,13 @@ func (s server) request(ctx context.Context, m *nats.Msg) (*nats.Msg, error) {
 
 // answer is the union of the server's replies, as far as the store reads them.
 type answer struct {
-	Error   *jetstream.APIError    `json:"error"`
-	State   jetstream.StreamState  `json:"state"`
-	Message *storedMessage         `json:"message"`
-	Config  jetstream.StreamConfig `json:"config"`
-	Stream  string                 `json:"stream"`
+	Error     *jetstream.APIError    `json:"error"`
+	State     jetstream.StreamState  `json:"state"`
+	Message   *storedMessage         `json:"message"`
+	Config    jetstream.StreamConfig `json:"config"`
+	Stream    string                 `json:"stream"`
+	Seq       uint64                 `json:"seq"`
+	Duplicate bool                   `json:"duplicate"`
 }
 
 type storedMessage struct {

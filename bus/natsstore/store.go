@@ -25,7 +25,8 @@ type store struct {
 	server    server
 	layout    layout
 	db        *sqldb.DB
-	retention time.Duration
+	options   Options
+	reached   *reached
 	process   string // names this store among a client's members
 	outbox    *outbox
 	room      *room
@@ -44,6 +45,7 @@ type store struct {
 	queues   map[string]*queue
 	reported map[string]time.Time
 	hints    *nats.Subscription
+	remade   []string // streams that were gone and are made anew, until that is logged
 }
 
 func (s *store) Attach(log *slog.Logger, _ seam.Dropped) (seam.Traits, error) {

@@ -2,6 +2,7 @@ package natsstore
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -38,11 +39,11 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*seam.Subscripti
 }
 
 func (q *queue) subscribeAsOf(ctx context.Context, asked time.Time, subscriptions []*seam.Subscription) error {
-	first, err := q.store.firstSince(ctx, asked)
+	start, err := q.store.landmarkBefore(ctx, asked)
 	if err != nil {
 		return err
 	}
-	return q.subscribeAfter(ctx, landmark{Seq: first - 1}, subscriptions)
+	return q.subscribeAfter(ctx, start, subscriptions)
 }
 
 // subscribeAfter stores the subscriptions. Those that are new begin after the given message.
@@ -52,26 +53,44 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 	if err != nil {
 		return err
 	}
+	// Raising the landmark would hide an earlier loss.
+	if err := s.checkLandmarks(ctx, r.id); err != nil && !errors.Is(err, errRewound) {
+		return err
+	}
 	known := r.Version
+	var lost []string
 	r, err = s.update(ctx, r.id, func(r *record) error {
-		if r.Newest.Seq == 0 && !start.At.IsZero() {
-			r.Newest.raise(start)
-		}
+		found, version := q.firstFound(r), r.Version
 		r.Names = append(slices.DeleteFunc(r.Names, func(name string) bool { return name == q.Name }), q.Name)
 		r.MaxBacklog, r.AtMostOnce = q.MaxBacklog, q.AtMostOnce
 		r.subscribe(redriven, start.Seq, false)
+		lost = nil
 		for _, wanted := range subscriptions {
-			r.add(wanted, start.Seq)
+			since := start.Seq
+			if s.reached.lost(q.Name, wanted.Topic, found) {
+				lost = append(lost, wanted.Topic)
+				since = q.resumeAfter(found, since)
+			}
+			r.add(wanted, since)
+		}
+		if r.Version > version {
+			r.Newest.raise(start)
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
+	if len(lost) > 0 {
+		s.log.Error("natsstore: the server has lost a subscription, which is made again; events that were handled may come again", "client", q.Name, "topics", lost)
+	}
+	s.noteSubscriptions(q.Name, r, subscriptions)
 
 	q.mu.Lock()
 	first := q.id == ""
-	q.id = r.id
+	if first {
+		q.id, q.known = r.id, new(r.snapshot())
+	}
 	q.mu.Unlock()
 	if first {
 		s.spawn(q.keep)
@@ -86,6 +105,25 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 		s.awaitSeen(ctx, r)
 	}
 	return nil
+}
+
+// firstFound returns the record as it was before this process first changed it.
+func (q *queue) firstFound(r *record) *record {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.id == "" {
+		q.found = new(r.snapshot())
+	}
+	return q.found
+}
+
+// resumeAfter returns where a lost subscription begins again. It was made after
+// the record that is left, so no event before that record's landmark was for it.
+func (q *queue) resumeAfter(found *record, end uint64) uint64 {
+	if q.AtMostOnce {
+		return end // none may come again
+	}
+	return min(found.Newest.Seq, end)
 }
 
 // add subscribes to each name of the topic, beginning after the given message.
