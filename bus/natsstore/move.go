@@ -26,7 +26,8 @@ func (s *store) moveIn(ctx context.Context) error {
 	// The table is read anew for each client, as a failover may bring rows back.
 	for err == nil {
 		var first []int64
-		if first, err = db.Numbers(`SELECT id FROM plugbus_clients ORDER BY id LIMIT 1`); len(first) == 0 {
+		first, err = db.Numbers(`SELECT id FROM plugbus_clients ORDER BY id LIMIT 1`)
+		if err != nil || len(first) == 0 {
 			break
 		}
 		err = s.moveClient(ctx, first[0])

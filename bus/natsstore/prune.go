@@ -42,7 +42,8 @@ func (s *store) pruneEvents(ctx context.Context, full bool) error {
 		return err
 	}
 	// A cursor from before a loss would pass events that nobody has handled.
-	if err := s.checkAllLandmarks(ctx, all); errors.Is(err, errRewound) {
+	err = s.checkAllLandmarks(ctx, all)
+	if errors.Is(err, errRewound) {
 		return nil // the next round has the new cursors
 	} else if err != nil {
 		return err

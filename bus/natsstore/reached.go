@@ -78,7 +78,8 @@ func (s *store) noteSubscriptions(client string, r *record, subscriptions []*sea
 	for _, wanted := range subscriptions {
 		stored, _ := r.subscription(wanted.Topic)
 		name := s.reached.rowName(client, wanted.Topic)
-		if s.reached.take(name) == stored.ID {
+		noted := s.reached.take(name)
+		if noted == stored.ID {
 			continue
 		}
 		s.spawn(func(ctx context.Context) {

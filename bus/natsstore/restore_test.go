@@ -41,6 +41,7 @@ func (b *broker) process() *process {
 
 // restart starts the process's program again, on its database.
 func (b *broker) restart(p *process) *process {
+	p.until("it can give up its partitions", func() bool { return p.conn.IsConnected() || p.conn.IsClosed() })
 	p.stop()
 	return processOn(b.t, b.URL(), p.db, natsstore.Options{})
 }

@@ -33,9 +33,11 @@ func (s server) send(ctx context.Context, m *nats.Msg) (answer, error) {
 		if !hasCode(err, idInProcess) {
 			return a, err
 		}
-		if flushed {
+		if flushed { // the ID is in process although nothing is under way
 			m = withSubstituteID(m)
-		} else if err := s.flushOldCluster(ctx, a.Stream, m, err); err != nil {
+			continue
+		}
+		if err := s.flushOldCluster(ctx, a.Stream, m, err); err != nil {
 			return a, err
 		}
 	}
