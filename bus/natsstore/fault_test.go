@@ -160,6 +160,39 @@ func TestAnOutageCostsNoAttempt(t *testing.T) {
 	})
 }
 
+// After a quick restart of the database, the pool still has connections from before it.
+func TestADeadConnectionCostsNoAttemptJustAfterAnOutage(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.PostgresCluster(t)
+	dead, err := pgconn.Connect(t.Context(), cluster.URL())
+	require.NoError(t, err)
+	require.NoError(t, dead.Close(t.Context()))
+	p := processOn(t, natstest.New(t).URL(), testenv.OpenPostgres(t, cluster.URL()), natsstore.Options{Partitions: 1})
+	p.db.SetMaxOpenConns(1) // so that the store's own ping finds no dead connection
+	down, back := p.gate(), p.gate()
+	p.handle(attempts(1), func(ctx context.Context, _ event) error {
+		switch {
+		case !down.reached():
+			down.wait()
+			return errBroken
+		case !back.reached():
+			back.wait()
+			return dead.Ping(ctx)
+		}
+		return nil
+	}, "a")
+	p.start()
+	p.publish("a", "x")
+	p.until("the handler runs", down.reached)
+	require.NoError(t, cluster.Crash())
+	down.open()
+	p.until("it runs again", back.reached)
+	require.NoError(t, cluster.Start())
+	back.open()
+	p.flush()
+	require.Empty(t, p.dead())
+}
+
 func TestAFullStreamRefusesAndDiscardsNothing(t *testing.T) {
 	t.Parallel()
 	t.Run("OnOneServer", func(t *testing.T) { fillTheStream(t, natstest.New(t).URL()) })

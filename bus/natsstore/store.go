@@ -31,8 +31,9 @@ type store struct {
 	outbox    *outbox
 	room      *room
 	postponed postponed
-	pruneNow  signal        // JetStream has refused a message for lack of room
-	messages  atomic.Uint64 // numbers the message IDs
+	pruneNow  signal                    // JetStream has refused a message for lack of room
+	messages  atomic.Uint64             // numbers the message IDs
+	dbDownAt  atomic.Pointer[time.Time] // when a failed attempt last found the database down
 
 	// Attach sets these.
 	log  *slog.Logger

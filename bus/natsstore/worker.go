@@ -230,16 +230,24 @@ func (w *worker) blame(ctx context.Context, failure seam.Failure) error {
 	if err := w.claim.check(); err != nil {
 		return err
 	}
-	if w.store.db.Caused(ctx, failure.Err) {
+	if w.store.db.Caused(ctx, failure.Err, w.store.lastOutage()) {
 		return errors.New("natsstore: a database is down, read-only or full")
 	}
 	ctx, cancel := context.WithTimeout(ctx, retryPause)
 	defer cancel()
 	// A timeout says only that the pool is busy.
 	if err := w.store.db.Pool.PingContext(ctx); err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		w.store.dbDownAt.Store(new(time.Now()))
 		return fmt.Errorf("natsstore: the database is down: %w", err)
 	}
 	return nil
+}
+
+func (s *store) lastOutage() time.Time {
+	if at := s.dbDownAt.Load(); at != nil {
+		return *at
+	}
+	return time.Time{}
 }
 
 // unrecorded keeps the event from coming again at once.

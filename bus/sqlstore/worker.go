@@ -208,16 +208,16 @@ func (w *worker) excuse(ctx context.Context, failure seam.Failure) error {
 	s.mu.Lock()
 	outage := s.lastOutage
 	s.mu.Unlock()
-	if outage.After(w.item.began) || blames(failure.Err, time.Since(outage) < sqldb.StaleConnections) || s.db.Caused(ctx, failure.Err) {
+	if outage.After(w.item.began) || lostClaim(failure.Err) || s.db.Caused(ctx, failure.Err, outage) {
 		return w.unrecorded(errors.New("the database was unavailable, so the attempt does not count"))
 	}
 	return nil
 }
 
-// blames runs the Unwrap methods of a handler's error, which may panic.
-func blames(err error, afterOutage bool) (database bool) {
+// lostClaim runs the Unwrap methods of a handler's error, which may panic.
+func lostClaim(err error) (lost bool) {
 	defer func() { _ = recover() }()
-	return errors.Is(err, errClaimLost) || afterOutage && sqldb.Disconnected(err)
+	return errors.Is(err, errClaimLost)
 }
 
 // unrecorded arranges for the item to be read again after a pause: a commit

@@ -12,8 +12,8 @@ import (
 const (
 	// discardLimit bounds one round of closing the pool's unusable connections.
 	discardLimit = time.Second
-	// StaleConnections is how long after an outage a pool may still hand out connections that it has ruined.
-	StaleConnections = 10 * time.Second
+	// staleConnections is how long after an outage a pool may still hand out connections that it has ruined.
+	staleConnections = 10 * time.Second
 )
 
 var errReadOnly = errors.New("the database is read-only, as a standby is; the store replaces such connections until one can write")

@@ -64,16 +64,25 @@ func Disconnected(err error) bool {
 		errors.Is(err, driver.ErrBadConn) || errors.Is(err, sql.ErrConnDone)
 }
 
-// Caused reports whether a handler's error is the database's fault.
-func (db *DB) Caused(ctx context.Context, err error) (outage bool) {
+// Caused reports whether a handler's error is the database's fault, given when
+// the store last found that down. A failed connection may be the handler's own,
+// so it counts only just after an outage.
+func (db *DB) Caused(ctx context.Context, err error, lastOutage time.Time) (outage bool) {
 	defer func() { _ = recover() }() // the error's Unwrap methods may panic
-	if !refusedWrite(err) && !errors.Is(err, ErrOtherDatabase) || db.Dialect == SQLite {
-		return Outage(err)
+	if db.Dialect == Postgres && (refusedWrite(err) || errors.Is(err, ErrOtherDatabase)) {
+		// The handler may have asked for a read-only transaction itself, so only the pool can tell.
+		db.discardReadOnly(ctx)
+		found := db.readOnlyAt.Load()
+		return found != nil && time.Since(*found) < staleConnections
 	}
-	// The handler may have asked for a read-only transaction itself, so only the pool can tell.
-	db.discardReadOnly(ctx)
-	found := db.readOnlyAt.Load()
-	return found != nil && time.Since(*found) < StaleConnections
+	_, fromPgx := errors.AsType[pgxConnError](err)
+	return Outage(err) || time.Since(lastOutage) < staleConnections && (Disconnected(err) || fromPgx)
+}
+
+// pgxConnError is an error of pgx about its connection, such as "conn closed", and not one that the server sent.
+type pgxConnError interface {
+	error
+	SafeToRetry() bool
 }
 
 // refusedWrite reports whether PostgreSQL said that the connection cannot write. A standby also refuses to read an unlogged table.
