@@ -74,7 +74,7 @@ func clip(text string) string {
 func (w *worker) logUnrecorded(err error) {
 	w.began = time.Time{}
 	if b := w.client.bus; b.running.Err() == nil {
-		b.log.Warn("attempt not recorded; the event will come again", append(w.attrs(), "error", err)...)
+		b.log.Warn("attempt not recorded; the event will come again, unless AtMostOnce or Unsubscribe drops it", append(w.attrs(), "error", err)...)
 	}
 }
 

@@ -39,6 +39,7 @@ func TransactWith(ctx context.Context, tx *sql.Tx, fn func(context.Context, *sql
 // If a Once has already committed for this client and event ID, it skips fn and
 // returns nil. That covers retries, redrives and replays. A second Once in the
 // same handler is skipped too, with a warning in the log, so put all the work in one.
+// A CloudEvent from another program is known by its source and its ID together.
 func Once(ctx context.Context, db *sql.DB, fn func(context.Context, *sql.Tx) error) error {
 	a := scopeOf(ctx).attempt
 	switch {

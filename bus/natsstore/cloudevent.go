@@ -20,6 +20,8 @@ const (
 	malformedField = "Plugbus-Malformed"
 	// foreignField marks the copy of an event that another program published.
 	foreignField = "Plugbus-Foreign"
+	// dueField is on an event that was delayed, so that no process takes its chain for a loop.
+	dueField = "Plugbus-Due"
 )
 
 // encodeHeader returns the event's attributes in the binary mode of the CloudEvents NATS binding.
@@ -39,6 +41,9 @@ func encodeHeader(e *seam.Event) nats.Header {
 	}
 	if chain.Flow != e.ID {
 		h["ce-correlationid"] = []string{chain.Flow.String()}
+	}
+	if !e.Due.IsZero() {
+		h.Set(dueField, e.Due.UTC().Format(time.RFC3339Nano))
 	}
 	for name, value := range e.Headers {
 		if name == "traceparent" || name == "tracestate" {

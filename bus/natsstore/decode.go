@@ -105,6 +105,8 @@ func (e *incoming) readAttributes(h nats.Header) (a attributes, err error) {
 				setHeader(e.Event, field, value) // an attribute of that name replaces it below
 			case field == "content-type":
 				contentType = cmp.Or(contentType, attributeValue(value))
+			case field == "plugbus-due":
+				e.Due, _ = time.Parse(time.RFC3339Nano, value) // what is no time marks no delay
 			case field == "plugbus-header":
 				name, value, _ := strings.Cut(value, "=")
 				setHeader(e.Event, name, unescape(value))

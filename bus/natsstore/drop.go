@@ -120,11 +120,11 @@ func (s *store) countRemoved(ctx context.Context, client string, removed *remova
 		for err != nil && sleep(ctx, retryPause) {
 			n, err = s.backlogOf(ctx, removed)
 		}
-		if q := s.queueNamed(client); q != nil && err == nil {
-			q.Dropped(n)
-		} else if n > 0 || err != nil {
-			s.log.Warn("natsstore: the end of a subscription may have dropped events that Stats does not count", "client", client, "events", n, "error", err)
+		if err != nil {
+			s.log.Warn("natsstore: the end of a subscription may have dropped events that Stats does not count", "client", client, "error", err)
+			return
 		}
+		s.dropped(client, n)
 	})
 	return 0
 }

@@ -36,9 +36,10 @@ type store struct {
 	dbDownAt  atomic.Pointer[time.Time] // when a failed attempt last found the database down
 
 	// Attach sets these.
-	log  *slog.Logger
-	life context.Context
-	end  context.CancelFunc
+	log     *slog.Logger
+	dropped seam.Dropped
+	life    context.Context
+	end     context.CancelFunc
 
 	goroutines sync.WaitGroup
 
@@ -49,13 +50,13 @@ type store struct {
 	remade   []string // streams that were gone and are made anew, until that is logged
 }
 
-func (s *store) Attach(log *slog.Logger, _ seam.Dropped) (seam.Traits, error) {
+func (s *store) Attach(log *slog.Logger, dropped seam.Dropped) (seam.Traits, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.log != nil {
 		return seam.Traits{}, errors.New("natsstore: the store already serves a bus; call Open again for another")
 	}
-	s.log, s.reported = log, map[string]time.Time{}
+	s.log, s.dropped, s.reported = log, dropped, map[string]time.Time{}
 	s.db.Attach(log)
 	s.life, s.end = context.WithCancel(context.Background())
 	return seam.Traits{Durable: true, Encodes: true}, nil

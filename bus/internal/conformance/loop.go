@@ -67,6 +67,11 @@ func loopsAcrossProcesses() map[string]func(*world) {
 			w.playAcrossProcesses()
 			require.Contains(w, w.log.String(), pingPong)
 		},
+
+		"AChainThatOnlyTheOtherProcessDelaysIsNoLoop": func(w *world) {
+			w.playAcrossProcesses(bus.After(time.Microsecond))
+			require.Zero(w, w.log.Count(loopWarning))
+		},
 	}
 }
 

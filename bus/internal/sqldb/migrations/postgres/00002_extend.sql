@@ -23,3 +23,12 @@ CREATE UNLOGGED TABLE plugbus_uptime (
     id    INTEGER PRIMARY KEY,
     token TEXT NOT NULL DEFAULT md5(random()::text || clock_timestamp()::text)
 );
+
+-- The subscriptions that natsstore has made in JetStream, so that it notices if the server loses one.
+CREATE TABLE plugbus_subscribed (
+    stream TEXT NOT NULL,
+    client TEXT NOT NULL,
+    topic  TEXT NOT NULL,
+    id     INTEGER NOT NULL,
+    PRIMARY KEY (stream, client, topic)
+);

@@ -10,3 +10,12 @@ CREATE TABLE plugbus_published (
     events INTEGER NOT NULL
 );
 INSERT INTO plugbus_published (events) VALUES (0);
+
+-- The subscriptions that natsstore has made in JetStream, so that it notices if the server loses one.
+CREATE TABLE plugbus_subscribed (
+    stream TEXT NOT NULL,
+    client TEXT NOT NULL,
+    topic  TEXT NOT NULL,
+    id     INTEGER NOT NULL,
+    PRIMARY KEY (stream, client, topic)
+) WITHOUT ROWID;
