@@ -25,10 +25,11 @@ type checkpoint struct {
 	// On PostgreSQL, going back always means another instance, or a recovery from a crash.
 	server string
 
-	// SQLite cannot tell, so there each commit under the lease renews it, and
-	// each read notes the newest event.
-	seq   int64
-	event string // its ID, in hex
+	// SQLite cannot tell, so there each commit under the lease raises expires,
+	// and each read notes the newest event.
+	seq     int64
+	event   string // its ID, in hex
+	covered int64  // the seq that the commit of expires had, which so needs no test of its own
 }
 
 // serverMark is an SQL expression for checkpoint.server.
@@ -39,13 +40,16 @@ func serverMark(tx sqldb.Session) string {
 // intact returns an SQL condition on plugbus_leases, and its parameters: this
 // is the lease's row, and the database has not gone back before the checkpoint.
 func (l lease) intact(tx sqldb.Session) (string, []any) {
-	const renewed = `id = $1 AND expires_at >= $2 AND `
-	if tx.Dialect == sqldb.Postgres {
-		return renewed + serverMark(tx) + ` = $3`, []any{l.id, l.expires, l.server}
+	const renewed = `id = $1 AND expires_at >= $2`
+	switch {
+	case tx.Dialect == sqldb.Postgres:
+		return renewed + ` AND ` + serverMark(tx) + ` = $3`, []any{l.id, l.expires, l.server}
+	case l.seq == l.covered:
+		return renewed, []any{l.id, l.expires}
 	}
 	// An event that is gone was pruned, if its number is still spent.
-	return renewed + `coalesce((SELECT hex(event_id) = $4 FROM plugbus_events WHERE seq = $3),
-		(SELECT seq >= $3 FROM sqlite_sequence WHERE name = 'plugbus_events'), $3 = 0)`, []any{l.id, l.expires, l.seq, l.event}
+	return renewed + ` AND coalesce((SELECT hex(event_id) = $4 FROM plugbus_events WHERE seq = $3),
+		(SELECT seq >= $3 FROM sqlite_sequence WHERE name = 'plugbus_events'))`, []any{l.id, l.expires, l.seq, l.event}
 }
 
 // verify returns errClaimLost unless the lease is intact. The transaction must
@@ -72,10 +76,16 @@ func (l lease) fence(tx sqldb.Session) error {
 // renew extends the lease, if it is intact. After the commit, give the result to store.advance.
 // As it cannot shorten a lease, it gives up one that a fast clock has made too long.
 func (l lease) renew(tx sqldb.Session) (lease, error) {
-	intact, args := l.intact(tx)
 	later := tx.Pick(`max`, `greatest`) + `(expires_at + 1, ` + expiry(tx) + `)`
 	plausible := ` AND expires_at < ` + expiry(tx) + ` + ` + strconv.FormatInt(clockStep.Microseconds(), 10)
-	err := tx.Row(`UPDATE plugbus_leases SET expires_at = `+later+` WHERE `+intact+plausible+` RETURNING expires_at`, args...).Scan(&l.expires)
+	return l.raise(tx, later, plausible)
+}
+
+// raise sets expires_at to a later value, if the lease is intact and meets the further condition.
+func (l lease) raise(tx sqldb.Session, later, condition string) (lease, error) {
+	intact, args := l.intact(tx)
+	err := tx.Row(`UPDATE plugbus_leases SET expires_at = `+later+` WHERE `+intact+condition+` RETURNING expires_at`, args...).Scan(&l.expires)
+	l.covered = l.seq
 	return l, lostIfNoRow(err)
 }
 
@@ -106,7 +116,7 @@ func (s *store) fenceWrite(tx sqldb.Session, id int64) (lease, error) {
 	case held.id != id:
 		return held, errClaimLost
 	case tx.Dialect == sqldb.SQLite:
-		return held.renew(tx)
+		return held.raise(tx, `expires_at + 1`, ``)
 	}
 	return held, held.fence(tx)
 }
@@ -119,6 +129,7 @@ func (s *store) advance(seen lease) {
 		return
 	}
 	s.lease.expires = max(s.lease.expires, seen.expires)
+	s.lease.covered = max(s.lease.covered, seen.covered)
 	if seen.seq > s.lease.seq {
 		s.lease.seq, s.lease.event = seen.seq, seen.event
 	}
