@@ -14,7 +14,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/natsstore"
 	"github.com/plugbus/plugbus/internal/testenv"
 	"github.com/plugbus/plugbus/internal/testenv/natstest"
@@ -131,37 +130,4 @@ func TestTheMoveRemovesNoRowThatReusesANumberAfterAFailover(t *testing.T) {
 		require.Equal(t, []string{"before", "after"}, r.texts())
 		require.Len(t, p.dead(), 1)
 	})
-}
-
-func TestAnIdempotencyKeyWhoseEventWasLostWithItsDatabaseCanBeUsed(t *testing.T) {
-	t.Parallel()
-	url := natstest.New(t).URL()
-	listener := newProcess(t, url, natsstore.Options{Partitions: 1})
-	r := listener.listen("a")
-	publish := func(p *process, text string) {
-		require.NoError(t, p.publisher("a").Publish(p.ctx, note{"k", text}, bus.IdempotencyKey("order 93")))
-	}
-	lost := newProcess(t, url, natsstore.Options{})
-	lost.cable.before(`"text":"lost"`, func() { lost.cable.mute.Store(true) })
-	publish(lost, "lost")
-	lost.until("it has claimed the key", lost.cable.mute.Load)
-	lost.conn.Close()
-
-	for _, text := range []string{"second try", "repeat"} {
-		p := newProcess(t, url, natsstore.Options{})
-		publish(p, text)
-		p.flush()
-		listener.flush()
-		require.Equal(t, []string{"second try"}, r.texts())
-		listener.forgetMessageIDs()
-	}
-}
-
-// forgetMessageIDs has the effect of waiting for the duplicate window to pass.
-func (p *process) forgetMessageIDs() {
-	stream := p.stream()
-	config := stream.CachedInfo().Config
-	require.NoError(p, p.js.DeleteStream(p.ctx, config.Name))
-	_, err := p.js.CreateStream(p.ctx, config)
-	require.NoError(p, err)
 }

@@ -9,9 +9,11 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/seam"
 )
 
-// keyStateField tells whether the event that holds an idempotency key has been
-// sent. Format 1 does not write it, and its keys count as sent.
+// The first release writes neither of these headers, and its keys count as sent.
 const (
+	// keyEventField has the ID of the event that has claimed an idempotency key.
+	keyEventField = "Plugbus-Key-Event"
+	// keyStateField tells whether that event has been sent.
 	keyStateField       = "Plugbus-Key-State"
 	keyClaimed, keySent = "claimed", "sent"
 )
@@ -21,13 +23,15 @@ const (
 //
 // The event that has claimed a key may be lost with its database before it is
 // sent. So until a key is marked as sent, every event with that key is sent
-// under the claim's message ID, and JetStream keeps the first.
+// under the claim's IDs. JetStream keeps the first, and Once knows one that comes
+// after the duplicate window.
 func (s *store) sendUnlessRepeat(ctx context.Context, e outgoing) error {
 	if e.IdempotencyKey == "" {
 		return s.send(ctx, e)
 	}
 	subject := s.layout.subject("key", derivedID(e.Topic, e.IdempotencyKey).String())
-	claimed, err := s.server.replace(ctx, subject, 0, nats.Header{keyStateField: {keyClaimed}}, []byte(e.messageID))
+	header := nats.Header{keyStateField: {keyClaimed}, keyEventField: {e.ID.String()}}
+	claimed, err := s.server.replace(ctx, subject, 0, header, []byte(e.messageID))
 	if err != nil {
 		return err
 	}
@@ -39,7 +43,7 @@ func (s *store) sendUnlessRepeat(ctx context.Context, e outgoing) error {
 		if state := holder.header().Get(keyStateField); state == keySent || state == "" && string(holder.Data) != e.messageID {
 			return nil
 		}
-		e.messageID = string(holder.Data)
+		e = e.asClaimedBy(holder)
 	}
 	if err := s.send(ctx, e); err != nil {
 		return err
@@ -49,4 +53,13 @@ func (s *store) sendUnlessRepeat(ctx context.Context, e outgoing) error {
 		return nil // waiting for room would outlast the duplicate window, and so repeat the event
 	}
 	return err
+}
+
+// asClaimedBy returns a copy of the event with the IDs in a key's claim.
+func (e outgoing) asClaimedBy(claim *storedMessage) outgoing {
+	event := *e.Event
+	if id, err := seam.ParseID(claim.header().Get(keyEventField)); err == nil {
+		event.ID = id
+	}
+	return outgoing{&event, string(claim.Data)}
 }

@@ -37,6 +37,9 @@ func (l layout) clients() string { return l.name + "_clients" }
 func (l layout) dead() string    { return l.name + "_dead" }
 func (l layout) keys() string    { return l.name + "_keys" }
 
+// holdsEvents tells the stream of events from the bus's others. No bus's name has an underscore.
+func holdsEvents(stream string) bool { return !strings.Contains(stream, "_") }
+
 // subject joins tokens below the bus's name. A dot within one becomes a tilde,
 // which no name contains.
 func (l layout) subject(tokens ...string) string {

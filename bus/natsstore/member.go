@@ -172,6 +172,9 @@ func (q *queue) share(r *record) (freed bool) {
 
 // adopt puts a stored record in force.
 func (q *queue) adopt(r *record) {
+	if r.Version != q.known.Version {
+		q.outdated.fire()
+	}
 	q.paused, q.known = r.Paused, new(r.snapshot())
 	if q.replays != r.Replays {
 		q.newest, q.replays = landmark{}, r.Replays

@@ -13,7 +13,7 @@ import (
 )
 
 // Once stores two rows in plugbus_inbox for an event. The mark, under the
-// client's ID, says that an event with this ID is done, and is all that
+// client's local ID, says that an event with this ID is done, and is all that
 // format 1 reads or writes. The source row says which publisher's event that was.
 func (s *store) Once(ctx context.Context, work *seam.Work) (first bool, err error) {
 	if err := s.db.Check(ctx, work); err != nil {
@@ -23,7 +23,7 @@ func (s *store) Once(ctx context.Context, work *seam.Work) (first bool, err erro
 	e := c.event
 	first = true
 	for _, id := range slices.Compact([]seam.ID{e.formerID, e.ID}) {
-		added, err := marks{s.db.On(ctx, work.Tx), c.lane.queue.recordID(), id}.add(sourceOf(e))
+		added, err := c.lane.queue.marks(s.db.On(ctx, work.Tx), id).add(sourceOf(e))
 		if err != nil {
 			return false, err
 		}

@@ -106,7 +106,7 @@ func open(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Options) (
 	if s.db, err = sqldb.Open(ctx, pool, sqldb.Options{Schema: options.Schema, ManualSchema: options.ManualSchema}); err != nil {
 		return nil, fmt.Errorf("natsstore: %w", err)
 	}
-	if s.reached, err = readReached(s.db.On(ctx, pool), options.Name); err != nil {
+	if s.notes, err = readNotes(s.db.On(ctx, pool), options.Name); err != nil {
 		return nil, err
 	}
 	if !conn.IsConnected() {

@@ -20,6 +20,19 @@ func (s *store) keepPruning(ctx context.Context) {
 	}
 }
 
+// pruneIfItHelps has the events pruned now, if the error is a lack of room that they take up.
+func (s *store) pruneIfItHelps(err error) {
+	if full, ok := errors.AsType[*noRoomError](err); ok && full.eventsTakeIt() {
+		s.pruneNow.fire()
+	}
+}
+
+// nearlyFull reports whether the stream has reached 80% of its size limit.
+func nearlyFull(stream answer) bool {
+	limit := stream.Config.MaxBytes
+	return limit > 0 && int64(stream.State.Bytes) > limit-limit/5
+}
+
 // pruneEvents removes handled events: the old ones or, if room is short, up to half the stream.
 func (s *store) pruneEvents(ctx context.Context, full bool) error {
 	stream, err := s.server.ask(ctx, "INFO", s.layout.events(), query{})
@@ -30,7 +43,9 @@ func (s *store) pruneEvents(ctx context.Context, full bool) error {
 	if err != nil {
 		return err
 	}
-	if limit := stream.Config.MaxBytes; full || limit > 0 && int64(stream.State.Bytes) > min(limit-limit/5, limit-maxMessage) {
+	limit := stream.Config.MaxBytes
+	refusesLargest := limit > 0 && int64(stream.State.Bytes)+maxMessage > limit
+	if full || nearlyFull(stream) || refusesLargest {
 		keep = max(keep, stream.State.FirstSeq+(stream.State.Msgs+1)/2)
 	}
 	if keep <= stream.State.FirstSeq {

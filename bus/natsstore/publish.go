@@ -127,9 +127,7 @@ func (s *store) send(ctx context.Context, e outgoing) error {
 			_, err = s.server.send(ctx, e.message(subject))
 		}
 	}
-	if errors.Is(err, seam.ErrFull) {
-		s.pruneNow.fire()
-	}
+	s.pruneIfItHelps(err)
 	return err
 }
 

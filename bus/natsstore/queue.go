@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 // queue is this process's part in one client.
@@ -15,6 +16,7 @@ type queue struct {
 
 	ready         signal // a lane may have an event for a worker
 	urgent, dirty signal // the record needs a sync now, or soon
+	outdated      signal // the database's note of the record is older than known
 
 	syncing       chan struct{} // a lock, held for a whole sync; it guards the next five
 	watched       map[string]sighting
@@ -25,6 +27,7 @@ type queue struct {
 
 	mu           sync.Mutex                    // guards the rest, and the lanes; never held across I/O
 	id           string                        // of the record; empty until the first subscription
+	localID      string                        // of the record in this database
 	declared     map[string]*seam.Subscription // by present and former topic names
 	lanes        []*lane                       // by partition; nil unless this process owns it
 	busy         []*claim                      // by partition; outlasts a lane that is lost during an attempt
@@ -36,13 +39,12 @@ type queue struct {
 	newest       landmark  // the latest message that the lanes have read
 	replays      int       // the record's, when newest was read
 	known        *record   // as last stored; replaced, and never changed
-	found        *record   // as the first Subscribe found it
 }
 
 func newQueue(s *store, client seam.Client) *queue {
 	return &queue{
 		Client: client, store: s,
-		ready: newSignal(), urgent: newSignal(), dirty: newSignal(), syncing: make(chan struct{}, 1),
+		ready: newSignal(), urgent: newSignal(), dirty: newSignal(), outdated: newSignal(), syncing: make(chan struct{}, 1),
 		declared: map[string]*seam.Subscription{},
 		lanes:    make([]*lane, s.layout.partitions), busy: make([]*claim, s.layout.partitions),
 	}
@@ -65,6 +67,13 @@ func (q *queue) recordID() string {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.id
+}
+
+// marks returns the client's marks of Once for an event.
+func (q *queue) marks(db sqldb.Session, event seam.ID) marks {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return marks{db, q.localID, event}
 }
 
 // handlerFor needs q.mu.

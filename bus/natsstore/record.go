@@ -19,7 +19,8 @@ type record struct {
 	seq      uint64 // of the message that it was read from
 	wentBack bool   // the server had lost a later version, which this process has seen
 
-	Names         []string          `json:"names"` // the present one last
+	Names         []string          `json:"names"`         // the present one last
+	Made          time.Time         `json:"made,omitzero"` // tells a record that was lost and made anew
 	MaxBacklog    int               `json:"maxBacklog"`
 	AtMostOnce    bool              `json:"atMostOnce,omitzero"`
 	Paused        bool              `json:"paused,omitzero"`

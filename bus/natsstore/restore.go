@@ -2,7 +2,8 @@ package natsstore
 
 // A server that is restored, or loses its latest writes, has an earlier record
 // of a client, or none. Every process that declares the client remembers the
-// latest, so the first to write puts that back.
+// latest, and its database has a note of it for the next start, so the first to
+// write puts that back.
 
 // knownRecord returns the record as this process last stored it, or nil.
 func (s *store) knownRecord(id string) *record {
@@ -23,7 +24,8 @@ func restore(read, known *record) *record {
 		return read
 	}
 	r := new(known.snapshot())
-	r.seq, r.wentBack, r.Version = read.seq, true, max(known.Version, read.Version+1)
+	r.id, r.seq = read.id, read.seq
+	r.wentBack, r.Version = true, max(known.Version, read.Version+1)
 	// A process that has started since may have subscribed to more.
 	for _, theirs := range read.Subscriptions {
 		if _, ok := r.subscription(theirs.Topic); ok {
@@ -41,7 +43,7 @@ func restore(read, known *record) *record {
 // lacks reports whether the record differs from one that was stored before it
 // in a way that no change since then explains.
 func (r *record) lacks(known *record) bool {
-	if r.Version < known.Version {
+	if r.Version < known.Version || r.Made.After(known.Made) {
 		return true
 	}
 	// Subscribe and Unsubscribe raise the version, in a later message.

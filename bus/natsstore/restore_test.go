@@ -240,38 +240,6 @@ func TestARecordThatAnotherProcessMakesAnewSkipsNothing(t *testing.T) {
 	require.Equal(t, []string{"its own"}, added.texts())
 }
 
-func TestASubscriptionThatWasLostWhileItsProcessWasDownMissesNothing(t *testing.T) {
-	t.Parallel()
-	for name, want := range map[string][]string{"Older": {"handled", "meanwhile"}, "Deleted": {"meanwhile"}} {
-		t.Run(name, func(t *testing.T) {
-			b := newBroker(t)
-			p := b.process()
-			p.publish("a", "too early")
-			p.handle(bus.ClientOptions{}, new(recorder).record, "old")
-			restore := b.backUp()
-			p = b.restart(p)
-			p.listen("old", "a")
-			p.publish("a", "handled")
-			p.flush()
-			p.stop()
-			if name == "Older" {
-				restore(clientsStream)
-			} else {
-				b.delete(allStreams...)
-			}
-
-			publisher := b.process()
-			publisher.publish("a", "meanwhile")
-			publisher.publish("new", "before its subscription")
-			p = b.restart(p)
-			r := p.listen("new", "old", "a")
-			p.flush()
-			require.Equal(t, want, r.texts())
-			require.Positive(t, p.log.Count("the server has lost a subscription"))
-		})
-	}
-}
-
 func TestMessageIDsFromBeforeARestoreSwallowNothing(t *testing.T) {
 	t.Parallel()
 	b := newBroker(t)

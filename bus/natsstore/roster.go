@@ -19,7 +19,7 @@ import (
 const announceWait = 3 * time.Second
 
 // read returns the client's record and its message, or a blank record and nil.
-// The record includes what the server has lost and this process remembers.
+// The record includes what the server has lost and this process or its database remembers.
 func (s *store) read(ctx context.Context, id string) (*record, *storedMessage, error) {
 	known := s.knownRecord(id) // first, or it could be later than the message
 	m, err := s.server.get(ctx, s.layout.clients(), query{Last: s.layout.subject("client", id)})
@@ -32,6 +32,9 @@ func (s *store) read(ctx context.Context, id string) (*record, *storedMessage, e
 	}
 	if m != nil {
 		r.seq = m.Seq
+	}
+	if known == nil {
+		known = s.notedRecord(r)
 	}
 	if known != nil {
 		r = restore(r, known)
@@ -48,6 +51,9 @@ func (s *store) update(ctx context.Context, id string, change func(*record) erro
 		}
 		if m == nil {
 			m = &storedMessage{}
+		}
+		if m.Seq == 0 && r.Version == 0 {
+			r.Made = time.Now().UTC()
 		}
 		if err := change(r); err != nil {
 			return nil, err
@@ -158,6 +164,11 @@ func (s *store) find(ctx context.Context, name string) (*record, error) {
 	}
 	if q == nil {
 		return nil, seam.ErrNoClient
+	}
+	for _, name := range names {
+		if noted := s.notes.named(name); noted != nil { // the server has lost it
+			return s.current(ctx, noted.id)
+		}
 	}
 	return blank, nil
 }

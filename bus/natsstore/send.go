@@ -27,8 +27,8 @@ func (s server) send(ctx context.Context, m *nats.Msg) (answer, error) {
 	const idInProcess = 10158
 	for flushed := false; ; flushed = !flushed {
 		a, err := s.call(ctx, m)
-		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && isLimit(refusal) {
-			return a, errNoRoom(a.Stream, refusal.Description)
+		if full := lackOfRoom(a.Stream, err); full != nil {
+			return a, full
 		}
 		if !hasCode(err, idInProcess) {
 			return a, err
@@ -55,7 +55,7 @@ func (s server) flushOldCluster(ctx context.Context, stream string, m *nats.Msg,
 	case !strings.HasPrefix(info.Config.Metadata["_nats.ver"], "2.11."):
 		return conflict
 	case limit > 0 && int64(info.State.Bytes)+int64(m.Size()+messageOverhead) >= limit:
-		return errNoRoom(stream, "maximum bytes exceeded") // a try would spoil the next ID too
+		return &noRoomError{stream: stream, reason: "maximum bytes exceeded"} // a try would spoil the next ID too
 	}
 	// No stream has this sequence, and 2.11 finds that out in the order of arrival.
 	impossible := nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatInt(1<<60, 10)}}
@@ -72,16 +72,40 @@ func withSubstituteID(m *nats.Msg) *nats.Msg {
 	return &nats.Msg{Subject: m.Subject, Header: header, Data: m.Data}
 }
 
-func isLimit(refusal *jetstream.APIError) bool {
-	const accountFull, serverFull, storeFailed = 10002, 10023, 10077
-	return hasCode(refusal, accountFull) || hasCode(refusal, serverFull) ||
-		hasCode(refusal, storeFailed) && strings.Contains(refusal.Description, "maximum")
+// noRoomError is JetStream's refusal of a message because a limit is reached.
+type noRoomError struct {
+	stream, reason string
+	shared         bool // the limit is the account's or the server's, not the stream's own
 }
 
-func errNoRoom(stream, reason string) error {
-	return fmt.Errorf("%w: JetStream has no room in stream %q (%s); let the subscribers catch up, or raise natsstore's MaxBytes, that stream's max_bytes or the server's limit",
-		seam.ErrFull, stream, reason)
+// lackOfRoom returns nil unless the error is such a refusal.
+func lackOfRoom(stream string, err error) *noRoomError {
+	const accountFull, serverFull, storeFailed = 10002, 10023, 10077
+	refusal, _ := errors.AsType[*jetstream.APIError](err)
+	switch {
+	case hasCode(err, accountFull), hasCode(err, serverFull):
+		return &noRoomError{stream: stream, reason: refusal.Description, shared: true}
+	case hasCode(err, storeFailed) && strings.Contains(refusal.Description, "maximum"):
+		return &noRoomError{stream: stream, reason: refusal.Description}
+	}
+	return nil
 }
+
+// eventsTakeIt reports whether pruning events gives the room back.
+func (e *noRoomError) eventsTakeIt() bool { return e.shared || holdsEvents(e.stream) }
+
+func (e *noRoomError) Error() string {
+	remedy := "let the subscribers catch up, or raise natsstore's MaxBytes or the server's limit"
+	if !e.eventsTakeIt() {
+		remedy = enlarge(e.stream)
+	}
+	return fmt.Sprintf("%v: JetStream has no room in stream %q (%s); %s", seam.ErrFull, e.stream, e.reason, remedy)
+}
+
+func (*noRoomError) Unwrap() error { return seam.ErrFull }
+
+// enlarge is the remedy for a stream that no option gives a size.
+func enlarge(stream string) string { return fmt.Sprintf("raise max_bytes of stream %q", stream) }
 
 // replace stores data under the subject, unless its latest message is another
 // than seq, which is zero for none.

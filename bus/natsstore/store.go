@@ -26,7 +26,7 @@ type store struct {
 	layout    layout
 	db        *sqldb.DB
 	options   Options
-	reached   *reached
+	notes     notes
 	process   string // names this store among a client's members
 	outbox    *outbox
 	room      *room
@@ -122,6 +122,12 @@ func (s *store) Close(ctx context.Context) error {
 			s.log.Warn("latest progress not stored; some events may come again", "client", q.Name, "error", err)
 		}
 	}
+	// With the latest cursors, a record that is lost from now on repeats nothing.
+	for _, q := range s.allQueues() {
+		if err := q.note(ctx); err != nil {
+			s.log.Warn("natsstore: a client's record is not noted in the database", "client", q.Name, "error", err)
+		}
+	}
 	return nil
 }
 
@@ -139,9 +145,7 @@ func (s *store) report(what string, err error) {
 	if err == nil || s.life.Err() != nil {
 		return
 	}
-	if errors.Is(err, seam.ErrFull) {
-		s.pruneNow.fire()
-	}
+	s.pruneIfItHelps(err)
 	s.mu.Lock()
 	due := time.Since(s.reported[what]) > reportEvery
 	if due {

@@ -58,20 +58,13 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 		return err
 	}
 	known := r.Version
-	var lost []string
 	r, err = s.update(ctx, r.id, func(r *record) error {
-		found, version := q.firstFound(r), r.Version
+		version := r.Version
 		r.Names = append(slices.DeleteFunc(r.Names, func(name string) bool { return name == q.Name }), q.Name)
 		r.MaxBacklog, r.AtMostOnce = q.MaxBacklog, q.AtMostOnce
 		r.subscribe(redriven, start.Seq, false)
-		lost = nil
 		for _, wanted := range subscriptions {
-			since := start.Seq
-			if s.reached.lost(q.Name, wanted.Topic, found) {
-				lost = append(lost, wanted.Topic)
-				since = q.resumeAfter(found, since)
-			}
-			r.add(wanted, since)
+			r.add(wanted, start.Seq)
 		}
 		if r.Version > version {
 			r.Newest.raise(start)
@@ -81,19 +74,17 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 	if err != nil {
 		return err
 	}
-	if len(lost) > 0 {
-		s.log.Error("natsstore: the server has lost a subscription, which is made again; events that were handled may come again", "client", q.Name, "topics", lost)
-	}
-	s.noteSubscriptions(q.Name, r, subscriptions)
 
 	q.mu.Lock()
 	first := q.id == ""
 	if first {
-		q.id, q.known = r.id, new(r.snapshot())
+		q.id, q.localID, q.known = r.id, s.notes.localID(r.id), new(r.snapshot())
 	}
 	q.mu.Unlock()
 	if first {
+		q.outdated.fire()
 		s.spawn(q.keep)
+		s.spawn(q.keepNote)
 	}
 	if q.sync(ctx) != nil {
 		q.urgent.fire()
@@ -105,25 +96,6 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 		s.awaitSeen(ctx, r)
 	}
 	return nil
-}
-
-// firstFound returns the record as it was before this process first changed it.
-func (q *queue) firstFound(r *record) *record {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.id == "" {
-		q.found = new(r.snapshot())
-	}
-	return q.found
-}
-
-// resumeAfter returns where a lost subscription begins again. It was made after
-// the record that is left, so no event before that record's landmark was for it.
-func (q *queue) resumeAfter(found *record, end uint64) uint64 {
-	if q.AtMostOnce {
-		return end // none may come again
-	}
-	return min(found.Newest.Seq, end)
 }
 
 // add subscribes to each name of the topic, beginning after the given message.

@@ -16,7 +16,7 @@ const (
 	remakeTimeout = 20 * time.Second
 )
 
-// watcher notices that a stream has gone back, or is gone, while the process runs.
+// watcher notices that a stream has gone back, is gone or is filling up while the process runs.
 type watcher struct {
 	*store
 	ends         map[string]landmark // by stream, at the latest look
@@ -59,11 +59,14 @@ func (w *watcher) look(ctx context.Context) error {
 }
 
 func (w *watcher) lookAt(ctx context.Context, stream string) error {
-	state, err := w.server.state(ctx, stream)
+	info, err := w.server.ask(ctx, "INFO", stream, query{})
 	if err != nil {
 		return err
 	}
-	end := w.ends[stream]
+	if nearlyFull(info) && !holdsEvents(stream) { // pruning looks after the events
+		w.report("stream "+stream+" is nearly full", errors.New(enlarge(stream)))
+	}
+	state, end := info.State, w.ends[stream]
 	lost, err := w.server.lost(ctx, stream, state, end)
 	if err != nil {
 		return err

@@ -11,11 +11,10 @@ CREATE TABLE plugbus_published (
 );
 INSERT INTO plugbus_published (events) VALUES (0);
 
--- The subscriptions that natsstore has made in JetStream, so that it notices if the server loses one.
-CREATE TABLE plugbus_subscribed (
+-- Copies of the clients' records in JetStream, from which natsstore restores one that the server loses.
+CREATE TABLE plugbus_records (
     stream TEXT NOT NULL,
     client TEXT NOT NULL,
-    topic  TEXT NOT NULL,
-    id     INTEGER NOT NULL,
-    PRIMARY KEY (stream, client, topic)
-) WITHOUT ROWID;
+    record TEXT NOT NULL, -- JSON
+    PRIMARY KEY (stream, client)
+);
