@@ -11,8 +11,9 @@
 // manifest declares, and nobody else's can. The receivers of its handlers are
 // always constructed; all else, as usual in fx, only when something needs it.
 //
-// fx.ValidateApp finds what a receiver lacks. It skips the app's [bus.Options],
-// which are optional, unless it is also given fx.Invoke(func(bus.Options) {}).
+// fx.ValidateApp finds what a receiver lacks, if a constructor in its module
+// returns that very type. It checks other receivers, and the app's [bus.Options],
+// only if it is also given an invoke for them, such as fx.Invoke(func(bus.Options) {}).
 //
 // # Start and stop
 //

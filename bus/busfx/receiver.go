@@ -25,9 +25,12 @@ type built bool
 //
 // bind gets the receivers optionally, so that it can explain an absence. But
 // fx.ValidateApp neither runs bind nor looks behind an optional parameter, so
-// an invoke after bind requires each of them.
+// an invoke after bind requires those that the module provides. It cannot require
+// the others: one may come from the app's fx.Replace alone, which fx gives only
+// to an optional parameter.
 func (m Module) receivers() fx.Option {
 	var gather, require []fx.Option
+	_, provided := signatures(reflect.ValueOf(m.options))
 	seen := map[reflect.Type]bool{}
 	for _, s := range link.Inside(m.manifest).Subscribes {
 		if seen[s.Receiver] {
@@ -41,7 +44,9 @@ func (m Module) receivers() fx.Option {
 			fx.Annotate(func(value any, ok built) receiver { return receiver{s.Receiver, value, ok} },
 				ofType, fx.ParamTags(`optional:"true"`, name+` optional:"true"`), fx.ResultTags(`group:"receivers"`)),
 		))
-		require = append(require, fx.Invoke(fx.Annotate(func(any) {}, ofType)))
+		if slices.Contains(provided, s.Receiver) {
+			require = append(require, fx.Invoke(fx.Annotate(func(any) {}, ofType)))
+		}
 	}
 	return fx.Options(fx.Options(gather...), fx.Invoke(m.bind), fx.Options(require...))
 }
@@ -78,8 +83,9 @@ func (m Module) bind(p bindParams) error {
 // remedy ends the sentence about an absent receiver, or is empty.
 func (r receiver) remedy(graph fx.DotGraph) string {
 	value := reflect.ValueOf(r.value)
-	isNil := !value.IsValid() || value.IsZero() && slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Func, reflect.Map, reflect.Chan}, value.Kind())
-	if bool(r.built) && !isNil {
+	isZero := !value.IsValid() || value.IsZero()
+	zeroIsNil := slices.Contains([]reflect.Kind{reflect.Invalid, reflect.Pointer, reflect.Func, reflect.Map, reflect.Chan}, value.Kind())
+	if !isZero || bool(r.built) && !zeroIsNil {
 		return ""
 	}
 	provide := fmt.Sprintf("; give busfx.NewModule an fx.Provide of a constructor that returns a non-nil %v", r.declared)

@@ -179,10 +179,15 @@ func TestValidateAppFindsWhatAReceiverLacks(t *testing.T) {
 	service := fx.Provide(func(io.Reader) ponger { panic("ValidateApp builds nothing") })
 	reader := fx.Provide(func(string) io.Reader { return nil })
 
-	require.ErrorContains(t, validate(), "missing type: busfx_test.ponger")
 	require.ErrorContains(t, validate(service), "missing type: io.Reader")
 	require.ErrorContains(t, validate(service, reader), "missing type: string")
 	require.NoError(t, validate(service, reader, fx.Supply("")))
+}
+
+func TestAReceiverMayComeFromReplaceAlone(t *testing.T) {
+	app := fx.Options(busfx.Register(sourceModule(fx.Provide(newSource)), sinkModule()), fx.Replace(ignore()))
+	require.NoError(t, fx.ValidateApp(app, fx.NopLogger))
+	startAndStop(t, quietApp(app))
 }
 
 func TestValidateAppFindsWhatTheOptionsLackOnceTheyAreAskedFor(t *testing.T) {
