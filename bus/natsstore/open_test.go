@@ -55,11 +55,8 @@ func TestANewerOrUnsafeStreamIsRefused(t *testing.T) {
 		}},
 		{"has format 2", func(c *jetstream.StreamConfig) { c.Metadata["plugbus.format"] = "2" }},
 	} {
-		config := p.stream().CachedInfo().Config
-		c.edit(&config)
-		_, err := p.js.UpdateStream(p.ctx, config)
-		require.NoError(t, err)
-		_, err = natsstore.Open(p.ctx, p.conn, p.db, natsstore.Options{})
+		p.editStream(eventsStream, c.edit)
+		_, err := natsstore.Open(p.ctx, p.conn, p.db, natsstore.Options{})
 		require.ErrorContains(t, err, c.want)
 	}
 }
