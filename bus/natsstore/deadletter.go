@@ -27,7 +27,7 @@ type epitaph struct {
 func (s *store) bury(ctx context.Context, client string, c *claim, failure seam.Failure) error {
 	e := c.event
 	// The letter may be redriven at any time, so a mark of Once must outlast the retention.
-	err := c.lane.queue.marks(s.db.On(ctx, s.db.Pool), e.ID).keep(never)
+	err := marks{s.db.On(ctx, s.db.Pool), s.notes.localID(client), e.ID}.keep(never)
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ func readNotes(db sqldb.Session, stream string) (n notes, err error) {
 		if err := rows.Scan(&r.id, &data); err != nil {
 			return err
 		}
-		if json.Unmarshal(data, r) != nil || len(r.Names) == 0 || r.Members == nil {
+		if !r.decode(data) {
 			return fmt.Errorf("the row of client %q is damaged; it is a copy of what JetStream holds, so delete it", r.id)
 		}
 		n.records = append(n.records, r)
@@ -105,7 +105,7 @@ func (q *queue) keepNote(ctx context.Context) {
 // note copies the record to the database, as this process last stored it.
 func (q *queue) note(ctx context.Context) error {
 	q.mu.Lock()
-	known, localID := q.known, q.localID
+	known := q.known
 	q.mu.Unlock()
 	if known == nil {
 		return nil
@@ -121,5 +121,5 @@ func (q *queue) note(ctx context.Context) error {
 	}
 	s := q.store
 	return s.db.On(ctx, s.db.Pool).Exec(`INSERT INTO plugbus_records (stream, client, record) VALUES ($1, $2, $3)
-		ON CONFLICT (stream, client) DO UPDATE SET record = excluded.record`, s.layout.name, localID, string(data))
+		ON CONFLICT (stream, client) DO UPDATE SET record = excluded.record`, s.layout.name, s.notes.localID(known.id), string(data))
 }

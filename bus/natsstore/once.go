@@ -21,9 +21,10 @@ func (s *store) Once(ctx context.Context, work *seam.Work) (first bool, err erro
 	}
 	c := work.Delivery.Claim.(*claim)
 	e := c.event
+	client := s.notes.localID(c.lane.queue.recordID())
 	first = true
 	for _, id := range slices.Compact([]seam.ID{e.formerID, e.ID}) {
-		added, err := c.lane.queue.marks(s.db.On(ctx, work.Tx), id).add(sourceOf(e))
+		added, err := marks{s.db.On(ctx, work.Tx), client, id}.add(sourceOf(e))
 		if err != nil {
 			return false, err
 		}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
-	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 // queue is this process's part in one client.
@@ -27,7 +26,6 @@ type queue struct {
 
 	mu           sync.Mutex                    // guards the rest, and the lanes; never held across I/O
 	id           string                        // of the record; empty until the first subscription
-	localID      string                        // of the record in this database
 	declared     map[string]*seam.Subscription // by present and former topic names
 	lanes        []*lane                       // by partition; nil unless this process owns it
 	busy         []*claim                      // by partition; outlasts a lane that is lost during an attempt
@@ -67,13 +65,6 @@ func (q *queue) recordID() string {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.id
-}
-
-// marks returns the client's marks of Once for an event.
-func (q *queue) marks(db sqldb.Session, event seam.ID) marks {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return marks{db, q.localID, event}
 }
 
 // handlerFor needs q.mu.

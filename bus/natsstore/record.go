@@ -1,6 +1,7 @@
 package natsstore
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 	"time"
@@ -99,6 +100,11 @@ func (p *progress) setCursor(s subscription, seq uint64) {
 		p.Done = map[int]uint64{}
 	}
 	p.Done[s.ID] = seq
+}
+
+// decode fills the record from its JSON, and reports whether that was a record.
+func (r *record) decode(data []byte) bool {
+	return json.Unmarshal(data, r) == nil && len(r.Names) > 0 && r.Members != nil
 }
 
 // snapshot returns a copy that changes to the record do not reach.

@@ -27,7 +27,7 @@ func (s *store) read(ctx context.Context, id string) (*record, *storedMessage, e
 		return nil, nil, err
 	}
 	r := &record{id: id, Names: []string{id}, Members: map[string]member{}, Partitions: make([]progress, s.layout.partitions)}
-	if m != nil && (json.Unmarshal(m.Data, r) != nil || len(r.Names) == 0 || r.Members == nil || len(r.Partitions) != s.layout.partitions) {
+	if m != nil && (!r.decode(m.Data) || len(r.Partitions) != s.layout.partitions) {
 		return nil, nil, fmt.Errorf("natsstore: the message on %q is no record of a client; restore stream %q from a backup", m.Subject, s.layout.clients())
 	}
 	if m != nil {

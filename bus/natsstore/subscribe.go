@@ -78,7 +78,7 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 	q.mu.Lock()
 	first := q.id == ""
 	if first {
-		q.id, q.localID, q.known = r.id, s.notes.localID(r.id), new(r.snapshot())
+		q.id, q.known = r.id, new(r.snapshot())
 	}
 	q.mu.Unlock()
 	if first {
