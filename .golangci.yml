@@ -22,7 +22,7 @@ linters:
             - "**/bus/internal/memory/*.go"
             - "**/bus/internal/payloadjson/*.go"
             - "**/bus/internal/seam/*.go"
-            - "**/internal/suggest/*.go"
+            - "**/internal/library/suggest/*.go"
             - "!$test"
           allow:
             - $gostd
@@ -31,7 +31,7 @@ linters:
             - github.com/plugbus/plugbus/bus/internal/memory
             - github.com/plugbus/plugbus/bus/internal/payloadjson
             - github.com/plugbus/plugbus/bus/internal/seam
-            - github.com/plugbus/plugbus/internal/suggest
+            - github.com/plugbus/plugbus/internal/library/suggest
         library:
           files: ["**/bus/**", "!**/bus/bench/**"]
           deny:

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/plugbus/plugbus/bus/busfx"
-	"github.com/plugbus/plugbus/internal/suggest"
+	"github.com/plugbus/plugbus/internal/library/suggest"
 )
 
 // placed returns the modules, with all but the named ones running elsewhere.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
-	"github.com/plugbus/plugbus/internal/database"
+	"github.com/plugbus/plugbus/internal/shop/database"
 	"github.com/plugbus/plugbus/modules/notification"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busotel"
-	"github.com/plugbus/plugbus/internal/web"
+	"github.com/plugbus/plugbus/internal/shop/web"
 )
 
 // ServeOptions says what [Serve] serves, and where. Port 0 picks a free port,

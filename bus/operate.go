@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
-	"github.com/plugbus/plugbus/internal/suggest"
+	"github.com/plugbus/plugbus/internal/library/suggest"
 )
 
 // Pause stops delivery to the client; its events queue up, and attempts under

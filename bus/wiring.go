@@ -10,7 +10,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus/internal/link"
 	"github.com/plugbus/plugbus/bus/internal/seam"
-	"github.com/plugbus/plugbus/internal/suggest"
+	"github.com/plugbus/plugbus/internal/library/suggest"
 )
 
 // The checks in this file need Bus.mu, once their client is on the bus.

@@ -20,8 +20,8 @@ import (
 	collector "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/plugbus/plugbus/internal/consoleapi"
-	"github.com/plugbus/plugbus/internal/database"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
+	"github.com/plugbus/plugbus/internal/shop/database"
 	"github.com/plugbus/plugbus/internal/testenv"
 	"github.com/plugbus/plugbus/internal/testenv/natstest"
 )

@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/internal/database"
+	"github.com/plugbus/plugbus/internal/shop/database"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/plugbus/plugbus/internal/database"
+	"github.com/plugbus/plugbus/internal/shop/database"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/internal/suggest"
+	"github.com/plugbus/plugbus/internal/library/suggest"
 )
 
 // testClient is the Source of the events that a test delivers.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/internal/consoleapi"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
 // maxChangeBytes has room for over 25,000 IDs.

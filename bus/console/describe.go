@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/plugbus/plugbus/bus/internal/seam"
-	"github.com/plugbus/plugbus/internal/consoleapi"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
 func describeEvent(e *seam.Event) consoleapi.Event {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus/internal/link"
 	"github.com/plugbus/plugbus/bus/internal/seam"
-	"github.com/plugbus/plugbus/internal/consoleapi"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
 const maxListedEvents, maxFlowEvents = 100, 500

@@ -17,7 +17,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/console"
-	"github.com/plugbus/plugbus/internal/consoleapi"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

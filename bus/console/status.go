@@ -7,7 +7,7 @@ import (
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/link"
 	"github.com/plugbus/plugbus/bus/internal/seam"
-	"github.com/plugbus/plugbus/internal/consoleapi"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
 // A client is behind once an event has waited this long for it.

@@ -12,7 +12,7 @@ import (
 	"github.com/plugbus/plugbus/bus/console"
 	"github.com/plugbus/plugbus/bus/natsstore"
 	"github.com/plugbus/plugbus/bus/sqlstore"
-	"github.com/plugbus/plugbus/internal/consoleapi"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
 	"github.com/plugbus/plugbus/internal/testenv"
 	"github.com/plugbus/plugbus/internal/testenv/natstest"
 )

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/plugbus/plugbus/internal/consoleapi"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
 const (

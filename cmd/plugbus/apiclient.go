@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/plugbus/plugbus/internal/consoleapi"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
 const requestTimeout = time.Minute

@@ -11,7 +11,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/plugbus/plugbus/internal/version"
+	"github.com/plugbus/plugbus/cmd/internal/version"
 )
 
 type commands struct {

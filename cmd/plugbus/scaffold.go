@@ -4,7 +4,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/plugbus/plugbus/internal/scaffold"
+	"github.com/plugbus/plugbus/cmd/plugbus/internal/scaffold"
 )
 
 type scaffoldCommands struct {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/plugbus/plugbus/internal/consoleapi"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
 const tailInterval = 250 * time.Millisecond

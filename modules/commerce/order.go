@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
-	"github.com/plugbus/plugbus/internal/web"
+	"github.com/plugbus/plugbus/internal/shop/web"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 )
 

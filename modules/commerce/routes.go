@@ -4,7 +4,7 @@ import (
 	"math"
 	"net/http"
 
-	"github.com/plugbus/plugbus/internal/web"
+	"github.com/plugbus/plugbus/internal/shop/web"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 )
 

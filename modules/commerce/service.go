@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/internal/tables"
-	"github.com/plugbus/plugbus/internal/web"
+	"github.com/plugbus/plugbus/internal/shop/tables"
+	"github.com/plugbus/plugbus/internal/shop/web"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 )
 

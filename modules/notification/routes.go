@@ -3,7 +3,7 @@ package notification
 import (
 	"net/http"
 
-	"github.com/plugbus/plugbus/internal/web"
+	"github.com/plugbus/plugbus/internal/shop/web"
 )
 
 // Routes adds the module's routes to mux.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
-	"github.com/plugbus/plugbus/internal/web"
+	"github.com/plugbus/plugbus/internal/shop/web"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
 )

@@ -6,7 +6,7 @@ import (
 	"embed"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/internal/tables"
+	"github.com/plugbus/plugbus/internal/shop/tables"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/internal/link"
 	"github.com/plugbus/plugbus/bus/topology/internal/graph"
-	"github.com/plugbus/plugbus/internal/layout"
+	"github.com/plugbus/plugbus/internal/library/layout"
 )
 
 // Boundaries checks the source under dir, where each folder is a module. It

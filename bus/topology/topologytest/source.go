@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/tools/go/packages"
 
-	"github.com/plugbus/plugbus/internal/layout"
+	"github.com/plugbus/plugbus/internal/library/layout"
 )
 
 // source is the Go files of the modules folder.

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/plugbus/plugbus/internal/database"
-	"github.com/plugbus/plugbus/internal/tables"
+	"github.com/plugbus/plugbus/internal/shop/database"
+	"github.com/plugbus/plugbus/internal/shop/tables"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
 

@@ -8,7 +8,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/plugbus/plugbus/internal/layout"
+	"github.com/plugbus/plugbus/internal/library/layout"
 )
 
 // Module is what the user asks for, as typed.

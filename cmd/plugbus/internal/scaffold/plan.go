@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugbus/plugbus/internal/layout"
-	"github.com/plugbus/plugbus/internal/suggest"
+	"github.com/plugbus/plugbus/internal/library/layout"
+	"github.com/plugbus/plugbus/internal/library/suggest"
 )
 
 // plan is a module that is about to be written. Templates read its exported fields.

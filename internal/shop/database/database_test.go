@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/internal/database"
+	"github.com/plugbus/plugbus/internal/shop/database"
 )
 
 func TestFileHasExactlyTheNameGiven(t *testing.T) {

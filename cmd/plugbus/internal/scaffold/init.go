@@ -94,7 +94,7 @@ func (p project) hasLibrary() bool {
 // checkout returns the source that this program was built from, if it is still there.
 func checkout() string {
 	_, self, _, _ := runtime.Caller(0)
-	root := filepath.Join(self, "..", "..", "..")
+	root := filepath.Join(self, "../../../../..")
 	if data, err := os.ReadFile(filepath.Join(root, "go.mod")); err == nil && modfile.ModulePath(data) == library {
 		return filepath.ToSlash(root)
 	}

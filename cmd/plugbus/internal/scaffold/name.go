@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/mod/module"
 
-	"github.com/plugbus/plugbus/internal/layout"
+	"github.com/plugbus/plugbus/internal/library/layout"
 )
 
 // validName is the bus's rule for modules and topics, and asks for a letter or digit too.

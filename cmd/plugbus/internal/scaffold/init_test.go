@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/internal/scaffold"
+	"github.com/plugbus/plugbus/cmd/plugbus/internal/scaffold"
 )
 
 func TestInitSaysHowToGetTheLibrary(t *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/tools/go/packages"
 	"golang.org/x/tools/go/types/typeutil"
 
-	"github.com/plugbus/plugbus/internal/layout"
+	"github.com/plugbus/plugbus/internal/library/layout"
 )
 
 // survey is what the source under modules/ declares.

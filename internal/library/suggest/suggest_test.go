@@ -5,7 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/internal/suggest"
+	"github.com/plugbus/plugbus/internal/library/suggest"
 )
 
 func TestOnlyANearNameIsSuggested(t *testing.T) {

@@ -15,13 +15,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/internal/scaffold"
+	"github.com/plugbus/plugbus/cmd/plugbus/internal/scaffold"
 )
 
 const library = "github.com/plugbus/plugbus"
 
 func checkout(t *testing.T) string {
-	root, err := filepath.Abs("../..")
+	root, err := filepath.Abs("../../../..")
 	require.NoError(t, err)
 	return root
 }
