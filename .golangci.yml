@@ -17,20 +17,21 @@ linters:
           list-mode: strict
           files:
             - "**/bus/*.go"
-            - "**/bus/internal/link/*.go"
-            - "**/bus/internal/loop/*.go"
-            - "**/bus/internal/memory/*.go"
-            - "**/bus/internal/payloadjson/*.go"
-            - "**/bus/internal/seam/*.go"
+            - "**/bus/internal/{backlog,dispatch,driver,loop,manifest,memory,notify,observe,payloadjson,testhook}/*.go"
             - "**/internal/library/suggest/*.go"
             - "!$test"
           allow:
             - $gostd
-            - github.com/plugbus/plugbus/bus/internal/link
+            - github.com/plugbus/plugbus/bus/internal/backlog
+            - github.com/plugbus/plugbus/bus/internal/dispatch
+            - github.com/plugbus/plugbus/bus/internal/driver
             - github.com/plugbus/plugbus/bus/internal/loop
+            - github.com/plugbus/plugbus/bus/internal/manifest
             - github.com/plugbus/plugbus/bus/internal/memory
+            - github.com/plugbus/plugbus/bus/internal/notify
+            - github.com/plugbus/plugbus/bus/internal/observe
             - github.com/plugbus/plugbus/bus/internal/payloadjson
-            - github.com/plugbus/plugbus/bus/internal/seam
+            - github.com/plugbus/plugbus/bus/internal/testhook
             - github.com/plugbus/plugbus/internal/library/suggest
         library:
           files: ["**/bus/**", "!**/bus/bench/**"]

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
 // attempt is the context of one call of a handler. Handlers may keep it, so it
@@ -13,7 +13,7 @@ import (
 // running attempt needs lives in its worker.
 type attempt struct {
 	block *block
-	event *seam.Event
+	event *driver.Event
 }
 
 func (a *attempt) client() *Client { return a.block.worker.client }
@@ -26,8 +26,8 @@ func (a *attempt) Value(key any) any {
 	switch key.(type) {
 	case scopeKey:
 		return a
-	case link.HandlingKey:
-		return link.Handling{Client: a.client().name, Event: a.event}
+	case observe.HandlingKey:
+		return observe.Handling{Client: a.client().name, Event: a.event}
 	}
 	// This lets package context see the parent, and derive from it without a goroutine.
 	return a.client().bus.running.Value(key)
@@ -40,7 +40,7 @@ func (a *attempt) running() bool { return a.state() < succeeded }
 func (a *attempt) enter() (bool, error) {
 	if a.running() {
 		a.block.worker.mu.Lock()
-		if a.beginHolding() {
+		if a.beginStaging() {
 			return true, nil
 		}
 		a.block.worker.mu.Unlock()
@@ -51,8 +51,8 @@ func (a *attempt) enter() (bool, error) {
 	return false, nil
 }
 
-// hold keeps the event until the attempt ends, and reports whether it did.
-func (a *attempt) hold(ctx context.Context, b *Bus, e *seam.Event) (bool, error) {
+// stage keeps the event until the attempt ends, and reports whether it did.
+func (a *attempt) stage(ctx context.Context, b *Bus, e *driver.Event) (bool, error) {
 	if ok, err := a.enter(); !ok {
 		return false, err
 	}
@@ -63,7 +63,7 @@ func (a *attempt) hold(ctx context.Context, b *Bus, e *seam.Event) (bool, error)
 		return true, nil
 	}
 	w.work.Delivery = w.delivery
-	if err := b.store.Hold(ctx, &w.work, e); err != nil {
+	if err := b.store.Stage(ctx, &w.work, e); err != nil {
 		return false, err
 	}
 	w.work.Events = append(w.work.Events, e)
@@ -74,11 +74,11 @@ func (a *attempt) hold(ctx context.Context, b *Bus, e *seam.Event) (bool, error)
 // cannot share in the acknowledgement, so the event is published just before it.
 type foreignEvent struct {
 	bus   *Bus
-	event *seam.Event
+	event *driver.Event
 }
 
 // delivery returns a copy of the running attempt's delivery, or nil.
-func (a *attempt) delivery() (*seam.Delivery, error) {
+func (a *attempt) delivery() (*driver.Delivery, error) {
 	if ok, err := a.enter(); !ok {
 		return nil, err
 	}

@@ -37,12 +37,12 @@ func (a *attempt) state() state {
 	return succeeded
 }
 
-// beginHolding reports whether the attempt is running. If so it is now in the
-// holding state, and cannot end without the worker's lock.
-func (a *attempt) beginHolding() bool {
+// beginStaging reports whether the attempt is running. If so it is now in the
+// staging state, and cannot end without the worker's lock.
+func (a *attempt) beginStaging() bool {
 	b := a.block
 	index, s := b.load()
-	return a == &b.attempts[index] && (s == holding || b.latest.CompareAndSwap(mark(index, open), mark(index, holding)))
+	return a == &b.attempts[index] && (s == staging || b.latest.CompareAndSwap(mark(index, open), mark(index, staging)))
 }
 
 // finish sets the outcome of the latest attempt.
@@ -66,7 +66,7 @@ func (w *worker) progress() (handled uint64, running *attempt) {
 	switch s {
 	case succeeded:
 		handled++
-	case open, holding:
+	case open, staging:
 		running = &b.attempts[index]
 	}
 	return handled, running

@@ -11,11 +11,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/loop"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 	"github.com/plugbus/plugbus/bus/internal/memory"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/bus/internal/payloadjson"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/testhook"
 )
 
 // Options configures a bus. The zero value is a bus in memory.
@@ -31,21 +33,25 @@ type Options struct {
 // Store is where a bus keeps its events. Packages sqlstore and natsstore make
 // durable ones, each for one bus. The zero Store is memory.
 type Store struct {
-	storePort //nolint:unused // reached through link.Inside
+	storeHandle //nolint:unused // read through driver.Of
+	hooksHandle //nolint:unused // read through testhook.Of
 }
 
-//nolint:unused // reached through link.Inside
+// Embedded under these private names, the handles let the bus's own adapters
+// reach into a Store, a Bus or a Manifest, and add nothing to the API.
 type (
-	storePort = link.Port[seam.Store]
-	busPort   = link.Port[link.Bus]
+	storeHandle    = driver.Handle   //nolint:unused // see Store
+	hooksHandle    = testhook.Handle //nolint:unused // see Store
+	busHandle      = observe.Handle
+	manifestHandle = manifest.Handle
 )
 
 // Bus connects clients. All its methods are safe for concurrent use.
 type Bus struct {
-	busPort //nolint:unused // reached through link.Inside
+	busHandle
 
-	store              seam.Store
-	traits             seam.Traits
+	store              driver.Store
+	traits             driver.Traits
 	unixNano           func() int64
 	log                *slog.Logger
 	onPublish, onEvent []wrapper
@@ -76,12 +82,15 @@ type Bus struct {
 // New returns a bus. Clients can publish at once; delivery begins with [Bus.Start].
 func New(options Options) (*Bus, error) {
 	b := &Bus{
-		store:   *link.Inside(&options.Store),
+		store:   driver.Of(&options.Store),
 		log:     cmp.Or(options.Logger, slog.Default()),
 		stopped: make(chan struct{}),
 		clients: map[string]*Client{},
 		renamed: map[string]*Client{},
 		topics:  map[string]topicClaim{},
+	}
+	if hooks := testhook.Of(&options.Store); hooks != nil {
+		b.store = hooks.Store
 	}
 	if b.store == nil {
 		b.store = memory.New()
@@ -99,7 +108,7 @@ func New(options Options) (*Bus, error) {
 	b.onPublish, b.onEvent = splitMiddleware(options.Middleware)
 	b.running, b.endRunning = context.WithCancel(context.Background())
 	b.taking, b.endTaking = context.WithCancel(b.running)
-	*link.Inside(b) = link.Bus{Store: b.store, Clients: b.describeClients, Tap: b.taps.add}
+	b.busHandle = observe.NewHandle(observe.Bus{Store: b.store, Clients: b.describeClients, AddObserver: b.taps.add})
 	return b, nil
 }
 
@@ -144,7 +153,7 @@ func (b *Bus) Start(ctx context.Context) error {
 // Events waiting for a retry, for Start or for a paused client count as queued;
 // those that an open transaction holds do not.
 func (b *Bus) Flush(ctx context.Context) error {
-	if scopeOf(ctx).handling(b) {
+	if scopeOf(ctx).inHandlerOf(b) {
 		return errors.New("bus: Flush would wait for the handler that called it; call it from outside a handler")
 	}
 	if err := b.store.Flush(ctx); err != nil {
@@ -158,10 +167,10 @@ func (b *Bus) sortedClients() []*Client {
 	return slices.SortedFunc(maps.Values(b.clients), func(x, y *Client) int { return cmp.Compare(x.name, y.name) })
 }
 
-func (b *Bus) describeClients() []link.Manifest {
+func (b *Bus) describeClients() []manifest.Module {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	var all []link.Manifest
+	var all []manifest.Module
 	for _, c := range b.sortedClients() {
 		all = append(all, c.describe())
 	}

@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
 const (
@@ -64,7 +64,7 @@ type Client struct {
 	options   ClientOptions
 	manifest  *Manifest // nil unless it is a module
 	elsewhere bool
-	queue     seam.Queue
+	queue     driver.Queue
 
 	retried  atomic.Uint64
 	dropped  *atomic.Uint64
@@ -73,7 +73,7 @@ type Client struct {
 	changing sync.Mutex // keeps the store's subscriptions in step with these
 
 	// Guarded by bus.mu.
-	publishes  map[string]link.Publication
+	publishes  map[string]manifest.Publication
 	subscribes map[string]*Subscription
 	workers    []*worker
 }
@@ -95,7 +95,7 @@ func (b *Bus) NewClient(name string, options ClientOptions) (*Client, error) {
 }
 
 func (c *Client) configure(options ClientOptions) (err error) {
-	c.publishes, c.subscribes = map[string]link.Publication{}, map[string]*Subscription{}
+	c.publishes, c.subscribes = map[string]manifest.Publication{}, map[string]*Subscription{}
 	if c.options, err = options.withDefaults(); err != nil {
 		return fmt.Errorf("bus: %s: %w", c.title(), err)
 	}
@@ -109,7 +109,7 @@ func (b *Bus) addClient(c *Client) {
 		b.renamed[name] = c
 	}
 	c.dropped = b.drops.of(c.name)
-	c.queue = b.store.Queue(seam.Client{
+	c.queue = b.store.Queue(driver.Client{
 		Name:        c.name,
 		FormerNames: c.formerNames(),
 		Workers:     c.options.Workers,
@@ -141,12 +141,12 @@ func (c *Client) formerNames() []string {
 	if c.manifest == nil {
 		return nil
 	}
-	return link.Inside(c.manifest).FormerNames
+	return c.manifest.about.FormerNames
 }
 
 // describe needs bus.mu.
-func (c *Client) describe() link.Manifest {
-	m := link.Manifest{Name: c.name, FormerNames: c.formerNames()}
+func (c *Client) describe() manifest.Module {
+	m := manifest.Module{Name: c.name, FormerNames: c.formerNames()}
 	for _, topic := range slices.Sorted(maps.Keys(c.publishes)) {
 		m.Publishes = append(m.Publishes, c.publishes[topic])
 	}

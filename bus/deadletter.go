@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 const defaultPage, maxPage = 100, 10_000
@@ -55,7 +55,7 @@ func (b *Bus) DeadLetters(ctx context.Context, client string, page Page) ([]Dead
 }
 
 // copyLetter shares nothing with the stored event, which other clients may still have queued.
-func copyLetter(d seam.DeadLetter) DeadLetter {
+func copyLetter(d driver.DeadLetter) DeadLetter {
 	e := d.Event
 	letter := DeadLetter{
 		ID: ID(e.ID), Topic: e.Topic, Key: e.Key, Source: e.Source, PublishedAt: e.PublishedAt(),
@@ -76,7 +76,7 @@ func (b *Bus) Redrive(ctx context.Context, client string, ids ...ID) (int, error
 
 // RedriveAll is [Bus.Redrive] for all the client's dead letters.
 func (b *Bus) RedriveAll(ctx context.Context, client string) (int, error) {
-	return b.redrive(ctx, client, seam.Selection{All: true})
+	return b.redrive(ctx, client, driver.Selection{All: true})
 }
 
 // Discard deletes those of the client's dead letters, counts them as dropped,
@@ -87,10 +87,10 @@ func (b *Bus) Discard(ctx context.Context, client string, ids ...ID) (int, error
 
 // DiscardAll is [Bus.Discard] for all the client's dead letters.
 func (b *Bus) DiscardAll(ctx context.Context, client string) (int, error) {
-	return b.discard(ctx, client, seam.Selection{All: true})
+	return b.discard(ctx, client, driver.Selection{All: true})
 }
 
-func (b *Bus) redrive(ctx context.Context, client string, which seam.Selection) (int, error) {
+func (b *Bus) redrive(ctx context.Context, client string, which driver.Selection) (int, error) {
 	if b.stopping.Load() {
 		return 0, ErrStopped
 	}
@@ -98,16 +98,16 @@ func (b *Bus) redrive(ctx context.Context, client string, which seam.Selection) 
 	return n, b.explain(client, err)
 }
 
-func (b *Bus) discard(ctx context.Context, client string, which seam.Selection) (int, error) {
+func (b *Bus) discard(ctx context.Context, client string, which driver.Selection) (int, error) {
 	n, err := b.store.Discard(ctx, client, which)
 	b.drops.add(client, n)
 	return n, b.explain(client, err)
 }
 
-func selection(ids []ID) seam.Selection {
-	var which seam.Selection
+func selection(ids []ID) driver.Selection {
+	var which driver.Selection
 	for _, id := range ids {
-		which.IDs = append(which.IDs, seam.ID(id))
+		which.IDs = append(which.IDs, driver.ID(id))
 	}
 	return which
 }

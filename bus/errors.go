@@ -3,15 +3,15 @@ package bus
 import (
 	"errors"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // Errors to test for with [errors.Is].
 var (
 	// ErrFull means that a subscriber is at its MaxBacklog. The error names it.
-	ErrFull = seam.ErrFull
+	ErrFull = driver.ErrFull
 	// ErrStopped means that the bus is stopping or has stopped.
-	ErrStopped = seam.ErrStopped
+	ErrStopped = driver.ErrStopped
 	// ErrAborted means that the context belongs to a failed attempt or a rolled-back transaction.
 	ErrAborted = errors.New("bus: the attempt or transaction of this context has failed")
 )

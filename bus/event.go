@@ -4,7 +4,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // Event is a payload and what the bus knows about it. Tests may write one as a literal.
@@ -19,7 +19,7 @@ type Event[T any] struct {
 	Flow        ID  // the first event of that chain, which may be this one
 	Attempt     int // from 1
 
-	extra *seam.Extra
+	extra *driver.Extra
 }
 
 // Header returns the value of the header with exactly that name, or "".
@@ -33,7 +33,7 @@ func (e Event[T]) Header(name string) string {
 // WithHeader returns a copy of the event with one header set. It is for
 // [Middleware] and tests; publishers use the option [WithHeader].
 func (e Event[T]) WithHeader(name, value string) Event[T] {
-	var extra seam.Extra
+	var extra driver.Extra
 	if e.extra != nil {
 		extra = *e.extra
 		extra.Headers = maps.Clone(extra.Headers)
@@ -43,7 +43,7 @@ func (e Event[T]) WithHeader(name, value string) Event[T] {
 	return e
 }
 
-func setHeader(extra *seam.Extra, name, value string) {
+func setHeader(extra *driver.Extra, name, value string) {
 	if extra.Headers == nil {
 		extra.Headers = map[string]string{}
 	}
@@ -51,7 +51,7 @@ func setHeader(extra *seam.Extra, name, value string) {
 }
 
 // fill sets e from a stored event. It works in place, as an Event is dear to copy.
-func (e *Event[T]) fill(stored *seam.Event, payload *T, topic string, attempt int) {
+func (e *Event[T]) fill(stored *driver.Event, payload *T, topic string, attempt int) {
 	e.Payload, e.ID, e.Flow = *payload, ID(stored.ID), ID(stored.ID)
 	e.Topic, e.Key, e.Source = topic, stored.Key, stored.Source
 	e.PublishedAt, e.Attempt, e.extra = stored.PublishedAt(), attempt, stored.Extra

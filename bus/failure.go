@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
 // maxFailureText bounds the error text and the stack that a dead letter keeps.
@@ -25,7 +25,7 @@ func (w *worker) fail(cause error, stack string) {
 		return // Stop gave up on the attempt, so its event stays undelivered
 	}
 	// Sprint survives an Error method that panics, as that of a nil pointer may.
-	failure := seam.Failure{Err: cause, Text: clip(fmt.Sprint(cause)), Stack: clip(stack)}
+	failure := driver.Failure{Err: cause, Text: clip(fmt.Sprint(cause)), Stack: clip(stack)}
 	attrs := append(w.attrs(), "error", failure.Text)
 	if stack != "" {
 		attrs = append(attrs, "stack", failure.Stack)
@@ -37,19 +37,19 @@ func (w *worker) fail(cause error, stack string) {
 		if err = w.source.Done(ctx, nil); err == nil {
 			c.dropped.Add(1)
 			c.bus.log.Warn("handler failed; event dropped", attrs...)
-			w.report(link.Dropped, failure)
+			w.report(observe.Dropped, failure)
 		}
 	case number >= c.options.Retry.Attempts || w.delivery.Last || isPermanent(cause):
 		if err = w.source.Bury(ctx, failure); err == nil {
 			c.bus.log.Error("handler failed; event is now a dead letter", attrs...)
-			w.report(link.Dead, failure)
+			w.report(observe.Dead, failure)
 		}
 	default:
 		wait := c.options.Retry.wait(number)
 		if err = w.source.Retry(ctx, failure, wait); err == nil {
 			c.retried.Add(1)
 			c.bus.log.Warn("handler failed; will retry", append(attrs, "wait", wait)...)
-			w.report(link.Retried, failure)
+			w.report(observe.Retried, failure)
 		}
 	}
 	if err != nil {
@@ -82,6 +82,6 @@ func (w *worker) attrs() []any {
 	return append(eventAttrs(w.client, w.delivery.Event), slog.Int("attempt", w.delivery.Attempt))
 }
 
-func eventAttrs(c *Client, e *seam.Event) []any {
+func eventAttrs(c *Client, e *driver.Event) []any {
 	return []any{slog.String("client", c.name), slog.String("topic", e.Topic), slog.String("key", e.Key), slog.String("event", e.ID.String())}
 }

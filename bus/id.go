@@ -4,7 +4,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // ID identifies an event. It is a UUID, of version 7 unless the publisher
@@ -12,16 +12,16 @@ import (
 type ID [16]byte
 
 // NewID returns a fresh ID, for use with [WithID].
-func NewID() ID { return ID(seam.NewID(time.Now().UnixNano())) }
+func NewID() ID { return ID(driver.NewID(time.Now().UnixNano())) }
 
 // ParseID reads what [ID.String] writes, in either case and ignoring space around it.
 func ParseID(s string) (ID, error) {
-	id, err := seam.ParseID(strings.TrimSpace(s))
+	id, err := driver.ParseID(strings.TrimSpace(s))
 	return ID(id), err
 }
 
 // String returns the ID in the usual form of a UUID.
-func (id ID) String() string { return seam.ID(id).String() }
+func (id ID) String() string { return driver.ID(id).String() }
 
 // IsZero reports whether id is the zero ID.
 func (id ID) IsZero() bool { return id == ID{} }

@@ -4,18 +4,17 @@ import (
 	"context"
 	"reflect"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
 // Manifest is a module's name and what it publishes and subscribes to. It is
 // plain data that never changes, so many buses can share one.
 type Manifest struct {
-	manifestPort                 //nolint:unused // reached through link.Inside
-	options      []ClientOptions // more than one is a mistake, which Register reports
-	binders      []binder        // one for each subscription, in the same order
+	manifestHandle
+	about   manifest.Module
+	options []ClientOptions // more than one is a mistake, which Register reports
+	binders []binder        // one for each subscription, in the same order
 }
-
-type manifestPort = link.Port[link.Manifest] //nolint:unused // reached through link.Inside
 
 // A binder makes a subscription's handler from a receiver of the declared type.
 // It is nil if the module gave no method.
@@ -26,25 +25,24 @@ type Declaration struct{ apply func(*Manifest) }
 
 // NewManifest returns a module's manifest. [Bus.Register] checks it.
 func NewManifest(name string, declarations ...Declaration) *Manifest {
-	m := &Manifest{}
-	link.Inside(m).Name = name
+	m := &Manifest{about: manifest.Module{Name: name}}
 	for _, d := range declarations {
 		if d.apply != nil {
 			d.apply(m)
 		}
 	}
+	m.manifestHandle = manifest.NewHandle(m.about)
 	return m
 }
 
 // Name returns the module's name.
-func (m *Manifest) Name() string { return link.Inside(m).Name }
+func (m *Manifest) Name() string { return m.about.Name }
 
 // Publishes declares that the module publishes the topic. A module gets a
 // [Publisher] only for such topics.
 func Publishes[T any](topic Topic[T]) Declaration {
 	return Declaration{func(m *Manifest) {
-		about := link.Inside(m)
-		about.Publishes = append(about.Publishes, link.Publication{
+		m.about.Publishes = append(m.about.Publishes, manifest.Publication{
 			Topic:     topic.describe(),
 			Publisher: reflect.TypeFor[*Publisher[T]](),
 			New:       func(client any) (any, error) { return NewPublisher(client.(*Client), topic) },
@@ -64,7 +62,7 @@ func SubscribesAll[S any](method func(S, context.Context, Event[any]) error, opt
 }
 
 func declareSubscription[S, T any](
-	topic link.Topic, method func(S, context.Context, Event[T]) error, options []SubscribeOption,
+	topic manifest.Topic, method func(S, context.Context, Event[T]) error, options []SubscribeOption,
 	deliver func(*Client, string, func(context.Context, Event[T]) error) deliverFunc,
 ) Declaration {
 	subscription := describeSubscription(topic, options)
@@ -77,8 +75,7 @@ func declareSubscription[S, T any](
 		}
 	}
 	return Declaration{func(m *Manifest) {
-		about := link.Inside(m)
-		about.Subscribes = append(about.Subscribes, subscription)
+		m.about.Subscribes = append(m.about.Subscribes, subscription)
 		m.binders = append(m.binders, bind)
 	}}
 }
@@ -92,7 +89,6 @@ func Configure(options ClientOptions) Declaration {
 // stored queue and dead letters.
 func FormerlyNamed(names ...string) Declaration {
 	return Declaration{func(m *Manifest) {
-		about := link.Inside(m)
-		about.FormerNames = append(about.FormerNames, names...)
+		m.about.FormerNames = append(m.about.FormerNames, names...)
 	}}
 }

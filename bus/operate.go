@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/internal/library/suggest"
 )
 
@@ -51,8 +51,8 @@ func (b *Bus) Forget(ctx context.Context, client string) (int, error) {
 	return n, b.explain(client, err)
 }
 
-func (b *Bus) archive(call string) (seam.Archive, error) {
-	if archive, ok := b.store.(seam.Archive); ok {
+func (b *Bus) archive(call string) (driver.Archive, error) {
+	if archive, ok := b.store.(driver.Archive); ok {
 		return archive, nil
 	}
 	return nil, fmt.Errorf("bus: %s needs a durable store: %w", call, errors.ErrUnsupported)
@@ -60,11 +60,11 @@ func (b *Bus) archive(call string) (seam.Archive, error) {
 
 // explain adds the name and a remedy to a store's ErrNoClient.
 func (b *Bus) explain(client string, err error) error {
-	if !errors.Is(err, seam.ErrNoClient) {
+	if !errors.Is(err, driver.ErrNoClient) {
 		return err
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	remedy := suggest.DidYouMean(client, slices.Collect(maps.Keys(b.clients)), "Stats lists the clients")
-	return fmt.Errorf("%w %.80q; %s", seam.ErrNoClient, client, remedy)
+	return fmt.Errorf("%w %.80q; %s", driver.ErrNoClient, client, remedy)
 }

@@ -7,16 +7,16 @@ import (
 	"reflect"
 	"unicode/utf8"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 	"github.com/plugbus/plugbus/bus/internal/payloadjson"
-	"github.com/plugbus/plugbus/bus/internal/seam"
 )
 
 // Publisher publishes one topic in one client's name. It is safe for concurrent use.
 type Publisher[T any] struct {
 	bus     *Bus
 	topic   Topic[T]
-	origin  *seam.Origin
+	origin  *driver.Origin
 	encode  payloadjson.EncodeFunc                // nil in memory
 	wrapped func(context.Context, Event[T]) error // nil without middleware
 }
@@ -30,7 +30,7 @@ func NewPublisher[T any](client *Client, topic Topic[T]) (*Publisher[T], error) 
 	if err := client.addPublication(topic.describe()); err != nil {
 		return nil, err
 	}
-	p := &Publisher[T]{bus: client.bus, topic: topic, origin: &seam.Origin{Topic: topic.name, Source: client.name}}
+	p := &Publisher[T]{bus: client.bus, topic: topic, origin: &driver.Origin{Topic: topic.name, Source: client.name}}
 	if p.bus.traits.Encodes {
 		p.encode = p.bus.encoder.For(topic.name, reflect.TypeFor[T]())
 	}
@@ -40,7 +40,7 @@ func NewPublisher[T any](client *Client, topic Topic[T]) (*Publisher[T], error) 
 	return p, nil
 }
 
-func (c *Client) addPublication(topic link.Topic) error {
+func (c *Client) addPublication(topic manifest.Topic) error {
 	c.bus.mu.Lock()
 	defer c.bus.mu.Unlock()
 	_, known := c.publishes[topic.Name]
@@ -51,14 +51,14 @@ func (c *Client) addPublication(topic link.Topic) error {
 		return err
 	}
 	if !known {
-		c.publishes[topic.Name] = link.Publication{Topic: topic}
+		c.publishes[topic.Name] = manifest.Publication{Topic: topic}
 	}
 	return nil
 }
 
 // envelope lets an event and its payload share one allocation.
 type envelope[T any] struct {
-	seam.Event
+	driver.Event
 	payload T
 }
 
@@ -69,7 +69,7 @@ func newEnvelope[T any](chained bool) *envelope[T] {
 	}
 	both := new(struct {
 		envelope[T]
-		chain seam.Chain
+		chain driver.Chain
 	})
 	both.Chain = &both.chain
 	return &both.envelope
@@ -101,8 +101,8 @@ func (p *Publisher[T]) Publish(ctx context.Context, payload T, options ...Publis
 func (p *Publisher[T]) afterMiddleware(ctx context.Context, from Event[T]) error {
 	e := newEnvelope[T](true)
 	e.Origin, e.payload, e.Payload, e.Key = p.origin, from.Payload, &e.payload, from.Key
-	e.ID, e.UnixNano = seam.ID(from.ID), from.PublishedAt.UnixNano()
-	*e.Chain = seam.Chain{Cause: seam.ID(from.Cause), Flow: seam.ID(from.Flow)}
+	e.ID, e.UnixNano = driver.ID(from.ID), from.PublishedAt.UnixNano()
+	*e.Chain = driver.Chain{Cause: driver.ID(from.Cause), Flow: driver.ID(from.Flow)}
 	if e.Key == "" {
 		e.Key = e.Topic
 	}
@@ -112,36 +112,36 @@ func (p *Publisher[T]) afterMiddleware(ctx context.Context, from Event[T]) error
 	return p.bus.submit(ctx, scopeOf(ctx), &e.Event, p.encode)
 }
 
-func (b *Bus) stamp(e *seam.Event, s scope, options []PublishOption) {
+func (b *Bus) stamp(e *driver.Event, s scope, options []PublishOption) {
 	e.UnixNano = b.unixNano()
-	e.ID = seam.NewID(e.UnixNano)
+	e.ID = driver.NewID(e.UnixNano)
 	if len(options) > 0 {
 		var chosen ID
 		if chosen, e.Extra = applyOptions(options, e.PublishedAt()); e.ChosenID {
-			e.ID = seam.ID(chosen)
+			e.ID = driver.ID(chosen)
 		}
 	}
 	if s.attempt != nil {
 		cause := s.attempt.event
-		*e.Chain = seam.Chain{Cause: cause.ID, Flow: cause.Ancestry().Flow}
+		*e.Chain = driver.Chain{Cause: cause.ID, Flow: cause.Ancestry().Flow}
 	}
 }
 
 // submit gives a stamped event to the innermost open work, or else to the store.
-func (b *Bus) submit(ctx context.Context, s scope, e *seam.Event, encode payloadjson.EncodeFunc) error {
+func (b *Bus) submit(ctx context.Context, s scope, e *driver.Event, encode payloadjson.EncodeFunc) error {
 	if err := prepare(e, encode); err != nil {
 		return cannotPublish(e, err)
 	}
 	if s.attempt != nil {
 		b.loops.Published(s.attempt.client().name, s.attempt.event, e)
 	}
-	for l := s.level; l != nil; l = l.enclosing {
-		if held, err := l.hold(ctx, b, e); held || err != nil {
+	for tx := s.tx; tx != nil; tx = tx.enclosing {
+		if staged, err := tx.stage(ctx, b, e); staged || err != nil {
 			return err
 		}
 	}
 	if s.attempt != nil {
-		if held, err := s.attempt.hold(ctx, b, e); held || err != nil {
+		if staged, err := s.attempt.stage(ctx, b, e); staged || err != nil {
 			return err
 		}
 		if c := s.attempt.client(); ctx.Err() != nil && (c.options.Timeout > 0 || c.bus != b) {
@@ -151,7 +151,7 @@ func (b *Bus) submit(ctx context.Context, s scope, e *seam.Event, encode payload
 	return b.release(ctx, e)
 }
 
-func (b *Bus) release(ctx context.Context, e *seam.Event) error {
+func (b *Bus) release(ctx context.Context, e *driver.Event) error {
 	if b.stopping.Load() {
 		return ErrStopped
 	}
@@ -165,14 +165,14 @@ func (b *Bus) release(ctx context.Context, e *seam.Event) error {
 	return nil
 }
 
-func cannotPublish(e *seam.Event, cause error) error {
+func cannotPublish(e *driver.Event, cause error) error {
 	return fmt.Errorf("bus: %q cannot publish to %q: %w", e.Source, e.Topic, cause)
 }
 
 // prepare checks the event's limits, and encodes it if the store needs that.
-func prepare(e *seam.Event, encode payloadjson.EncodeFunc) error {
-	if len(e.Key) > seam.MaxKey {
-		return fmt.Errorf("its key has %d bytes, and the limit is %d", len(e.Key), seam.MaxKey)
+func prepare(e *driver.Event, encode payloadjson.EncodeFunc) error {
+	if len(e.Key) > driver.MaxKey {
+		return fmt.Errorf("its key has %d bytes, and the limit is %d", len(e.Key), driver.MaxKey)
 	}
 	if e.Extra != nil {
 		if err := checkExtra(e.Extra); err != nil {
@@ -186,23 +186,23 @@ func prepare(e *seam.Event, encode payloadjson.EncodeFunc) error {
 	if err != nil {
 		return err
 	}
-	if len(data) > seam.MaxPayload {
+	if len(data) > driver.MaxPayload {
 		return fmt.Errorf("its payload has %d bytes of JSON, and the limit is 512 KiB; store the data elsewhere and publish a reference", len(data))
 	}
 	if e.Extra == nil {
-		e.Extra = &seam.Extra{}
+		e.Extra = &driver.Extra{}
 	}
 	e.Payload, e.Data = nil, data
 	return nil
 }
 
-func checkExtra(extra *seam.Extra) error {
-	if len(extra.IdempotencyKey) > seam.MaxKey {
-		return fmt.Errorf("its idempotency key has %d bytes, and the limit is %d", len(extra.IdempotencyKey), seam.MaxKey)
+func checkExtra(extra *driver.Extra) error {
+	if len(extra.IdempotencyKey) > driver.MaxKey {
+		return fmt.Errorf("its idempotency key has %d bytes, and the limit is %d", len(extra.IdempotencyKey), driver.MaxKey)
 	}
 	size := 0
 	for name, value := range extra.Headers {
-		if !seam.ValidName(name) {
+		if !driver.ValidName(name) {
 			return fmt.Errorf("%.80q is not a valid header name; %s", name, nameRule)
 		}
 		if !utf8.ValidString(value) {
@@ -210,7 +210,7 @@ func checkExtra(extra *seam.Extra) error {
 		}
 		size += len(name) + len(value)
 	}
-	if len(extra.Headers) > seam.MaxHeaders || size > seam.MaxHeaderBytes {
+	if len(extra.Headers) > driver.MaxHeaders || size > driver.MaxHeaderBytes {
 		return errors.New("its headers are over the limit of 64, or of 16 KiB together; move data into the payload")
 	}
 	return nil

@@ -3,14 +3,14 @@ package bus
 import (
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // PublishOption changes one event.
 type PublishOption struct{ apply func(*publishSettings) }
 
 type publishSettings struct {
-	seam.Extra
+	driver.Extra
 	id    ID
 	delay time.Duration
 }
@@ -44,7 +44,7 @@ func After(delay time.Duration) PublishOption {
 }
 
 // applyOptions returns the chosen ID, if any, and the event's extra part.
-func applyOptions(options []PublishOption, now time.Time) (ID, *seam.Extra) {
+func applyOptions(options []PublishOption, now time.Time) (ID, *driver.Extra) {
 	var s publishSettings
 	for _, option := range options {
 		if option.apply != nil {

@@ -7,8 +7,8 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
 // registerTimeout bounds a durable store's work for Register, which has no context.
@@ -16,23 +16,23 @@ const registerTimeout = time.Minute
 
 // Register adds a module. Its subscriptions collect events from now on, and
 // its handlers need their receivers from [Client.Bind] before the bus starts.
-func (b *Bus) Register(manifest *Manifest) (*Client, error) {
-	return b.register(manifest, false)
+func (b *Bus) Register(m *Manifest) (*Client, error) {
+	return b.register(m, false)
 }
 
 // RegisterElsewhere adds a module that another process runs on the same durable
 // store. It takes part in the wiring checks and gets its stored subscriptions,
 // so it misses nothing even if it has never started.
-func (b *Bus) RegisterElsewhere(manifest *Manifest) error {
-	_, err := b.register(manifest, true)
+func (b *Bus) RegisterElsewhere(m *Manifest) error {
+	_, err := b.register(m, true)
 	return err
 }
 
-func (b *Bus) register(manifest *Manifest, elsewhere bool) (*Client, error) {
-	if manifest == nil {
+func (b *Bus) register(m *Manifest, elsewhere bool) (*Client, error) {
+	if m == nil {
 		return nil, errors.New("bus: the manifest is nil; make one with bus.NewManifest")
 	}
-	c := &Client{bus: b, name: manifest.Name(), manifest: manifest, elsewhere: elsewhere}
+	c := &Client{bus: b, name: m.Name(), manifest: m, elsewhere: elsewhere}
 	if elsewhere && !b.traits.Durable && !b.traits.StandsIn {
 		return nil, fmt.Errorf("bus: %s cannot run in another process while events stay in this one's memory; give the bus a durable store", c.title())
 	}
@@ -58,7 +58,7 @@ func (b *Bus) register(manifest *Manifest, elsewhere bool) (*Client, error) {
 }
 
 // readManifest fills in a new client, and returns the subscriptions for the store.
-func (c *Client) readManifest() ([]*seam.Subscription, error) {
+func (c *Client) readManifest() ([]*driver.Subscription, error) {
 	var options ClientOptions
 	if given := c.manifest.options; len(given) > 1 {
 		return nil, fmt.Errorf("bus: %s uses bus.Configure %d times; merge them into one", c.title(), len(given))
@@ -69,7 +69,7 @@ func (c *Client) readManifest() ([]*seam.Subscription, error) {
 		return nil, err
 	}
 
-	about := link.Inside(c.manifest)
+	about := c.manifest.about
 	byPayload := map[reflect.Type]string{}
 	for _, p := range about.Publishes {
 		if other, ok := byPayload[p.Payload]; ok && other != p.Name {
@@ -79,7 +79,7 @@ func (c *Client) readManifest() ([]*seam.Subscription, error) {
 		byPayload[p.Payload] = p.Name
 		c.publishes[p.Name] = p
 	}
-	var stored []*seam.Subscription
+	var stored []*driver.Subscription
 	for i, declared := range about.Subscribes {
 		if err := c.checkSubscription(declared.Name, c.manifest.binders[i] != nil); err != nil {
 			return nil, err
@@ -92,8 +92,8 @@ func (c *Client) readManifest() ([]*seam.Subscription, error) {
 }
 
 func (b *Bus) admitModule(c *Client) error {
-	about := link.Inside(c.manifest)
-	var topics []link.Topic
+	about := c.manifest.about
+	var topics []manifest.Topic
 	for _, p := range about.Publishes {
 		topics = append(topics, p.Topic)
 	}
@@ -130,7 +130,7 @@ func (c *Client) Bind(receivers ...any) error {
 	}
 	// Binding runs middleware constructors, so it happens outside the lock.
 	handlers := map[string]deliverFunc{}
-	for i, declared := range link.Inside(c.manifest).Subscribes {
+	for i, declared := range c.manifest.about.Subscribes {
 		if receiver := chosen[declared.Name]; receiver != nil {
 			handlers[declared.Name] = c.manifest.binders[i](c, receiver)
 		}
@@ -159,7 +159,7 @@ func (c *Client) matchReceivers(receivers []any) (map[string]any, error) {
 			return nil, fmt.Errorf("bus: %s was given a nil receiver (%T); construct it before Bind", c.title(), receiver)
 		}
 		before := len(chosen)
-		for _, s := range link.Inside(c.manifest).Subscribes {
+		for _, s := range c.manifest.about.Subscribes {
 			fits := value.Type() == s.Receiver || s.Receiver.Kind() == reflect.Interface && value.Type().Implements(s.Receiver)
 			if !fits {
 				continue
@@ -171,7 +171,7 @@ func (c *Client) matchReceivers(receivers []any) (map[string]any, error) {
 		}
 		if len(chosen) == before && len(c.manifest.binders) > 0 {
 			return nil, fmt.Errorf("bus: no handler of %s has the receiver %T; give Bind the types named in its manifest, such as %v",
-				c.title(), receiver, link.Inside(c.manifest).Subscribes[0].Receiver)
+				c.title(), receiver, c.manifest.about.Subscribes[0].Receiver)
 		}
 	}
 	return chosen, nil

@@ -18,7 +18,7 @@ import (
 // store keeps them, and in memory they are lost, which the error reports.
 // Further calls wait for the first, and return its result.
 func (b *Bus) Stop(ctx context.Context) error {
-	if s := scopeOf(ctx); s.handling(b) || s.holding(b) {
+	if s := scopeOf(ctx); s.inHandlerOf(b) || s.delaysStopOf(b) {
 		return errors.New("bus: Stop would wait for the handler or transaction that called it; call it from outside")
 	}
 	b.mu.Lock()

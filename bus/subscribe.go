@@ -7,24 +7,24 @@ import (
 	"fmt"
 	"reflect"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
 // SubscribeOption changes one subscription.
-type SubscribeOption struct{ apply func(*link.Subscription) }
+type SubscribeOption struct{ apply func(*manifest.Subscription) }
 
 // Optional lets a module subscribe to a topic that nobody on the bus
 // publishes, such as one from a module that is not always installed.
 func Optional() SubscribeOption {
-	return SubscribeOption{func(s *link.Subscription) { s.Optional = true }}
+	return SubscribeOption{func(s *manifest.Subscription) { s.Optional = true }}
 }
 
 // FromOldest makes a subscription that is new to a durable store begin with the
 // oldest retained event, so that a new module can fill its tables. Memory
 // retains nothing, so there it changes nothing.
 func FromOldest() SubscribeOption {
-	return SubscribeOption{func(s *link.Subscription) { s.FromOldest = true }}
+	return SubscribeOption{func(s *manifest.Subscription) { s.FromOldest = true }}
 }
 
 // On SQLite the change would wait for the caller's own transaction. Every store
@@ -34,8 +34,8 @@ var errInTransaction = errors.New("a subscription cannot be part of a transactio
 // Subscription is a client's handler for a topic.
 type Subscription struct {
 	client *Client
-	about  link.Subscription
-	stored seam.Subscription
+	about  manifest.Subscription
+	stored driver.Subscription
 }
 
 // Subscribe makes the client handle the topic's events from now on. A handler's
@@ -58,7 +58,7 @@ func SubscribeAll(ctx context.Context, client *Client, handler Handler, options 
 	if client == nil {
 		return nil, errNilClient
 	}
-	return client.subscribe(ctx, describeSubscription(allTopics(), options), deliverAllTo(client, seam.AllTopics, handler))
+	return client.subscribe(ctx, describeSubscription(allTopics(), options), deliverAllTo(client, driver.AllTopics, handler))
 }
 
 // Unsubscribe ends the subscription, on a durable store for all processes. What
@@ -67,7 +67,7 @@ func SubscribeAll(ctx context.Context, client *Client, handler Handler, options 
 // of an open transaction.
 func (s *Subscription) Unsubscribe(ctx context.Context) error {
 	c, topic := s.client, s.about.Name
-	if scopeOf(ctx).transaction() != nil {
+	if scopeOf(ctx).openTransaction() != nil {
 		return fmt.Errorf("bus: unsubscribing %s from %q: %w", c.title(), topic, errInTransaction)
 	}
 	c.changing.Lock()
@@ -88,10 +88,10 @@ func (s *Subscription) Unsubscribe(ctx context.Context) error {
 	return nil
 }
 
-func allTopics() link.Topic { return link.Topic{Name: seam.AllTopics} }
+func allTopics() manifest.Topic { return manifest.Topic{Name: driver.AllTopics} }
 
-func describeSubscription(topic link.Topic, options []SubscribeOption) link.Subscription {
-	s := link.Subscription{Topic: topic}
+func describeSubscription(topic manifest.Topic, options []SubscribeOption) manifest.Subscription {
+	s := manifest.Subscription{Topic: topic}
 	for _, option := range options {
 		if option.apply != nil {
 			option.apply(&s)
@@ -100,14 +100,14 @@ func describeSubscription(topic link.Topic, options []SubscribeOption) link.Subs
 	return s
 }
 
-func newSubscription(c *Client, about link.Subscription, deliver deliverFunc) *Subscription {
-	return &Subscription{client: c, about: about, stored: seam.Subscription{
+func newSubscription(c *Client, about manifest.Subscription, deliver deliverFunc) *Subscription {
+	return &Subscription{client: c, about: about, stored: driver.Subscription{
 		Topic: about.Name, FormerNames: about.FormerNames, FromOldest: about.FromOldest, Handle: deliver,
 	}}
 }
 
-func (c *Client) subscribe(ctx context.Context, about link.Subscription, deliver deliverFunc) (*Subscription, error) {
-	if scopeOf(ctx).transaction() != nil {
+func (c *Client) subscribe(ctx context.Context, about manifest.Subscription, deliver deliverFunc) (*Subscription, error) {
+	if scopeOf(ctx).openTransaction() != nil {
 		return nil, fmt.Errorf("bus: subscribing %s to %q: %w", c.title(), about.Name, errInTransaction)
 	}
 	c.changing.Lock()
@@ -146,14 +146,14 @@ func (c *Client) addSubscription(s *Subscription) error {
 }
 
 // A deliverFunc turns a stored event into a typed one, and calls a handler with it.
-type deliverFunc = func(ctx context.Context, e *seam.Event, attempt int) error
+type deliverFunc = func(ctx context.Context, e *driver.Event, attempt int) error
 
 func deliverTo[T any](c *Client, topic string, handler func(context.Context, Event[T]) error) deliverFunc {
 	if handler == nil {
 		return nil
 	}
 	handler = wrap(c.bus.onEvent, c.name, handler)
-	return func(ctx context.Context, e *seam.Event, attempt int) error {
+	return func(ctx context.Context, e *driver.Event, attempt int) error {
 		payload, ok := e.Payload.(*T)
 		if !ok {
 			payload = new(T)
@@ -172,7 +172,7 @@ func deliverAllTo(c *Client, _ string, handler func(context.Context, Event[any])
 		return nil
 	}
 	handler = wrap(c.bus.onEvent, c.name, handler)
-	return func(ctx context.Context, e *seam.Event, attempt int) error {
+	return func(ctx context.Context, e *driver.Event, attempt int) error {
 		topic, payload := e.Topic, e.Payload
 		if payload == nil {
 			topic, payload = c.bus.blankPayload(topic)
@@ -196,7 +196,7 @@ func (b *Bus) blankPayload(topic string) (string, any) {
 	return topic, new(json.RawMessage)
 }
 
-func decode(e *seam.Event, into any) error {
+func decode(e *driver.Event, into any) error {
 	if err := json.Unmarshal(e.Data, into); err != nil {
 		return Permanent(fmt.Errorf("bus: the stored payload of %q does not decode as %v: %w", e.Topic, reflect.TypeOf(into).Elem(), err))
 	}

@@ -4,7 +4,7 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
 // Topic is a name with a payload type. It is a plain value that belongs to no
@@ -46,6 +46,6 @@ func (t Topic[T]) keyOf(payload T) string {
 	return t.name
 }
 
-func (t Topic[T]) describe() link.Topic {
-	return link.Topic{Name: t.name, FormerNames: t.formerNames, Payload: reflect.TypeFor[T](), Keyed: t.key != nil}
+func (t Topic[T]) describe() manifest.Topic {
+	return manifest.Topic{Name: t.name, FormerNames: t.formerNames, Payload: reflect.TypeFor[T](), Keyed: t.key != nil}
 }

@@ -4,7 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // Transact runs fn in a transaction on db, and commits if it returns nil. What
@@ -18,7 +19,10 @@ func Transact(ctx context.Context, db *sql.DB, fn func(context.Context, *sql.Tx)
 	if db == nil {
 		return errors.New("bus: Transact needs a database, and db is nil")
 	}
-	return transact(ctx, db, nil, fn)
+	return transact(ctx, txSource{pool: db, begin: func(ctx context.Context) (driver.Tx, error) {
+		tx, err := db.BeginTx(ctx, nil)
+		return driver.NewSQLTx(tx), err
+	}}, withSQLTx(fn))
 }
 
 // TransactWith is [Transact] for a transaction that you began, with your own
@@ -32,7 +36,7 @@ func TransactWith(ctx context.Context, tx *sql.Tx, fn func(context.Context, *sql
 	if tx == nil {
 		return errors.New("bus: TransactWith needs a transaction, and tx is nil")
 	}
-	return transact(ctx, nil, tx, fn)
+	return transact(ctx, txSource{given: driver.NewSQLTx(tx)}, withSQLTx(fn))
 }
 
 // Once is [Transact] for a handler whose database work must not happen twice.
@@ -49,7 +53,7 @@ func Once(ctx context.Context, db *sql.DB, fn func(context.Context, *sql.Tx) err
 		return errNoWork
 	}
 	return Transact(ctx, db, func(ctx context.Context, tx *sql.Tx) error {
-		first, err := scopeOf(ctx).level.tx.markOnce(ctx)
+		first, err := scopeOf(ctx).tx.transaction.markOnce(ctx)
 		if err != nil {
 			return err
 		}
@@ -69,47 +73,10 @@ var (
 	errNoWork             = errors.New("bus: a transaction needs a function to run, and fn is nil")
 )
 
-// transact runs fn in the transaction given, or in one on db.
-func transact(ctx context.Context, db *sql.DB, own *sql.Tx, fn func(context.Context, *sql.Tx) error) error {
-	s := scopeOf(ctx)
-	l := &level{Context: ctx, enclosing: s.level, attempt: s.attempt}
-	outer, err := s.level.findOpen(db, own)
-	if own != nil && outer == nil {
-		defer own.Rollback() //nolint:errcheck // fails only if the transaction has already ended
+// withSQLTx adapts the user's function. Below this file, nothing depends on database/sql.
+func withSQLTx(fn func(context.Context, *sql.Tx) error) txFunc {
+	if fn == nil {
+		return nil
 	}
-	if outer != nil {
-		l.tx, l.depth = outer.tx, outer.depth+1
-	} else if err == nil {
-		l.tx, err = newTransaction(s)
-	}
-	switch {
-	case err != nil:
-		return err
-	case fn == nil:
-		return errNoWork
-	case ctx.Err() != nil:
-		return fmt.Errorf("bus: beginning a transaction: %w", ctx.Err())
-	case outer != nil:
-		return l.runSavepoint(fn)
-	case own != nil:
-		l.tx.work.Tx = own
-		return l.runOutermost(fn, func() bool { return ctx.Err() == nil })
-	}
-
-	// The context may end the transaction only until the commit begins. A commit
-	// cut off halfway may still succeed, and its events would be lost.
-	untilCommit, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	detach := context.AfterFunc(ctx, cancel)
-	defer detach()
-	tx, err := db.BeginTx(untilCommit, nil)
-	if err != nil {
-		if ctx.Err() != nil {
-			err = ctx.Err()
-		}
-		return fmt.Errorf("bus: beginning a transaction: %w", err)
-	}
-	defer tx.Rollback() //nolint:errcheck // fails only if the transaction has already ended
-	l.tx.work.Tx, l.tx.work.DB = tx, db
-	return l.runOutermost(fn, detach)
+	return func(ctx context.Context, tx driver.Tx) error { return fn(ctx, tx.(driver.SQLTx).Tx) }
 }

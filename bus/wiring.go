@@ -8,8 +8,8 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 	"github.com/plugbus/plugbus/internal/library/suggest"
 )
 
@@ -33,7 +33,7 @@ func (b *Bus) checkClient(c *Client) error {
 	}
 	names := append([]string{c.name}, c.formerNames()...)
 	for _, name := range names {
-		if !seam.ValidName(name) {
+		if !driver.ValidName(name) {
 			return fmt.Errorf("bus: %.80q is not a valid name for a module or client; %s", name, nameRule)
 		}
 		if other := cmp.Or(b.clients[name], b.renamed[name]); other != nil {
@@ -45,7 +45,7 @@ func (b *Bus) checkClient(c *Client) error {
 }
 
 // claimTopics ties the topics' names to their payload types: all of them, or none.
-func (b *Bus) claimTopics(c *Client, topics ...link.Topic) error {
+func (b *Bus) claimTopics(c *Client, topics ...manifest.Topic) error {
 	fresh := map[string]topicClaim{}
 	for _, topic := range topics {
 		if topic.Payload == nil {
@@ -57,7 +57,7 @@ func (b *Bus) claimTopics(c *Client, topics ...link.Topic) error {
 				claim, taken = fresh[name]
 			}
 			switch {
-			case !seam.ValidName(name):
+			case !driver.ValidName(name):
 				return fmt.Errorf("bus: %s uses the topic %.80q, which is not a valid name; %s", c.title(), name, nameRule)
 			case !taken:
 				fresh[name] = topicClaim{payload: topic.Payload, current: topic.Name, by: c.title()}
@@ -80,7 +80,7 @@ func (c *Client) checkSubscription(topic string, hasHandler bool) error {
 		return fmt.Errorf("bus: %s subscribes to %q with a nil handler; give it a function", c.title(), topic)
 	case c.subscribes[topic] != nil:
 		return fmt.Errorf("bus: %s subscribes to %q twice; do both jobs in one handler, or use a second client", c.title(), topic)
-	case c.subscribes[seam.AllTopics] != nil || topic == seam.AllTopics && len(c.subscribes) > 0:
+	case c.subscribes[driver.AllTopics] != nil || topic == driver.AllTopics && len(c.subscribes) > 0:
 		return fmt.Errorf("bus: %s subscribes both to every topic and to a single one, so it cannot add %q; use a second client", c.title(), topic)
 	}
 	return nil
@@ -111,8 +111,8 @@ func (c *Client) checkPublishers(published map[string]bool) error {
 		return nil
 	}
 	var all []error
-	for _, s := range link.Inside(c.manifest).Subscribes {
-		if _, own := c.publishes[s.Name]; !own && !published[s.Name] && !s.Optional && s.Name != seam.AllTopics {
+	for _, s := range c.manifest.about.Subscribes {
+		if _, own := c.publishes[s.Name]; !own && !published[s.Name] && !s.Optional && s.Name != driver.AllTopics {
 			remedy := suggest.DidYouMean(s.Name, slices.Collect(maps.Keys(published)),
 				"register the module that does, or mark the subscription bus.Optional()")
 			all = append(all, fmt.Errorf("bus: %s subscribes to %q, which no module publishes; %s", c.title(), s.Name, remedy))
@@ -126,7 +126,7 @@ func (c *Client) checkBound() error {
 		return nil
 	}
 	var all []error
-	for _, s := range link.Inside(c.manifest).Subscribes {
+	for _, s := range c.manifest.about.Subscribes {
 		if c.subscribes[s.Name].stored.Handle == nil {
 			all = append(all, fmt.Errorf("bus: the handler of %s for %q has no receiver; pass a %v to Client.Bind before Start", c.title(), s.Name, s.Receiver))
 		}

@@ -9,24 +9,24 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
 // worker takes one event at a time from its client's queue, and calls the handler.
 type worker struct {
 	client *Client
-	source seam.Worker
+	source driver.Worker
 
 	block    atomic.Pointer[block]
 	index    int // of the latest attempt in the block
-	delivery *seam.Delivery
+	delivery *driver.Delivery
 	began    time.Time // zero unless a tap is watching
 
 	// mu guards what the running attempt holds. In memory, a handler that holds
 	// nothing and returns nil costs no lock.
 	mu      sync.Mutex
-	work    seam.Work
+	work    driver.UnitOfWork
 	foreign []foreignEvent
 	ranOnce bool
 }
@@ -81,7 +81,7 @@ func panicError(value any) error {
 	}
 }
 
-func (w *worker) begin(b *Bus, d *seam.Delivery) *attempt {
+func (w *worker) begin(b *Bus, d *driver.Delivery) *attempt {
 	if w.delivery != d { // spares a write barrier
 		w.delivery = d
 	}
@@ -106,7 +106,7 @@ func (w *worker) begin(b *Bus, d *seam.Delivery) *attempt {
 }
 
 // call makes the attempts that need more than a call of the handler.
-func call(a *attempt, d *seam.Delivery, timeout time.Duration) error {
+func call(a *attempt, d *driver.Delivery, timeout time.Duration) error {
 	if d.Err != nil {
 		return Permanent(d.Err)
 	}
@@ -131,7 +131,7 @@ func (w *worker) succeed() {
 	}
 	w.end(succeeded)
 	w.mu.Unlock()
-	w.report(link.Handled, seam.Failure{})
+	w.report(observe.Handled, driver.Failure{})
 }
 
 // releaseForeign needs w.mu.
@@ -157,5 +157,5 @@ func (w *worker) end(outcome state) {
 	if clear(events); cap(events) > 64 {
 		events = nil
 	}
-	w.work, w.foreign, w.ranOnce = seam.Work{Events: events[:0]}, nil, false
+	w.work, w.foreign, w.ranOnce = driver.UnitOfWork{Events: events[:0]}, nil, false
 }

@@ -9,13 +9,13 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/exp/zapslog"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
 // Logger returns base with the fields module, topic and event (the ID) of the
 // handler that ctx belongs to. Outside a handler it returns base.
 func Logger(ctx context.Context, base *zap.Logger) *zap.Logger {
-	h, ok := ctx.Value(link.HandlingKey{}).(link.Handling)
+	h, ok := ctx.Value(observe.HandlingKey{}).(observe.Handling)
 	if !ok {
 		return base
 	}

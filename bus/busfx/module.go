@@ -7,7 +7,7 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
 // Module is a manifest with the fx options that build its services. It never
@@ -46,7 +46,7 @@ func (m Module) scope() fx.Option {
 func (m Module) publishers() fx.Option {
 	var options []fx.Option
 	seen := map[reflect.Type]bool{}
-	for _, p := range link.Inside(m.manifest).Publishes {
+	for _, p := range manifest.Of(m.manifest).Publishes {
 		if seen[p.Publisher] {
 			continue
 		}

@@ -12,8 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/standin"
+	"github.com/plugbus/plugbus/bus/internal/testhook"
 )
 
 // optionsGiven is what fx can build only if it has a bus.Options for the bus.
@@ -27,10 +26,10 @@ type settings struct {
 	fx.In
 	// Options comes before Given: fx runs a decorator that has no provider
 	// for an optional parameter, but not for newOptionsGiven's required one.
-	Options bus.Options   `optional:"true"`
-	Given   *optionsGiven `optional:"true"`
-	Zap     *zap.Logger   `optional:"true"`
-	Fake    standin.Fake  `optional:"true"`
+	Options bus.Options     `optional:"true"`
+	Given   *optionsGiven   `optional:"true"`
+	Zap     *zap.Logger     `optional:"true"`
+	Fake    *testhook.Hooks `optional:"true"`
 
 	App       *inventory
 	Graph     fx.DotGraph
@@ -43,9 +42,10 @@ func (s settings) hasOptions() bool { return s.Given != nil || !reflect.ValueOf(
 // on memory would quietly cost it its events.
 func (s settings) busOptions() (bus.Options, error) {
 	options := s.Options
-	options.Logger = cmp.Or(options.Logger, toSlog(s.Zap), s.Fake.Logger)
-	if s.Fake.Store != nil {
-		*link.Inside(&options.Store) = s.Fake.Store
+	options.Logger = cmp.Or(options.Logger, toSlog(s.Zap))
+	if s.Fake != nil {
+		options.Logger = cmp.Or(options.Logger, s.Fake.Logger)
+		testhook.Install(&options.Store, s.Fake)
 	}
 
 	// A private or named logger may be meant for something else, so this is no error.
@@ -57,7 +57,7 @@ func (s settings) busOptions() (bus.Options, error) {
 	}
 
 	switch log := cmp.Or(options.Logger, slog.Default()); {
-	case s.Fake.Store != nil: // a module that is tested alone has no app to give it options
+	case s.Fake != nil: // a module that is tested alone has no app to give it options
 	case !s.App.complete:
 		log.Warn("busfx: the bus got no bus.Options and runs in memory; if that is meant, add fx.Supply(bus.Options{})")
 	case s.App.find(reflect.TypeFor[bus.Middleware]()) != nil:

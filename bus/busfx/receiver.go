@@ -8,7 +8,7 @@ import (
 
 	"go.uber.org/fx"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
 // receiver is what the app has for one receiver type of a manifest.
@@ -32,7 +32,7 @@ func (m Module) receivers() fx.Option {
 	var gather, require []fx.Option
 	_, provided := signatures(reflect.ValueOf(m.options))
 	seen := map[reflect.Type]bool{}
-	for _, s := range link.Inside(m.manifest).Subscribes {
+	for _, s := range manifest.Of(m.manifest).Subscribes {
 		if seen[s.Receiver] {
 			continue
 		}
@@ -69,7 +69,7 @@ func (m Module) bind(p bindParams) error {
 		}
 	}
 	var mistakes []error
-	for _, s := range link.Inside(m.manifest).Subscribes {
+	for _, s := range manifest.Of(m.manifest).Subscribes {
 		if remedy := remedies[s.Receiver]; remedy != "" {
 			mistakes = append(mistakes, fmt.Errorf("busfx: the handler of module %q for %q has no receiver%s", m.manifest.Name(), s.Name, remedy))
 		}

@@ -7,14 +7,14 @@ import (
 	"strings"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
 // undeclared reports the publishers that the module needs and does not declare.
 // It only serves to word the error: fx refuses whatever is overlooked here.
 func (m Module) undeclared(all []Module) []error {
 	var seen []reflect.Type
-	for _, p := range link.Inside(m.manifest).Publishes {
+	for _, p := range manifest.Of(m.manifest).Publishes {
 		seen = append(seen, p.Publisher)
 	}
 	var mistakes []error
@@ -42,16 +42,16 @@ func payloadOf(t reflect.Type) reflect.Type {
 // describeTopic names a payload type's topic, if some manifest knows it.
 func describeTopic(payload reflect.Type, modules []Module) string {
 	var names []string
-	add := func(topic link.Topic) {
+	add := func(topic manifest.Topic) {
 		if name := fmt.Sprintf("%q", topic.Name); topic.Payload == payload && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
 	for _, m := range modules {
-		for _, p := range link.Inside(m.manifest).Publishes {
+		for _, p := range manifest.Of(m.manifest).Publishes {
 			add(p.Topic)
 		}
-		for _, s := range link.Inside(m.manifest).Subscribes {
+		for _, s := range manifest.Of(m.manifest).Subscribes {
 			add(s.Topic)
 		}
 	}

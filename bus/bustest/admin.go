@@ -5,15 +5,15 @@ import (
 	"context"
 	"slices"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-func (s *store) Status(context.Context) ([]seam.Status, error) {
+func (s *store) Status(context.Context) ([]driver.Status, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var all []seam.Status
+	var all []driver.Status
 	for _, q := range s.queues {
-		status := seam.Status{Client: q.Name, Backlog: len(q.entries), Dead: len(q.dead), MaxBacklog: q.MaxBacklog, Paused: q.paused}
+		status := driver.Status{Client: q.Name, Backlog: len(q.entries), Dead: len(q.dead), MaxBacklog: q.MaxBacklog, Paused: q.paused}
 		if len(q.entries) > 0 {
 			oldest := q.entries[0].event
 			if status.Oldest = oldest.Due; oldest.Due.IsZero() {
@@ -25,7 +25,7 @@ func (s *store) Status(context.Context) ([]seam.Status, error) {
 	return all, nil
 }
 
-func (s *store) DeadLetters(_ context.Context, client string, after int64, limit int) (page []seam.DeadLetter, err error) {
+func (s *store) DeadLetters(_ context.Context, client string, after int64, limit int) (page []driver.DeadLetter, err error) {
 	err = s.withQueue(client, func(q *queue) {
 		for _, letter := range q.dead {
 			if letter.Position > after && len(page) < limit {
@@ -37,12 +37,12 @@ func (s *store) DeadLetters(_ context.Context, client string, after int64, limit
 }
 
 // Redrive leaves a letter where it is if its subscription has ended.
-func (s *store) Redrive(_ context.Context, client string, which seam.Selection) (int, error) {
+func (s *store) Redrive(_ context.Context, client string, which driver.Selection) (int, error) {
 	var kept error
-	n, err := s.takeLetters(client, which, func(q *queue, e *seam.Event) bool {
+	n, err := s.takeLetters(client, which, func(q *queue, e *driver.Event) bool {
 		subscription := q.subscription(e.Topic)
 		if subscription == nil {
-			kept = seam.Unsubscribed(client, e.Topic)
+			kept = driver.Unsubscribed(client, e.Topic)
 			return false
 		}
 		q.push(e, subscription, true)
@@ -51,8 +51,8 @@ func (s *store) Redrive(_ context.Context, client string, which seam.Selection) 
 	return n, cmp.Or(err, kept)
 }
 
-func (s *store) Discard(_ context.Context, client string, which seam.Selection) (int, error) {
-	return s.takeLetters(client, which, func(*queue, *seam.Event) bool { return true })
+func (s *store) Discard(_ context.Context, client string, which driver.Selection) (int, error) {
+	return s.takeLetters(client, which, func(*queue, *driver.Event) bool { return true })
 }
 
 func (s *store) Pause(_ context.Context, client string, paused bool) error {
@@ -60,9 +60,9 @@ func (s *store) Pause(_ context.Context, client string, paused bool) error {
 }
 
 // takeLetters offers the selected dead letters to take, and removes those that it accepts.
-func (s *store) takeLetters(client string, which seam.Selection, take func(*queue, *seam.Event) bool) (n int, err error) {
+func (s *store) takeLetters(client string, which driver.Selection, take func(*queue, *driver.Event) bool) (n int, err error) {
 	err = s.withQueue(client, func(q *queue) {
-		var kept []seam.DeadLetter
+		var kept []driver.DeadLetter
 		for _, letter := range q.dead {
 			if selected := which.All || slices.Contains(which.IDs, letter.Event.ID); !selected || !take(q, letter.Event) {
 				kept = append(kept, letter)
@@ -78,7 +78,7 @@ func (s *store) withQueue(client string, fn func(*queue)) error {
 	defer s.mu.Unlock()
 	q := s.queue(client)
 	if q == nil {
-		return seam.ErrNoClient
+		return driver.ErrNoClient
 	}
 	fn(q)
 	return nil

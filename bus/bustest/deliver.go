@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/internal/library/suggest"
 )
 
@@ -56,7 +56,7 @@ func (f *Fake) checkSpelling(topic string, payload reflect.Type) error {
 		return nil
 	}
 	var alike []string
-	for _, c := range link.Inside(f.bus).Clients() {
+	for _, c := range observe.Of(f.bus).Clients() {
 		for _, p := range c.Publishes {
 			if p.Name == topic && c.Name != testClient {
 				return nil
@@ -117,7 +117,7 @@ func FailNextPublish[T any](fake *Fake, topic bus.Topic[T], err error) {
 // checkType keeps JSON from quietly turning one payload type into another.
 func (f *Fake) checkType(topic string, payload reflect.Type) {
 	f.t.Helper()
-	for _, c := range link.Inside(f.bus).Clients() {
+	for _, c := range observe.Of(f.bus).Clients() {
 		for _, p := range c.Publishes {
 			if p.Name == topic && p.Payload != payload {
 				f.t.Fatalf("bustest: %q publishes %q with the payload type %v, not %v; share one Topic value", c.Name, topic, p.Payload, payload)

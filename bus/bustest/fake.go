@@ -12,8 +12,8 @@ import (
 	"go.uber.org/fx"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/standin"
+	"github.com/plugbus/plugbus/bus/internal/observe"
+	"github.com/plugbus/plugbus/bus/internal/testhook"
 )
 
 // Fake is a bus whose deliveries the test controls. It is safe for concurrent
@@ -32,7 +32,7 @@ func New(t testing.TB) *Fake {
 	t.Helper()
 	f := newFake(t)
 	options := bus.Options{Logger: f.log}
-	*link.Inside(&options.Store) = f.store
+	testhook.Install(&options.Store, f.hooks())
 	b, err := bus.New(options)
 	if err != nil {
 		t.Fatalf("bustest: %v", err)
@@ -49,7 +49,7 @@ func Start(t testing.TB, options ...fx.Option) *Fake {
 	t.Helper()
 	f := newFake(t)
 	app := fx.New(
-		fx.Supply(standin.Fake{Store: f.store, Logger: f.log}),
+		fx.Supply(f.hooks()),
 		fx.Options(options...),
 		fx.Invoke(f.attachFromApp),
 	)
@@ -75,13 +75,17 @@ func newFake(t testing.TB) *Fake {
 	return f
 }
 
+func (f *Fake) hooks() *testhook.Hooks {
+	return &testhook.Hooks{Store: f.store, Logger: f.log, Now: f.store.clock}
+}
+
 type appParams struct {
 	fx.In
 	Bus *bus.Bus `optional:"true"`
 }
 
 func (f *Fake) attachFromApp(p appParams) error {
-	if p.Bus == nil || link.Inside(p.Bus).Store != f.store {
+	if p.Bus == nil || observe.Of(p.Bus).Store != f.store {
 		return errors.New("no modules are registered; give Start a busfx.Register, or use bustest.New")
 	}
 	f.attach(p.Bus)
@@ -91,7 +95,7 @@ func (f *Fake) attachFromApp(p appParams) error {
 func (f *Fake) attach(b *bus.Bus) {
 	f.bus = b
 	f.client = sync.OnceValues(func() (*bus.Client, error) { return b.NewClient(testClient, bus.ClientOptions{}) })
-	link.Inside(b).Tap(f.store)
+	observe.Of(b).AddObserver(f.store)
 }
 
 func (f *Fake) stopAtCleanup(stop func(context.Context) error, timeout time.Duration) {

@@ -6,20 +6,20 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// queue implements seam.Queue. It is guarded by store.mu.
+// queue implements driver.Queue. It is guarded by store.mu.
 type queue struct {
-	seam.Client
+	driver.Client
 	store *store
 	turns chan *turn // to the workers; has room for the one turn there can be
 
-	subscriptions map[string]*seam.Subscription
+	subscriptions map[string]*driver.Subscription
 	entries       []*entry // a running one stays here until it is settled
-	dead          []seam.DeadLetter
+	dead          []driver.DeadLetter
 	buried        int64
-	once          map[seam.ID]bool
+	once          map[driver.ID]bool
 	paused        bool
 	hasWorkers    bool
 }
@@ -27,20 +27,20 @@ type queue struct {
 // entry is one event in one queue.
 type entry struct {
 	queue        *queue
-	event        *seam.Event
-	subscription *seam.Subscription
+	event        *driver.Event
+	subscription *driver.Subscription
 	number       int
 	attempt      int
 	unordered    bool // delayed or redriven, so it has left the order of its key
 	repeats      int  // how often chaos has made it come again
 }
 
-func (s *store) Queue(client seam.Client) seam.Queue {
+func (s *store) Queue(client driver.Client) driver.Queue {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	q := &queue{
 		Client: client, store: s, turns: make(chan *turn, 1),
-		subscriptions: map[string]*seam.Subscription{}, once: map[seam.ID]bool{},
+		subscriptions: map[string]*driver.Subscription{}, once: map[driver.ID]bool{},
 	}
 	s.queues = append(s.queues, q)
 	return q
@@ -55,7 +55,7 @@ func (s *store) queue(client string) *queue {
 	return nil
 }
 
-func (q *queue) Subscribe(_ context.Context, subscriptions ...*seam.Subscription) error {
+func (q *queue) Subscribe(_ context.Context, subscriptions ...*driver.Subscription) error {
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
 	for _, subscription := range subscriptions {
@@ -67,7 +67,7 @@ func (q *queue) Subscribe(_ context.Context, subscriptions ...*seam.Subscription
 	return nil
 }
 
-func (q *queue) Unsubscribe(_ context.Context, subscription *seam.Subscription) error {
+func (q *queue) Unsubscribe(_ context.Context, subscription *driver.Subscription) error {
 	s := q.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -80,15 +80,15 @@ func (q *queue) Unsubscribe(_ context.Context, subscription *seam.Subscription) 
 	return nil
 }
 
-func (q *queue) Worker() seam.Worker {
+func (q *queue) Worker() driver.Worker {
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
 	q.hasWorkers = true
 	return &worker{queue: q}
 }
 
-func (q *queue) subscription(topic string) *seam.Subscription {
-	return cmp.Or(q.subscriptions[topic], q.subscriptions[seam.AllTopics])
+func (q *queue) subscription(topic string) *driver.Subscription {
+	return cmp.Or(q.subscriptions[topic], q.subscriptions[driver.AllTopics])
 }
 
 func (q *queue) ready() bool { return len(q.entries) > 0 && q.hasWorkers && !q.paused }
@@ -104,7 +104,7 @@ func (q *queue) load() int {
 	return n
 }
 
-func (q *queue) push(e *seam.Event, subscription *seam.Subscription, unordered bool) {
+func (q *queue) push(e *driver.Event, subscription *driver.Subscription, unordered bool) {
 	q.store.queued++
 	q.entries = append(q.entries, &entry{queue: q, event: e, subscription: subscription, number: q.store.queued, attempt: 1, unordered: unordered})
 }
@@ -118,22 +118,22 @@ func (q *queue) remove(e *entry) {
 	}
 }
 
-func (q *queue) bury(e *entry, failure seam.Failure) {
+func (q *queue) bury(e *entry, failure driver.Failure) {
 	q.remove(e)
 	q.buried++
-	q.dead = append(q.dead, seam.DeadLetter{
+	q.dead = append(q.dead, driver.DeadLetter{
 		Event: e.event, Position: q.buried, Attempts: e.attempt, Error: failure.Text, Stack: failure.Stack, DiedAt: q.store.now,
 	})
 }
 
-// worker implements seam.Worker.
+// worker implements driver.Worker.
 type worker struct {
 	queue *queue
 	turn  *turn
 }
 
 // Next ends the previous turn. Only now has the bus counted and reported it.
-func (w *worker) Next(ctx context.Context) *seam.Delivery {
+func (w *worker) Next(ctx context.Context) *driver.Delivery {
 	s := w.queue.store
 	if w.turn != nil {
 		s.mu.Lock()
@@ -153,7 +153,7 @@ func (w *worker) Next(ctx context.Context) *seam.Delivery {
 	}
 }
 
-func (w *worker) Done(_ context.Context, held []*seam.Event) error {
+func (w *worker) Done(_ context.Context, held []*driver.Event) error {
 	s := w.queue.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -167,14 +167,14 @@ func (w *worker) Done(_ context.Context, held []*seam.Event) error {
 	return nil
 }
 
-func (w *worker) Retry(context.Context, seam.Failure, time.Duration) error {
+func (w *worker) Retry(context.Context, driver.Failure, time.Duration) error {
 	w.queue.store.mu.Lock()
 	defer w.queue.store.mu.Unlock()
 	w.turn.entry.attempt++
 	return nil
 }
 
-func (w *worker) Bury(_ context.Context, failure seam.Failure) error {
+func (w *worker) Bury(_ context.Context, failure driver.Failure) error {
 	w.queue.store.mu.Lock()
 	defer w.queue.store.mu.Unlock()
 	w.queue.bury(w.turn.entry, failure)

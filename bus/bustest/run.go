@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
 const (
@@ -25,7 +25,7 @@ var (
 // turn is the one attempt that is under way.
 type turn struct {
 	entry    *entry
-	delivery seam.Delivery
+	delivery driver.Delivery
 	mayRetry bool
 	fault    fault
 	err      error  // the handler's
@@ -138,7 +138,7 @@ func (s *store) Drain(ctx context.Context) error {
 	case left == 0 || !started && excused:
 		return nil
 	case !started:
-		return seam.ErrStopped
+		return driver.ErrStopped
 	}
 	return s.Flush(ctx)
 }
@@ -159,7 +159,7 @@ func (r *run) untilIdle(ctx context.Context) error {
 		select {
 		case <-t.over:
 		case <-s.closed:
-			return seam.ErrStopped
+			return driver.ErrStopped
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -177,7 +177,7 @@ func (r *run) beginTurn() (*turn, error) {
 	case e == nil || err != nil:
 		return nil, err
 	case s.ended:
-		return nil, seam.ErrStopped
+		return nil, driver.ErrStopped
 	case s.queued > r.limit:
 		for _, q := range s.queues {
 			q.Dropped(len(q.entries))
@@ -193,7 +193,7 @@ func (r *run) beginTurn() (*turn, error) {
 		t.fault = s.chaos.faultFor(e)
 	}
 	t.entry = e
-	t.delivery = seam.Delivery{Client: e.queue.Name, Event: e.event, Subscription: e.subscription, Attempt: e.attempt}
+	t.delivery = driver.Delivery{Client: e.queue.Name, Event: e.event, Subscription: e.subscription, Attempt: e.attempt}
 	t.delivery.Last = !t.mayRetry || e.attempt >= maxAttempts
 	s.running = t
 	e.queue.turns <- t
@@ -229,12 +229,12 @@ func (s *store) endTurn() {
 	close(t.over)
 }
 
-// Attempted implements link.Tap. A store alone never hears why an AtMostOnce handler failed.
-func (s *store) Attempted(a link.Attempt) {
+// Attempted implements observe.Observer. A store alone never hears why an AtMostOnce handler failed.
+func (s *store) Attempted(a observe.Attempt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.running.err = a.Failure.Err
 }
 
-// Released implements link.Tap.
-func (s *store) Released(*seam.Event) {}
+// Released implements observe.Observer.
+func (s *store) Released(*driver.Event) {}

@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 	"strings"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 const (
@@ -37,8 +37,8 @@ type chaos struct {
 	pauseOdds float64 // that a partial run returns to the test before the next delivery
 	speeds    map[*queue]float64
 
-	numbers map[*seam.Event]int // IDs are random, so the trace gives the order of release
-	trace   []string            // the latest traceLines
+	numbers map[*driver.Event]int // IDs are random, so the trace gives the order of release
+	trace   []string              // the latest traceLines
 	turns   int
 }
 
@@ -49,7 +49,7 @@ func newChaos(seed, stream uint64) *chaos {
 		faultOdds: []float64{0, 0.1, 0.3, 0.5}[random.IntN(4)],
 		pauseOdds: []float64{0.1, 0.5, 1}[random.IntN(3)],
 		speeds:    map[*queue]float64{},
-		numbers:   map[*seam.Event]int{},
+		numbers:   map[*driver.Event]int{},
 	}
 }
 
@@ -109,7 +109,7 @@ func (c *chaos) faultFor(e *entry) fault {
 	return []fault{duplicate, failAfterWork}[c.random.IntN(2)]
 }
 
-func (c *chaos) released(e *seam.Event) { c.numbers[e] = len(c.numbers) + 1 }
+func (c *chaos) released(e *driver.Event) { c.numbers[e] = len(c.numbers) + 1 }
 
 func (c *chaos) record(t *turn) {
 	e := t.delivery.Event

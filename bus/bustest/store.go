@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// store implements seam.Store. It starts no goroutine: the caller of Deliver or
+// store implements driver.Store. It starts no goroutine: the caller of Deliver or
 // Flush hands each delivery to one of the bus's workers, and waits for it.
 type store struct {
 	startBus func(context.Context) error // nil if fx starts the bus
@@ -26,8 +26,8 @@ type store struct {
 	queues    []*queue
 	queued    int // entries ever made, which numbers them
 	running   *turn
-	held      map[string]int // by topic: admitted and not yet queued
-	delayed   []*seam.Event  // by due time
+	held      map[string]int  // by topic: admitted and not yet queued
+	delayed   []*driver.Event // by due time
 	keys      map[idempotencyKey]time.Time
 	published map[string][][]byte
 	failures  map[string][]error
@@ -49,8 +49,8 @@ func newStore() *store {
 	}
 }
 
-func (s *store) Attach(*slog.Logger, seam.Dropped) (seam.Traits, error) {
-	return seam.Traits{Encodes: true, StandsIn: true, Now: s.clock}, nil
+func (s *store) Attach(*slog.Logger, driver.Dropped) (driver.Traits, error) {
+	return driver.Traits{Encodes: true, StandsIn: true, Now: s.clock}, nil
 }
 
 func (s *store) clock() time.Time {
@@ -66,11 +66,11 @@ func (s *store) Start(context.Context) error {
 	return nil
 }
 
-func (s *store) Publish(ctx context.Context, e *seam.Event) error {
+func (s *store) Publish(ctx context.Context, e *driver.Event) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sealed {
-		return seam.ErrStopped
+		return driver.ErrStopped
 	}
 	if err := s.admit(e, false); err != nil {
 		return err
@@ -81,11 +81,11 @@ func (s *store) Publish(ctx context.Context, e *seam.Event) error {
 	return nil
 }
 
-func (s *store) Hold(_ context.Context, work *seam.Work, e *seam.Event) error {
+func (s *store) Stage(_ context.Context, work *driver.UnitOfWork, e *driver.Event) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ended {
-		return seam.ErrStopped
+		return driver.ErrStopped
 	}
 	if err := s.admit(e, work.Delivery != nil); err != nil {
 		return err
@@ -94,7 +94,7 @@ func (s *store) Hold(_ context.Context, work *seam.Work, e *seam.Event) error {
 	return nil
 }
 
-func (s *store) Once(_ context.Context, work *seam.Work) (bool, error) {
+func (s *store) Once(_ context.Context, work *driver.UnitOfWork) (bool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	marks, id := s.queue(work.Delivery.Client).once, work.Delivery.Event.ID
@@ -103,10 +103,10 @@ func (s *store) Once(_ context.Context, work *seam.Work) (bool, error) {
 	return first, nil
 }
 
-func (s *store) Commit(_ context.Context, work *seam.Work) error {
+func (s *store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
 	s.committing.Lock()
 	defer s.committing.Unlock()
-	if err := work.Tx.Commit(); err != nil {
+	if err := work.Tx.Commit(ctx); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -115,7 +115,7 @@ func (s *store) Commit(_ context.Context, work *seam.Work) error {
 	return nil
 }
 
-func (s *store) Abort(work *seam.Work) {
+func (s *store) Abort(work *driver.UnitOfWork) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range work.Events {
@@ -166,7 +166,7 @@ func (s *store) everSubscribed(topic string) bool {
 
 // The methods below need s.mu.
 
-func (s *store) admit(e *seam.Event, fromHandler bool) error {
+func (s *store) admit(e *driver.Event, fromHandler bool) error {
 	if planned := s.failures[e.Topic]; len(planned) > 0 && e.Source != testClient {
 		s.failures[e.Topic] = planned[1:]
 		return fmt.Errorf("bustest: publishing to %q was made to fail: %w", e.Topic, planned[0])
@@ -179,17 +179,17 @@ func (s *store) admit(e *seam.Event, fromHandler bool) error {
 			continue
 		}
 		if over := q.load() - q.MaxBacklog; over >= 0 && (!fromHandler || over >= q.MaxBacklog) {
-			return seam.Full(q.Name, q.MaxBacklog, len(q.dead))
+			return driver.Full(q.Name, q.MaxBacklog, len(q.dead))
 		}
 	}
 	return nil
 }
 
-func (s *store) isRepeat(e *seam.Event) bool {
+func (s *store) isRepeat(e *driver.Event) bool {
 	return e.IdempotencyKey != "" && s.now.Before(s.keys[idempotencyKey{e.Topic, e.IdempotencyKey}])
 }
 
-func (s *store) releaseHeld(events []*seam.Event) {
+func (s *store) releaseHeld(events []*driver.Event) {
 	for _, e := range events {
 		s.held[e.Topic]--
 		s.release(e)
@@ -197,12 +197,12 @@ func (s *store) releaseHeld(events []*seam.Event) {
 }
 
 // release sends an admitted event on its way, unless it is a repeat.
-func (s *store) release(e *seam.Event) bool {
+func (s *store) release(e *driver.Event) bool {
 	if e.Repeat = s.isRepeat(e); e.Repeat {
 		return false
 	}
 	if e.IdempotencyKey != "" {
-		s.keys[idempotencyKey{e.Topic, e.IdempotencyKey}] = s.now.Add(seam.IdempotencyWindow)
+		s.keys[idempotencyKey{e.Topic, e.IdempotencyKey}] = s.now.Add(driver.IdempotencyWindow)
 	}
 	if e.Source != testClient {
 		s.published[e.Topic] = append(s.published[e.Topic], e.Data)
@@ -214,10 +214,10 @@ func (s *store) release(e *seam.Event) bool {
 	return true
 }
 
-func (s *store) send(e *seam.Event) {
+func (s *store) send(e *driver.Event) {
 	if e.Due.After(s.now) {
 		// The search never finds a match, so events due together keep their order.
-		at, _ := slices.BinarySearchFunc(s.delayed, e.Due, func(other *seam.Event, due time.Time) int {
+		at, _ := slices.BinarySearchFunc(s.delayed, e.Due, func(other *driver.Event, due time.Time) int {
 			if other.Due.After(due) {
 				return 1
 			}

@@ -7,7 +7,7 @@ import (
 	"net/http"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
@@ -51,7 +51,7 @@ func fail(w http.ResponseWriter, err error) {
 	switch r, refused := errors.AsType[refusal](err); {
 	case refused:
 		status = r.status
-	case errors.Is(err, seam.ErrNoClient):
+	case errors.Is(err, driver.ErrNoClient):
 		status = http.StatusNotFound
 	case errors.Is(err, bus.ErrStopped):
 		status = http.StatusServiceUnavailable

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
 // Options configures a console. The zero value is read-only, and open to all who can reach it.
@@ -27,19 +27,19 @@ const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 type console struct {
-	bus     *bus.Bus
-	inside  *link.Bus
-	options Options
-	history *history
-	origins http.CrossOriginProtection
-	routes  map[string]http.HandlerFunc // by the name after "api/"
+	bus      *bus.Bus
+	observed *observe.Bus
+	options  Options
+	history  *history
+	origins  http.CrossOriginProtection
+	routes   map[string]http.HandlerFunc // by the name after "api/"
 }
 
 // New returns the console of a bus. It can be mounted under any prefix, with or
 // without [http.StripPrefix]. It watches the bus from now on, so make it once,
 // before [bus.Bus.Start]. It starts no goroutine, and needs no closing.
 func New(b *bus.Bus, options Options) http.Handler {
-	c := &console{bus: b, inside: link.Inside(b), options: options, history: newHistory(!options.HidePayloads)}
+	c := &console{bus: b, observed: observe.Of(b), options: options, history: newHistory(!options.HidePayloads)}
 	c.routes = map[string]http.HandlerFunc{
 		"status":  route(http.MethodGet, c.status),
 		"events":  route(http.MethodGet, c.events),
@@ -51,7 +51,7 @@ func New(b *bus.Bus, options Options) http.Handler {
 		"pause":   route(http.MethodPost, c.change(onClient(b.Pause))),
 		"resume":  route(http.MethodPost, c.change(onClient(b.Resume))),
 	}
-	c.inside.Tap(c.history)
+	c.observed.AddObserver(c.history)
 	return c
 }
 

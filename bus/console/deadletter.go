@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
@@ -36,8 +36,8 @@ func (c *console) dead(r *http.Request) (consoleapi.Letters, error) {
 	}
 
 	size, last := 0, after
-	err = c.eachLetter(r.Context(), client, after, maxPageLetters+1, func(d seam.DeadLetter) bool {
-		if query.Has("id") && d.Event.ID != seam.ID(only) {
+	err = c.eachLetter(r.Context(), client, after, maxPageLetters+1, func(d driver.DeadLetter) bool {
+		if query.Has("id") && d.Event.ID != driver.ID(only) {
 			return true
 		}
 		if len(page.Letters) == maxPageLetters || size > maxPageBytes {
@@ -57,10 +57,10 @@ func (c *console) dead(r *http.Request) (consoleapi.Letters, error) {
 
 // eachLetter visits the client's dead letters until visit returns false. It
 // reads the store, because Bus.DeadLetters would encode every payload.
-func (c *console) eachLetter(ctx context.Context, client string, after int64, batch int, visit func(seam.DeadLetter) bool) error {
+func (c *console) eachLetter(ctx context.Context, client string, after int64, batch int, visit func(driver.DeadLetter) bool) error {
 	for ctx.Err() == nil {
-		letters, err := c.inside.Store.DeadLetters(ctx, client, after, batch)
-		if errors.Is(err, seam.ErrNoClient) {
+		letters, err := c.observed.Store.DeadLetters(ctx, client, after, batch)
+		if errors.Is(err, driver.ErrNoClient) {
 			_, err = c.bus.DeadLetters(ctx, client, bus.Page{Limit: 1}) // for the error that suggests a name
 		}
 		if err != nil {

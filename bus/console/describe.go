@@ -4,14 +4,14 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
-func describeEvent(e *seam.Event) consoleapi.Event {
+func describeEvent(e *driver.Event) consoleapi.Event {
 	chain := e.Ancestry()
 	event := consoleapi.Event{ID: e.ID.String(), Topic: e.Topic, Key: e.Key, Source: e.Source, PublishedAt: e.PublishedAt(), Flow: chain.Flow.String()}
-	if chain.Cause != (seam.ID{}) {
+	if chain.Cause != (driver.ID{}) {
 		event.Cause = chain.Cause.String()
 	}
 	return event
@@ -21,10 +21,10 @@ func describeAttempt(a attempt) consoleapi.Attempt {
 	return consoleapi.Attempt{Number: a.number, Start: a.start, End: a.end, Outcome: string(a.outcome), Error: a.text, Stack: a.stack}
 }
 
-func hasPayload(e *seam.Event) bool { return e.Payload != nil || e.Extra != nil && e.Data != nil }
+func hasPayload(e *driver.Event) bool { return e.Payload != nil || e.Extra != nil && e.Data != nil }
 
 // describeContent is the only way by which a payload or a header leaves the console.
-func (c *console) describeContent(e *seam.Event) (content consoleapi.Content) {
+func (c *console) describeContent(e *driver.Event) (content consoleapi.Content) {
 	switch {
 	case c.options.HidePayloads:
 		return consoleapi.Content{PayloadNote: "This console hides payloads."}

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
@@ -45,11 +45,11 @@ func (c *console) flow(r *http.Request) (consoleapi.Traces, error) {
 	if err != nil {
 		return consoleapi.Traces{}, err
 	}
-	g := &gathering{limit: maxFlowEvents, oldestFirst: true, rank: func(e *seam.Event) (rank int, ok bool) {
-		if e.ID == seam.ID(chosen) {
+	g := &gathering{limit: maxFlowEvents, oldestFirst: true, rank: func(e *driver.Event) (rank int, ok bool) {
+		if e.ID == driver.ID(chosen) {
 			rank = 1
 		}
-		return rank, e.Ancestry().Flow == seam.ID(flow)
+		return rank, e.Ancestry().Flow == driver.ID(flow)
 	}}
 	traces, err := c.gather(r.Context(), g, maxRetained)
 	if err != nil {
@@ -73,7 +73,7 @@ func (c *console) flow(r *http.Request) (consoleapi.Traces, error) {
 
 func (c *console) describeTraces(g *gathering, traces []*trace) consoleapi.Traces {
 	subscribers := map[string][]string{}
-	for _, m := range c.inside.Clients() {
+	for _, m := range c.observed.Clients() {
 		for _, s := range m.Subscribes {
 			for _, topic := range slices.Concat([]string{s.Name}, s.FormerNames) {
 				subscribers[topic] = append(subscribers[topic], m.Name)
@@ -87,7 +87,7 @@ func (c *console) describeTraces(g *gathering, traces []*trace) consoleapi.Trace
 	}
 	answer := consoleapi.Traces{Events: []consoleapi.Trace{}, More: g.cutoff != nil, Partial: g.partial}
 	for _, t := range traces {
-		clients := slices.Concat(subscribers[t.event.Topic], subscribers[seam.AllTopics], slices.Collect(maps.Keys(t.attempts)))
+		clients := slices.Concat(subscribers[t.event.Topic], subscribers[driver.AllTopics], slices.Collect(maps.Keys(t.attempts)))
 		slices.Sort(clients)
 		described := consoleapi.Trace{Event: describeEvent(&t.event), Deliveries: []consoleapi.Delivery{}}
 		for _, client := range slices.Compact(clients) {
@@ -99,7 +99,7 @@ func (c *console) describeTraces(g *gathering, traces []*trace) consoleapi.Trace
 }
 
 func (g *gathering) state(t *trace, client string) consoleapi.State {
-	var last link.Outcome
+	var last observe.Outcome
 	if attempts := t.attempts[client]; len(attempts) > 0 {
 		last = attempts[len(attempts)-1].outcome
 	}
@@ -108,15 +108,15 @@ func (g *gathering) state(t *trace, client string) consoleapi.State {
 	oldest := queue.Oldest.Add(-releaseLag)
 	queued := queue.Backlog > 0 && (oldest.Before(t.event.PublishedAt()) || oldest.Before(t.due))
 	switch {
-	case slices.Contains(t.dead, client), last == link.Dead && slices.Contains(g.unread, client):
+	case slices.Contains(t.dead, client), last == observe.Dead && slices.Contains(g.unread, client):
 		return consoleapi.Dead
-	case last == link.Handled:
+	case last == observe.Handled:
 		return consoleapi.Handled
-	case last == link.Dropped:
+	case last == observe.Dropped:
 		return consoleapi.Dropped
-	case last == link.Dead:
+	case last == observe.Dead:
 		return consoleapi.Cleared
-	case last == link.Retried && queue.Backlog > 0:
+	case last == observe.Retried && queue.Backlog > 0:
 		return consoleapi.Retrying
 	case t.due.After(time.Now()):
 		return consoleapi.Delayed

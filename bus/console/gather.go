@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
 // How far a search reaches into the store.
@@ -23,7 +23,7 @@ const (
 
 // trace is all that is known of one event.
 type trace struct {
-	event    seam.Event
+	event    driver.Event
 	rank     int
 	due      time.Time
 	attempts map[string][]attempt // by client, oldest first
@@ -35,24 +35,24 @@ type trace struct {
 type gathering struct {
 	limit       int
 	oldestFirst bool
-	rank        func(*seam.Event) (rank int, ok bool) // the higher, the better
+	rank        func(*driver.Event) (rank int, ok bool) // the higher, the better
 
-	traces  map[seam.ID]*trace
+	traces  map[driver.ID]*trace
 	cutoff  *trace // the best of those thrown away
-	queues  map[string]seam.Status
+	queues  map[string]driver.Status
 	partial bool
 	unread  []string // the clients whose dead letters were not all read
 }
 
 // gather reads up to the given number of a durable store's retained events.
 func (c *console) gather(ctx context.Context, g *gathering, retained int) ([]*trace, error) {
-	g.traces, g.queues = map[seam.ID]*trace{}, map[string]seam.Status{}
+	g.traces, g.queues = map[driver.ID]*trace{}, map[string]driver.Status{}
 	// The queues come first: an event that has left its queue is then in the history or dead.
-	queues, err := c.inside.Store.Status(ctx)
+	queues, err := c.observed.Store.Status(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("reading the queues' state: %w", err)
 	}
-	if archive, ok := c.inside.Store.(seam.Archive); ok {
+	if archive, ok := c.observed.Store.(driver.Archive); ok {
 		events, err := archive.Recent(ctx, retained)
 		if err != nil {
 			return nil, fmt.Errorf("reading the retained events: %w", err)
@@ -80,7 +80,7 @@ func (c *console) gather(ctx context.Context, g *gathering, retained int) ([]*tr
 
 func (c *console) gatherLetters(ctx context.Context, g *gathering, client string) error {
 	read, deadline := 0, time.Now().Add(letterTime)
-	return c.eachLetter(ctx, client, 0, letterBatch, func(letter seam.DeadLetter) bool {
+	return c.eachLetter(ctx, client, 0, letterBatch, func(letter driver.DeadLetter) bool {
 		if read++; read > maxLetters || read > letterBatch && time.Now().After(deadline) {
 			g.partial, g.unread = true, append(g.unread, client)
 			return false
@@ -94,7 +94,7 @@ func (c *console) gatherLetters(ctx context.Context, g *gathering, client string
 
 // offer returns the event's trace, or nil if the event is not wanted. An event's
 // place depends on it alone, so one that is kept to the end has missed nothing.
-func (g *gathering) offer(e *seam.Event) *trace {
+func (g *gathering) offer(e *driver.Event) *trace {
 	t := g.traces[e.ID]
 	if t == nil {
 		rank, ok := g.rank(e)
@@ -120,7 +120,7 @@ func (g *gathering) offer(e *seam.Event) *trace {
 }
 
 // compare is negative if the event of that rank goes before the trace.
-func (g *gathering) compare(rank int, e *seam.Event, t *trace) int {
+func (g *gathering) compare(rank int, e *driver.Event, t *trace) int {
 	age := cmp.Or(cmp.Compare(e.UnixNano, t.event.UnixNano), bytes.Compare(e.ID[:], t.event.ID[:]))
 	if !g.oldestFirst {
 		age = -age
@@ -153,9 +153,9 @@ func (t *trace) addAttempt(a attempt) {
 }
 
 // addLetter also adds the letter's last attempt, unless the history has it.
-func (t *trace) addLetter(client string, letter seam.DeadLetter) {
+func (t *trace) addLetter(client string, letter driver.DeadLetter) {
 	t.dead = append(t.dead, client)
-	if known := t.attempts[client]; len(known) == 0 || known[len(known)-1].outcome != link.Dead {
-		t.addAttempt(attempt{client: client, number: letter.Attempts, end: letter.DiedAt, outcome: link.Dead, text: letter.Error, stack: letter.Stack})
+	if known := t.attempts[client]; len(known) == 0 || known[len(known)-1].outcome != observe.Dead {
+		t.addAttempt(attempt{client: client, number: letter.Attempts, end: letter.DiedAt, outcome: observe.Dead, text: letter.Error, stack: letter.Stack})
 	}
 }

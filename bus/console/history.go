@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
 const (
@@ -26,7 +26,7 @@ const (
 // record is a publication, or an attempt if it has an outcome. Its event is a
 // copy, so that it can do without the content.
 type record struct {
-	event seam.Event
+	event driver.Event
 	attempt
 	size int
 }
@@ -35,7 +35,7 @@ type attempt struct {
 	client      string
 	number      int
 	start, end  time.Time
-	outcome     link.Outcome
+	outcome     observe.Outcome
 	text, stack string
 }
 
@@ -54,7 +54,7 @@ type history struct {
 
 // failure is an event's latest failed attempt, which nothing has made good.
 type failure struct {
-	event seam.ID
+	event driver.ID
 	attempt
 }
 
@@ -62,14 +62,14 @@ func newHistory(keepContent bool) *history {
 	return &history{keepContent: keepContent, epoch: rand.Uint64(), published: map[string]*uint64{}, failing: map[string][]failure{}}
 }
 
-// Released implements link.Tap.
-func (h *history) Released(e *seam.Event) {
+// Released implements observe.Observer.
+func (h *history) Released(e *driver.Event) {
 	r := record{event: bare(e), size: len(e.Key)}
 	if h.keepContent {
 		r.keepContent(e)
 	}
 	if e.Extra != nil && r.event.Extra == nil && !e.Due.IsZero() {
-		r.event.Extra = &seam.Extra{Due: e.Due}
+		r.event.Extra = &driver.Extra{Due: e.Due}
 	}
 
 	h.mu.Lock()
@@ -83,8 +83,8 @@ func (h *history) Released(e *seam.Event) {
 	*count++
 }
 
-// Attempted implements link.Tap.
-func (h *history) Attempted(a link.Attempt) {
+// Attempted implements observe.Observer.
+func (h *history) Attempted(a observe.Attempt) {
 	r := record{
 		event:   bare(a.Event),
 		attempt: attempt{a.Client, a.Number, a.Start, a.End, a.Outcome, a.Failure.Text, a.Failure.Stack},
@@ -94,8 +94,8 @@ func (h *history) Attempted(a link.Attempt) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.add(&r)
-	failures := slices.DeleteFunc(h.failing[a.Client], func(f failure) bool { return f.event == a.Event.ID || f.outcome == link.Dropped })
-	if a.Outcome == link.Retried || a.Outcome == link.Dropped {
+	failures := slices.DeleteFunc(h.failing[a.Client], func(f failure) bool { return f.event == a.Event.ID || f.outcome == observe.Dropped })
+	if a.Outcome == observe.Retried || a.Outcome == observe.Dropped {
 		failures = append(failures[max(0, len(failures)+1-maxFailures):], failure{a.Event.ID, r.attempt})
 	}
 	if len(failures) > 0 {
@@ -106,15 +106,15 @@ func (h *history) Attempted(a link.Attempt) {
 }
 
 // bare returns the event without its content.
-func bare(e *seam.Event) seam.Event {
-	bare := seam.Event{Origin: e.Origin, ID: e.ID, Key: e.Key, UnixNano: e.UnixNano}
+func bare(e *driver.Event) driver.Event {
+	bare := driver.Event{Origin: e.Origin, ID: e.ID, Key: e.Key, UnixNano: e.UnixNano}
 	if e.Chain != nil {
 		bare.Chain = new(*e.Chain) // the original shares the payload's allocation
 	}
 	return bare
 }
 
-func (r *record) keepContent(e *seam.Event) {
+func (r *record) keepContent(e *driver.Event) {
 	room := budget(maxContentBytes)
 	room.weigh(reflect.ValueOf(e.Payload), 0)
 	if e.Extra != nil {

@@ -6,11 +6,11 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 const (
-	maxSearchBytes = 2 * seam.MaxKey
+	maxSearchBytes = 2 * driver.MaxKey
 	maxSearchWords = 32
 	// minIDPart keeps a word such as "93" from matching IDs by chance.
 	minIDPart = 8
@@ -29,7 +29,7 @@ func parseSearch(text string) (search, error) {
 
 // rank reports whether the event matches, and how many words match whole. So
 // "93" puts the key mugshop/93 before any number of keys like mugshop/1930.
-func (s search) rank(e *seam.Event) (whole int, ok bool) {
+func (s search) rank(e *driver.Event) (whole int, ok bool) {
 	if len(s) == 0 {
 		return 0, true
 	}

@@ -5,8 +5,9 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
@@ -15,7 +16,7 @@ const behindAfter = time.Minute
 
 func (c *console) status(r *http.Request) (consoleapi.Status, error) {
 	published, failing := c.history.counters()
-	_, durable := c.inside.Store.(seam.Archive)
+	_, durable := c.observed.Store.(driver.Archive)
 	status := consoleapi.Status{
 		Time: time.Now(), Durable: durable, AllowChanges: c.options.AllowChanges,
 		Clients: []consoleapi.Client{}, Published: published,
@@ -24,15 +25,15 @@ func (c *console) status(r *http.Request) (consoleapi.Status, error) {
 	if err != nil {
 		return status, err
 	}
-	manifests := map[string]link.Manifest{}
-	for _, m := range c.inside.Clients() {
+	manifests := map[string]manifest.Module{}
+	for _, m := range c.observed.Clients() {
 		manifests[m.Name] = m
 	}
 	for _, s := range all {
 		client := describeClient(s, manifests[s.Client])
 		// Another process may have settled the failed event. Then nothing that old is queued.
 		f, failed := failing[s.Client]
-		if failed = failed && (f.outcome == link.Dropped || s.Backlog > 0 && s.OldestAge >= status.Time.Sub(f.end)); failed {
+		if failed = failed && (f.outcome == observe.Dropped || s.Backlog > 0 && s.OldestAge >= status.Time.Sub(f.end)); failed {
 			client.Error = f.text
 		}
 		client.Problems = problems(s, failed)
@@ -41,7 +42,7 @@ func (c *console) status(r *http.Request) (consoleapi.Status, error) {
 	return status, nil
 }
 
-func describeClient(s bus.Stats, m link.Manifest) consoleapi.Client {
+func describeClient(s bus.Stats, m manifest.Module) consoleapi.Client {
 	client := consoleapi.Client{
 		Name: s.Client, Publishes: []string{}, Subscribes: []string{}, Orphaned: append([]string{}, s.Orphaned...),
 		Backlog: s.Backlog, OldestSeconds: s.OldestAge.Seconds(), Dead: s.Dead, MaxBacklog: s.MaxBacklog,
@@ -66,7 +67,7 @@ func problems(s bus.Stats, failing bool) []consoleapi.Problem {
 	note(consoleapi.Stuck, s.Stuck)
 	note(consoleapi.Failing, failing)
 	note(consoleapi.DeadLetters, s.Dead > 0)
-	note(consoleapi.Crowded, s.MaxBacklog > 0 && s.Backlog+s.Dead >= seam.CrowdedAt(s.MaxBacklog))
+	note(consoleapi.Crowded, s.MaxBacklog > 0 && s.Backlog+s.Dead >= driver.HighWaterMark(s.MaxBacklog))
 	note(consoleapi.Paused, s.Paused)
 	note(consoleapi.Behind, s.OldestAge >= behindAfter)
 	note(consoleapi.Orphaned, len(s.Orphaned) > 0)

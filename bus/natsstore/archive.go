@@ -5,19 +5,19 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // recentBytes is about the most payload that Recent returns.
 const recentBytes = 32 << 20
 
-func (s *store) Recent(ctx context.Context, limit int) (events []*seam.Event, err error) {
+func (s *store) Recent(ctx context.Context, limit int) (events []*driver.Event, err error) {
 	state, err := s.server.state(ctx, s.layout.events())
 	if err != nil {
 		return nil, err
 	}
 	for seq, size := state.LastSeq, 0; len(events) < limit && size < recentBytes && seq >= max(state.FirstSeq, 1); {
-		window := make([]*seam.Event, min(uint64(limit-len(events)), seq, fanOut))
+		window := make([]*driver.Event, min(uint64(limit-len(events)), seq, fanOut))
 		var places []int
 		for i := range window {
 			places = append(places, i)
@@ -96,7 +96,7 @@ func (s *store) Forget(ctx context.Context, client string) (int, error) {
 	if err != nil || len(removed.gone) == 0 {
 		return lost, err
 	}
-	dead, err := s.removeLetters(ctx, r.id, seam.AllTopics, seam.Selection{All: true}, func(m *storedMessage) (bool, error) {
+	dead, err := s.removeLetters(ctx, r.id, driver.AllTopics, driver.Selection{All: true}, func(m *storedMessage) (bool, error) {
 		topic := m.header().Get("ce-type")
 		return removed.before.covers(topic) && !removed.after.covers(topic), nil
 	})

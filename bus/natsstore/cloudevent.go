@@ -9,7 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 )
 
 // encodeHeader returns the event's attributes in the binary mode of the CloudEvents NATS binding.
-func encodeHeader(e *seam.Event) nats.Header {
+func encodeHeader(e *driver.Event) nats.Header {
 	h := nats.Header{
 		"ce-specversion":     {"1.0"},
 		"ce-id":              {e.ID.String()},
@@ -36,7 +36,7 @@ func encodeHeader(e *seam.Event) nats.Header {
 		"ce-partitionkey":    {escape(e.Key)},
 	}
 	chain := e.Ancestry()
-	if chain.Cause != (seam.ID{}) {
+	if chain.Cause != (driver.ID{}) {
 		h["ce-causationid"] = []string{chain.Cause.String()}
 	}
 	if chain.Flow != e.ID {
@@ -106,20 +106,20 @@ func unquote(text string) string {
 }
 
 // foreignID keeps a UUID. Any other ID is unique only within its source.
-func foreignID(source, text string) seam.ID {
-	if id, err := seam.ParseID(text); err == nil {
+func foreignID(source, text string) driver.ID {
+	if id, err := driver.ParseID(text); err == nil {
 		return id
 	}
 	return derivedID(source, text)
 }
 
 // derivedID returns a version 8 UUID that depends on the parts alone.
-func derivedID(parts ...string) seam.ID {
+func derivedID(parts ...string) driver.ID {
 	h := sha256.New()
 	for _, part := range parts {
 		fmt.Fprintf(h, "%d:%s", len(part), part)
 	}
-	id := seam.ID(h.Sum(nil)[:16])
+	id := driver.ID(h.Sum(nil)[:16])
 	id[6], id[8] = id[6]&0x0f|0x80, id[8]&0x3f|0x80
 	return id
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // FuzzDecode checks that any message becomes an event or a dead letter, and
@@ -25,7 +25,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, topic, fields string, data []byte) {
 		header, _ := nats.DecodeHeadersMsg([]byte("NATS/1.0\r\n" + fields + "\r\n"))
 		e := decode(topic, header, data, 1, stored)
-		require.True(t, seam.ValidName(e.Topic) && e.Key != "")
+		require.True(t, driver.ValidName(e.Topic) && e.Key != "")
 		if e.malformed != nil {
 			require.Equal(t, data, e.Data)
 			return

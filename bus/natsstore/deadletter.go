@@ -12,7 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -24,10 +24,10 @@ type epitaph struct {
 	Stack    []byte `json:"stack,omitempty"`
 }
 
-func (s *store) bury(ctx context.Context, client string, c *claim, failure seam.Failure) error {
+func (s *store) bury(ctx context.Context, client string, c *claim, failure driver.Failure) error {
 	e := c.event
 	// The letter may be redriven at any time, so a mark of Once must outlast the retention.
-	err := marks{s.db.On(ctx, s.db.Pool), s.notes.localID(client), e.ID}.keep(never)
+	err := marks{s.db.OnPool(ctx), s.notes.localID(client), e.ID}.keep(never)
 	if err != nil {
 		return err
 	}
@@ -36,7 +36,7 @@ func (s *store) bury(ctx context.Context, client string, c *claim, failure seam.
 	return s.sendLetter(ctx, client, e, derivedID(c.name(), c.storedAt.String()), about)
 }
 
-func (s *store) sendLetter(ctx context.Context, client string, e incoming, messageID seam.ID, about epitaph) error {
+func (s *store) sendLetter(ctx context.Context, client string, e incoming, messageID driver.ID, about epitaph) error {
 	line, err := json.Marshal(about)
 	if err != nil {
 		return err
@@ -48,7 +48,7 @@ func (s *store) sendLetter(ctx context.Context, client string, e incoming, messa
 }
 
 // sendTo puts the event at the end of one client's queue.
-func (s *store) sendTo(ctx context.Context, client string, e incoming, messageID seam.ID) error {
+func (s *store) sendTo(ctx context.Context, client string, e incoming, messageID driver.ID) error {
 	subject := s.layout.filter(client, subscription{Topic: redriven}, sqldb.Partition(e.Key, s.layout.partitions))
 	_, err := s.server.send(ctx, e.copyTo(subject, messageID))
 	return err
@@ -83,14 +83,14 @@ func (s *store) eachLetter(ctx context.Context, filter string, after, upTo uint6
 	}
 }
 
-func (s *store) DeadLetters(ctx context.Context, client string, after int64, limit int) (page []seam.DeadLetter, err error) {
+func (s *store) DeadLetters(ctx context.Context, client string, after int64, limit int) (page []driver.DeadLetter, err error) {
 	r, err := s.find(ctx, client)
 	if err != nil {
 		return nil, err
 	}
 	err = s.eachLetter(ctx, s.layout.subject("dead", r.id, ">"), uint64(max(after, 0)), never, func(m *storedMessage) (bool, error) {
 		e, about := readLetter(m)
-		page = append(page, seam.DeadLetter{Event: e.Event, Position: int64(m.Seq), Attempts: about.Attempts, Error: string(about.Error), Stack: string(about.Stack), DiedAt: m.Time})
+		page = append(page, driver.DeadLetter{Event: e.Event, Position: int64(m.Seq), Attempts: about.Attempts, Error: string(about.Error), Stack: string(about.Stack), DiedAt: m.Time})
 		return len(page) < limit, nil
 	})
 	return page, err
@@ -98,7 +98,7 @@ func (s *store) DeadLetters(ctx context.Context, client string, after int64, lim
 
 // removeLetters offers the selected letters of a topic to take, oldest first,
 // deletes those that it accepts, and returns how many this call deleted.
-func (s *store) removeLetters(ctx context.Context, client, topic string, which seam.Selection, take func(*storedMessage) (bool, error)) (n int, err error) {
+func (s *store) removeLetters(ctx context.Context, client, topic string, which driver.Selection, take func(*storedMessage) (bool, error)) (n int, err error) {
 	// A redriven event may die again before the call ends.
 	state, err := s.server.state(ctx, s.layout.dead())
 	if err != nil {
@@ -159,25 +159,25 @@ func (s *store) deleteLetter(ctx context.Context, seq uint64) (deleted bool, err
 
 func takeAll(*storedMessage) (bool, error) { return true, nil }
 
-func (s *store) Discard(ctx context.Context, client string, which seam.Selection) (int, error) {
+func (s *store) Discard(ctx context.Context, client string, which driver.Selection) (int, error) {
 	r, err := s.find(ctx, client)
 	if err != nil {
 		return 0, err
 	}
-	return s.removeLetters(ctx, r.id, seam.AllTopics, which, takeAll)
+	return s.removeLetters(ctx, r.id, driver.AllTopics, which, takeAll)
 }
 
 // Redrive sends a letter before it deletes it. If two processes do so at once, the message ID makes one of them count.
-func (s *store) Redrive(ctx context.Context, client string, which seam.Selection) (int, error) {
+func (s *store) Redrive(ctx context.Context, client string, which driver.Selection) (int, error) {
 	r, err := s.find(ctx, client)
 	if err != nil {
 		return 0, err
 	}
 	var kept error
-	n, err := s.removeLetters(ctx, r.id, seam.AllTopics, which, func(m *storedMessage) (bool, error) {
+	n, err := s.removeLetters(ctx, r.id, driver.AllTopics, which, func(m *storedMessage) (bool, error) {
 		e, _ := readLetter(m)
 		if !r.covers(e.Topic) {
-			kept = seam.Unsubscribed(client, e.Topic)
+			kept = driver.Unsubscribed(client, e.Topic)
 			return false, nil
 		}
 		id := derivedID("redrive", strconv.FormatUint(m.Seq, 10), m.Time.UTC().Format(time.RFC3339Nano))

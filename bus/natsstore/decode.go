@@ -15,12 +15,12 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // incoming is an event that was read from a message.
 type incoming struct {
-	*seam.Event
+	*driver.Event
 	// malformed says why the message is no event. Event is then a stand-in,
 	// which has the raw bytes and can be a dead letter.
 	malformed error
@@ -29,11 +29,11 @@ type incoming struct {
 	foreign bool
 	// formerID is the ID that format 1 reads from the message. It differs from
 	// the event's if the sender quoted the id or the source.
-	formerID seam.ID
+	formerID driver.ID
 }
 
 // copyTo encodes the event for a dead letter or a redrive.
-func (e incoming) copyTo(subject string, messageID seam.ID) *nats.Msg {
+func (e incoming) copyTo(subject string, messageID driver.ID) *nats.Msg {
 	m := outgoing{e.Event, messageID.String()}.message(subject)
 	if e.malformed != nil {
 		m.Header.Set(malformedField, escape(e.malformed.Error()))
@@ -46,20 +46,20 @@ func (e incoming) copyTo(subject string, messageID seam.ID) *nats.Msg {
 
 // decode reads a CloudEvent in binary or structured mode.
 func decode(topic string, h nats.Header, data []byte, seq uint64, stored time.Time) incoming {
-	e := incoming{Event: &seam.Event{Origin: &seam.Origin{Topic: topic}, Extra: &seam.Extra{Data: data}, UnixNano: stored.UnixNano()}}
+	e := incoming{Event: &driver.Event{Origin: &driver.Origin{Topic: topic}, Extra: &driver.Extra{Data: data}, UnixNano: stored.UnixNano()}}
 	err := e.read(h)
 	if err == nil {
 		return e
 	}
-	id, notOurs := seam.ParseID(h.Get("ce-id"))
+	id, notOurs := driver.ParseID(h.Get("ce-id"))
 	if notOurs != nil {
 		id = derivedID(strconv.FormatUint(seq, 10), stored.UTC().String())
 	}
-	if !seam.ValidName(topic) {
+	if !driver.ValidName(topic) {
 		topic = "invalid-topic"
 	}
-	return incoming{malformed: err, Event: &seam.Event{
-		Origin: &seam.Origin{Topic: topic, Source: "unknown"}, Extra: &seam.Extra{Data: data},
+	return incoming{malformed: err, Event: &driver.Event{
+		Origin: &driver.Origin{Topic: topic, Source: "unknown"}, Extra: &driver.Extra{Data: data},
 		ID: id, Key: topic, UnixNano: stored.UnixNano(),
 	}}
 }
@@ -81,7 +81,7 @@ func (e *incoming) read(h nats.Header) error {
 		return fmt.Errorf("natsstore: the message is not a CloudEvent that the bus can take: %w", err)
 	}
 	// A copy that format 1 made has no foreignField, but few foreign sources could name a client.
-	e.foreign = !encodedHere || h.Get(foreignField) != "" || !seam.ValidName(e.Source)
+	e.foreign = !encodedHere || h.Get(foreignField) != "" || !driver.ValidName(e.Source)
 	e.formerID = cmp.Or(e.formerID, e.ID)
 	return nil
 }
@@ -137,7 +137,7 @@ func (e *incoming) readAttributes(h nats.Header) (a attributes, err error) {
 // attributes are those of a message, as far as the event cannot take them as they come.
 type attributes struct{ version, id, kind, time, contentType, cause, flow string }
 
-func (a *attributes) set(e *seam.Event, name, value string) {
+func (a *attributes) set(e *driver.Event, name, value string) {
 	switch name {
 	case "specversion":
 		a.version = value
@@ -162,14 +162,14 @@ func (a *attributes) set(e *seam.Event, name, value string) {
 	}
 }
 
-func setHeader(e *seam.Event, name, value string) {
+func setHeader(e *driver.Event, name, value string) {
 	if e.Headers == nil {
 		e.Headers = map[string]string{}
 	}
 	e.Headers[name] = value
 }
 
-func (a *attributes) readStructured(e *seam.Event) (err error) {
+func (a *attributes) readStructured(e *driver.Event) (err error) {
 	var members map[string]json.RawMessage
 	if json.Unmarshal(e.Data, &members) != nil {
 		return errors.New("it is not in binary mode, and its body is no JSON object")
@@ -199,33 +199,33 @@ func (a *attributes) readStructured(e *seam.Event) (err error) {
 }
 
 // validUTF8 covers JSON data too, in which Go would replace the invalid bytes without an error.
-func (a *attributes) validUTF8(e *seam.Event) bool {
+func (a *attributes) validUTF8(e *driver.Event) bool {
 	return utf8.ValidString(a.id) && utf8.ValidString(a.kind) && utf8.ValidString(e.Source) && utf8.ValidString(e.Key) &&
 		(utf8.Valid(e.Data) || !isJSON(a.contentType))
 }
 
-func (a *attributes) finish(e *seam.Event) (err error) {
+func (a *attributes) finish(e *driver.Event) (err error) {
 	switch {
 	case a.version != "1.0":
 		return fmt.Errorf("its specversion is %.20q, not \"1.0\"", a.version)
 	case a.id == "" || e.Source == "" || a.kind == "":
 		return errors.New("it lacks one of id, source and type")
-	case !seam.ValidName(e.Topic):
+	case !driver.ValidName(e.Topic):
 		return fmt.Errorf("%.80q in its subject is no valid topic", e.Topic)
-	case len(e.Key) > seam.MaxKey || len(e.Source) > seam.MaxKey:
-		return fmt.Errorf("its partitionkey or source has over %d bytes", seam.MaxKey)
-	case len(e.Data) > seam.MaxPayload:
+	case len(e.Key) > driver.MaxKey || len(e.Source) > driver.MaxKey:
+		return fmt.Errorf("its partitionkey or source has over %d bytes", driver.MaxKey)
+	case len(e.Data) > driver.MaxPayload:
 		return errors.New("its data is over 512 KiB")
 	case len(e.Data) > 0 && !isJSON(a.contentType):
 		return fmt.Errorf("its datacontenttype is %.80q, not JSON", a.contentType)
 	}
 	size := 0
 	for name, value := range e.Headers {
-		if size += len(name) + len(value); !seam.ValidName(name) || !utf8.ValidString(value) {
+		if size += len(name) + len(value); !driver.ValidName(name) || !utf8.ValidString(value) {
 			return fmt.Errorf("its attribute %.80q has an invalid name, or is not UTF-8", name)
 		}
 	}
-	if len(e.Headers) > seam.MaxHeaders || size > seam.MaxHeaderBytes {
+	if len(e.Headers) > driver.MaxHeaders || size > driver.MaxHeaderBytes {
 		return errors.New("its extensions are over the limit of 64, or of 16 KiB together")
 	}
 	if a.time != "" {
@@ -241,7 +241,7 @@ func (a *attributes) finish(e *seam.Event) (err error) {
 	}
 	e.Key = cmp.Or(e.Key, e.Topic)
 	e.ID = foreignID(e.Source, a.id)
-	e.Chain = &seam.Chain{Flow: e.ID}
+	e.Chain = &driver.Chain{Flow: e.ID}
 	if a.flow != "" {
 		e.Chain.Flow = foreignID(e.Source, a.flow)
 	}

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // flushPoll is the longest pause between two looks at a client's progress.
@@ -48,7 +48,7 @@ func (s *store) Flush(ctx context.Context) error {
 		}
 		switch reached = latest; {
 		case err == nil:
-		case errors.Is(err, seam.ErrStopped):
+		case errors.Is(err, driver.ErrStopped):
 			return err
 		case !sleep(ctx, retryPause):
 			if errors.Is(err, ctx.Err()) {
@@ -127,7 +127,7 @@ func (q *queue) awaitEnds(ctx context.Context, ends ends) error {
 		case through:
 			return q.sync(ctx)
 		case left:
-			return seam.ErrStopped
+			return driver.ErrStopped
 		case !sleep(ctx, pause):
 			return ctx.Err()
 		}

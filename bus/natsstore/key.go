@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // The first release writes neither of these headers, and its keys count as sent.
@@ -49,7 +49,7 @@ func (s *store) sendUnlessRepeat(ctx context.Context, e outgoing) error {
 		return err
 	}
 	_, err = s.server.send(ctx, &nats.Msg{Subject: subject, Header: nats.Header{keyStateField: {keySent}}, Data: []byte(e.messageID)})
-	if errors.Is(err, seam.ErrFull) {
+	if errors.Is(err, driver.ErrFull) {
 		return nil // waiting for room would outlast the duplicate window, and so repeat the event
 	}
 	return err
@@ -58,7 +58,7 @@ func (s *store) sendUnlessRepeat(ctx context.Context, e outgoing) error {
 // asClaimedBy returns a copy of the event with the IDs in a key's claim.
 func (e outgoing) asClaimedBy(claim *storedMessage) outgoing {
 	event := *e.Event
-	if id, err := seam.ParseID(claim.header().Get(keyEventField)); err == nil {
+	if id, err := driver.ParseID(claim.header().Get(keyEventField)); err == nil {
 		event.ID = id
 	}
 	return outgoing{&event, string(claim.Data)}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // lane is one claim on one partition: its progress, and the events read ahead.
@@ -48,7 +48,7 @@ func (l *lane) follow(feed []subscription) {
 	l.stopReading()
 	s := l.queue.store
 	r := &reader{lane: l, store: s, feed: feed, room: newSignal(), after: math.MaxUint64}
-	_, all := subscriptionTo(seam.AllTopics, feed)
+	_, all := subscriptionTo(driver.AllTopics, feed)
 	for _, subscribed := range feed {
 		r.after = min(r.after, l.cursor(subscribed))
 		if !all || !subscribed.oneTopic() { // the server refuses filters that overlap

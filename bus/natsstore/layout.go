@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -63,7 +63,7 @@ func (l layout) isRedrive(subject string) bool {
 }
 
 // eventSubject is where the event is published.
-func (l layout) eventSubject(e *seam.Event) string {
+func (l layout) eventSubject(e *driver.Event) string {
 	return l.subject("event", e.Topic, strconv.Itoa(sqldb.Partition(e.Key, l.partitions)))
 }
 
@@ -121,7 +121,7 @@ func openLayout(ctx context.Context, s server, o Options, formerPartitions int) 
 	}{
 		{jetstream.StreamConfig{Name: l.clients(), Subjects: []string{l.subject("client", "*")}, MaxMsgsPerSubject: 1}, 16},
 		{jetstream.StreamConfig{Name: l.dead(), Subjects: []string{l.subject("dead", ">")}, AllowDirect: true}, 4},
-		{jetstream.StreamConfig{Name: l.keys(), Subjects: []string{l.subject("key", "*")}, MaxAge: seam.IdempotencyWindow}, 4},
+		{jetstream.StreamConfig{Name: l.keys(), Subjects: []string{l.subject("key", "*")}, MaxAge: driver.IdempotencyWindow}, 4},
 	} {
 		config := other.config
 		config.Metadata = map[string]string{formatKey: strconv.Itoa(format)}

@@ -2,11 +2,10 @@ package natsstore
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -17,7 +16,7 @@ const moveRows = 128
 // only after JetStream has it, and its message ID depends on the row alone, so
 // a move can be interrupted, or made by several processes at once.
 func (s *store) moveIn(ctx context.Context) error {
-	db := s.db.On(ctx, s.db.Pool)
+	db := s.db.OnPool(ctx)
 	var running bool
 	err := db.Row(`SELECT EXISTS (SELECT 1 FROM plugbus_leases WHERE expires_at > ` + db.Now() + `)`).Scan(&running)
 	if running {
@@ -48,16 +47,16 @@ func (s *store) moveClient(ctx context.Context, client int64) error {
 	if err != nil || id == "" {
 		return err
 	}
-	if err := moveMarks(s.db.On(ctx, s.db.Pool), client, id); err != nil {
+	if err := moveMarks(s.db.OnPool(ctx), client, id); err != nil {
 		return err
 	}
-	err = s.moveEvents(ctx, client, "plugbus_dead", "x.attempts, x.error, x.stack", func(e incoming, messageID seam.ID, about epitaph) error {
+	err = s.moveEvents(ctx, client, "plugbus_dead", "x.attempts, x.error, x.stack", func(e incoming, messageID driver.ID, about epitaph) error {
 		return s.sendLetter(ctx, id, e, messageID, about)
 	})
 	if err != nil {
 		return err
 	}
-	err = s.moveEvents(ctx, client, "plugbus_queue", "0, '', ''", func(e incoming, messageID seam.ID, _ epitaph) error {
+	err = s.moveEvents(ctx, client, "plugbus_queue", "0, '', ''", func(e incoming, messageID driver.ID, _ epitaph) error {
 		return s.sendTo(ctx, id, e, messageID)
 	})
 	if err != nil {
@@ -80,7 +79,7 @@ func (s *store) moveSubscriptions(ctx context.Context, client int64) (id string,
 	var name string
 	var stored record
 	var topics []string
-	err = s.db.On(ctx, s.db.Pool).Each(func(rows *sql.Rows) error {
+	err = s.db.OnPool(ctx).Each(func(rows driver.Rows) error {
 		topics = append(topics, redriven)
 		return rows.Scan(&name, &stored.MaxBacklog, &stored.AtMostOnce, &stored.Paused, &topics[len(topics)-1])
 	}, `SELECT c.name, c.max_backlog, c.at_most_once, c.paused, coalesce(s.topic, '')
@@ -114,7 +113,7 @@ func moveMarks(db sqldb.Session, client int64, id string) error {
 }
 
 // moveEvents sends, in order, the events that a table lists for the client.
-func (s *store) moveEvents(ctx context.Context, client int64, table, epitaphColumns string, send func(incoming, seam.ID, epitaph) error) error {
+func (s *store) moveEvents(ctx context.Context, client int64, table, epitaphColumns string, send func(incoming, driver.ID, epitaph) error) error {
 	type listed struct {
 		seq          int64
 		topic        string
@@ -123,7 +122,7 @@ func (s *store) moveEvents(ctx context.Context, client int64, table, epitaphColu
 	}
 	for {
 		var page []listed
-		err := s.db.On(ctx, s.db.Pool).Each(func(rows *sql.Rows) error {
+		err := s.db.OnPool(ctx).Each(func(rows driver.Rows) error {
 			var r listed
 			err := rows.Scan(&r.seq, &r.topic, &r.id, &r.envelope, &r.Attempts, &r.Error, &r.Stack)
 			page = append(page, r)
@@ -137,7 +136,7 @@ func (s *store) moveEvents(ctx context.Context, client int64, table, epitaphColu
 		for _, r := range page {
 			e, damage := sqldb.Decode(r.envelope)
 			if damage != nil {
-				e = &seam.Event{Origin: &seam.Origin{Topic: r.topic}, Key: r.topic, Extra: &seam.Extra{Data: r.envelope}}
+				e = &driver.Event{Origin: &driver.Origin{Topic: r.topic}, Key: r.topic, Extra: &driver.Extra{Data: r.envelope}}
 				copy(e.ID[:], r.id)
 			}
 			if err = send(incoming{Event: e, malformed: damage}, derivedID(table, fmt.Sprint(client, " ", r.seq), string(r.id)), r.epitaph); err != nil {
@@ -162,7 +161,7 @@ func (s *store) moveEvents(ctx context.Context, client int64, table, epitaphColu
 // drops the handled events, which nothing would prune any more.
 func (s *store) moveOutbox(ctx context.Context) error {
 	var left bool
-	err := s.db.On(ctx, s.db.Pool).Row(`SELECT EXISTS (SELECT 1 FROM plugbus_outbox) OR EXISTS (SELECT 1 FROM plugbus_events)`).Scan(&left)
+	err := s.db.OnPool(ctx).Row(`SELECT EXISTS (SELECT 1 FROM plugbus_outbox) OR EXISTS (SELECT 1 FROM plugbus_events)`).Scan(&left)
 	if err != nil || !left {
 		return err
 	}

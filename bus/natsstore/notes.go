@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -23,7 +24,7 @@ func readNotes(db sqldb.Session, stream string) (n notes, err error) {
 	if err != nil && !errors.Is(err, sql.ErrNoRows) {
 		return n, fmt.Errorf("natsstore: reading plugbus_streams: %w", err)
 	}
-	err = db.Each(func(rows *sql.Rows) error {
+	err = db.Each(func(rows driver.Rows) error {
 		r := &record{}
 		var data []byte
 		if err := rows.Scan(&r.id, &data); err != nil {
@@ -82,7 +83,7 @@ func (s *store) noteStream(ctx context.Context, l layout) error {
 	if l.partitions == s.notes.partitions {
 		return nil
 	}
-	err := s.db.On(ctx, s.db.Pool).Exec(`INSERT INTO plugbus_streams (name, partitions) VALUES ($1, $2)
+	err := s.db.OnPool(ctx).Exec(`INSERT INTO plugbus_streams (name, partitions) VALUES ($1, $2)
 		ON CONFLICT (name) DO UPDATE SET partitions = excluded.partitions`, l.name, l.partitions)
 	if err != nil {
 		return fmt.Errorf("natsstore: writing plugbus_streams: %w", err)
@@ -120,6 +121,6 @@ func (q *queue) note(ctx context.Context) error {
 		return err
 	}
 	s := q.store
-	return s.db.On(ctx, s.db.Pool).Exec(`INSERT INTO plugbus_records (stream, client, record) VALUES ($1, $2, $3)
+	return s.db.OnPool(ctx).Exec(`INSERT INTO plugbus_records (stream, client, record) VALUES ($1, $2, $3)
 		ON CONFLICT (stream, client) DO UPDATE SET record = excluded.record`, s.layout.name, s.notes.localID(known.id), string(data))
 }

@@ -2,20 +2,19 @@ package natsstore
 
 import (
 	"context"
-	"database/sql"
 	"encoding/base64"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 // Once stores two rows in plugbus_inbox for an event. The mark, under the
 // client's local ID, says that an event with this ID is done, and is all that
 // format 1 reads or writes. The source row says which publisher's event that was.
-func (s *store) Once(ctx context.Context, work *seam.Work) (first bool, err error) {
+func (s *store) Once(ctx context.Context, work *driver.UnitOfWork) (first bool, err error) {
 	if err := s.db.Check(ctx, work); err != nil {
 		return false, err
 	}
@@ -23,7 +22,7 @@ func (s *store) Once(ctx context.Context, work *seam.Work) (first bool, err erro
 	e := c.event
 	client := s.notes.localID(c.lane.queue.recordID())
 	first = true
-	for _, id := range slices.Compact([]seam.ID{e.formerID, e.ID}) {
+	for _, id := range slices.Compact([]driver.ID{e.formerID, e.ID}) {
 		added, err := marks{s.db.On(ctx, work.Tx), client, id}.add(sourceOf(e))
 		if err != nil {
 			return false, err
@@ -59,7 +58,7 @@ func samePublisher(x, y string) bool {
 type marks struct {
 	db     sqldb.Session
 	client string
-	id     seam.ID
+	id     driver.ID
 }
 
 // sourcePrefix begins the column client of a source row. No client's ID has a space.
@@ -91,7 +90,7 @@ func (m marks) add(source string) (first bool, err error) {
 }
 
 func (m marks) sourcesBeside(row string) (sources []string, err error) {
-	err = m.db.Each(func(rows *sql.Rows) error {
+	err = m.db.Each(func(rows driver.Rows) error {
 		var client string
 		err := rows.Scan(&client)
 		if source, ours := strings.CutPrefix(client, m.sourcePrefix()); ours {

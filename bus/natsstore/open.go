@@ -14,8 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -56,7 +55,7 @@ type Options struct {
 func (o Options) withDefaults() (Options, error) {
 	o.Name, o.Retention = cmp.Or(o.Name, "plugbus"), cmp.Or(o.Retention, defaultRetention)
 	switch {
-	case !seam.ValidName(o.Name) || strings.ContainsAny(o.Name, "._"):
+	case !driver.ValidName(o.Name) || strings.ContainsAny(o.Name, "._"):
 		return o, fmt.Errorf("option Name is %.80q; use 1 to 64 of A-Z a-z 0-9 -", o.Name)
 	case o.Partitions < 0 || o.Partitions > maxPartitions:
 		return o, fmt.Errorf("option Partitions is %d; use 1 to %d", o.Partitions, maxPartitions)
@@ -83,7 +82,7 @@ func Open(ctx context.Context, conn *nats.Conn, db *sql.DB, options Options) (bu
 	var public bus.Store
 	s, err := open(ctx, conn, db, options)
 	if err == nil {
-		*link.Inside(&public) = s
+		driver.Install(&public, s)
 	}
 	return public, err
 }
@@ -106,7 +105,7 @@ func open(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Options) (
 	if s.db, err = sqldb.Open(ctx, pool, sqldb.Options{Schema: options.Schema, ManualSchema: options.ManualSchema}); err != nil {
 		return nil, fmt.Errorf("natsstore: %w", err)
 	}
-	if s.notes, err = readNotes(s.db.On(ctx, pool), options.Name); err != nil {
+	if s.notes, err = readNotes(s.db.OnPool(ctx), options.Name); err != nil {
 		return nil, err
 	}
 	if !conn.IsConnected() {

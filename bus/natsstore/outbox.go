@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -33,7 +33,7 @@ type outbox struct {
 
 func openOutbox(ctx context.Context, s *store) (o *outbox, err error) {
 	o = &outbox{store: s, work: newSignal(), fresh: map[string]int{}, passing: map[string]int{}, passed: make(chan struct{})}
-	if o.nextDue, err = earliestDue(s.db.On(ctx, s.db.Pool), -1); o.nextDue == 0 || s.postponed.pending() {
+	if o.nextDue, err = earliestDue(s.db.OnPool(ctx), -1); o.nextDue == 0 || s.postponed.pending() {
 		o.written++ // the relay goes first
 	}
 	return o, err
@@ -49,7 +49,7 @@ func earliestDue(db sqldb.Session, after int64) (int64, error) {
 
 // insert stores the events, but for the repeats of an idempotency key.
 func insert(db sqldb.Session, batch []outgoing) error {
-	events := make([]*seam.Event, len(batch))
+	events := make([]*driver.Event, len(batch))
 	for i, e := range batch {
 		events[i] = e.Event
 	}
@@ -143,7 +143,7 @@ func (o *outbox) settle(ctx context.Context) error {
 		select {
 		case <-passed:
 		case <-o.store.life.Done():
-			return seam.ErrStopped
+			return driver.ErrStopped
 		case <-ctx.Done():
 			return ctx.Err()
 		}
@@ -165,7 +165,7 @@ func (o *outbox) beginPass() (written uint64) {
 }
 
 // sent tells the room of an event that the relay has sent, if it was admitted here.
-func (o *outbox) sent(e *seam.Event) {
+func (o *outbox) sent(e *driver.Event) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, admitted := range []map[string]int{o.passing, o.fresh} {

@@ -11,14 +11,13 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
-	"github.com/plugbus/plugbus/bus/internal/sqldb"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // outgoing is an event with the ID by which JetStream knows a repeated send.
 // The event's own would not do, as a publisher may choose to use it twice.
 type outgoing struct {
-	*seam.Event
+	*driver.Event
 	messageID string
 }
 
@@ -32,14 +31,14 @@ func (e outgoing) message(subject string) *nats.Msg {
 // of derivedID, or the name of a process and a number.
 func isOwnMessageID(text string) bool {
 	text = strings.TrimRight(text, substituteMark)
-	if id, err := seam.ParseID(text); err == nil {
+	if id, err := driver.ParseID(text); err == nil {
 		return id[6]>>4 == 8
 	}
 	const base32, base36 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", "0123456789abcdefghijklmnopqrstuvwxyz"
 	return len(text) > processLength && strings.Trim(text[:processLength], base32) == "" && strings.Trim(text[processLength:], "-"+base36) == ""
 }
 
-func (s *store) outgoing(events ...*seam.Event) []outgoing {
+func (s *store) outgoing(events ...*driver.Event) []outgoing {
 	batch := make([]outgoing, len(events))
 	for i, e := range events {
 		batch[i] = outgoing{e, s.process + strconv.FormatUint(s.messages.Add(1), 36)}
@@ -47,16 +46,16 @@ func (s *store) outgoing(events ...*seam.Event) []outgoing {
 	return batch
 }
 
-func (s *store) Publish(ctx context.Context, e *seam.Event) error {
-	for limit := time.Now().Add(seam.RoomWait); ; {
-		err := s.admit(ctx, s.db.Pool, e, false)
+func (s *store) Publish(ctx context.Context, e *driver.Event) error {
+	for limit := time.Now().Add(driver.FullWait); ; {
+		err := s.admit(ctx, driver.SQL{On: s.db.Pool}, e, false)
 		if err == nil {
 			if err = s.publish(ctx, s.outgoing(e)); err != nil {
 				s.room.count(e, -1)
 			}
 		}
 		switch {
-		case !errors.Is(err, seam.ErrFull) || time.Now().After(limit):
+		case !errors.Is(err, driver.ErrFull) || time.Now().After(limit):
 			return err
 		case !sleep(ctx, surveyPause):
 			return fmt.Errorf("%w (%w)", err, ctx.Err())
@@ -69,7 +68,7 @@ func (s *store) publish(ctx context.Context, batch []outgoing) error {
 	if s.direct(batch) {
 		// After any other error the event may have arrived, so it has to be seen through.
 		ctx = context.WithoutCancel(ctx)
-		if err := s.sendDirect(ctx, batch[0]); err == nil || errors.Is(err, seam.ErrFull) {
+		if err := s.sendDirect(ctx, batch[0]); err == nil || errors.Is(err, driver.ErrFull) {
 			return err
 		}
 	}
@@ -119,7 +118,7 @@ func (s *store) send(ctx context.Context, e outgoing) error {
 	ack, err := s.server.send(ctx, e.message(subject))
 	// The message ID of a handler's event comes from the number of its cause, and
 	// a restored stream gives that number to another event.
-	if cause := e.Ancestry().Cause; ack.Duplicate && cause != (seam.ID{}) && e.IdempotencyKey == "" {
+	if cause := e.Ancestry().Cause; ack.Duplicate && cause != (driver.ID{}) && e.IdempotencyKey == "" {
 		var first *storedMessage
 		first, err = s.server.get(ctx, s.layout.events(), query{Seq: ack.Seq})
 		if first != nil && first.header().Get("ce-causationid") != cause.String() {
@@ -132,9 +131,9 @@ func (s *store) send(ctx context.Context, e outgoing) error {
 }
 
 // admit takes room for the event. A known repeat needs none.
-func (s *store) admit(ctx context.Context, on sqldb.Querier, e *seam.Event, fromHandler bool) error {
+func (s *store) admit(ctx context.Context, on driver.Executor, e *driver.Event, fromHandler bool) error {
 	if s.life.Err() != nil {
-		return seam.ErrStopped
+		return driver.ErrStopped
 	}
 	// A handler may be the one to make room in the stream, so its events wait in the outbox.
 	err := s.outbox.refusal()
@@ -148,11 +147,11 @@ func (s *store) admit(ctx context.Context, on sqldb.Querier, e *seam.Event, from
 	return err
 }
 
-func (s *store) Hold(ctx context.Context, work *seam.Work, e *seam.Event) error {
+func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Event) error {
 	if work.Tx == nil {
-		return s.admit(ctx, s.db.Pool, e, true)
+		return s.admit(ctx, driver.SQL{On: s.db.Pool}, e, true)
 	}
-	if err := s.db.Hold(ctx, work, e); err != nil {
+	if err := s.db.Stage(ctx, work, e); err != nil {
 		return err
 	}
 	return s.admit(ctx, work.Tx, e, work.Delivery != nil)
@@ -160,19 +159,19 @@ func (s *store) Hold(ctx context.Context, work *seam.Work, e *seam.Event) error 
 
 // Commit writes the events only now, when the transaction has all its locks, so
 // that the outbox has those of conflicting transactions in commit order.
-func (s *store) Commit(ctx context.Context, work *seam.Work) error {
+func (s *store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
 	undone, err := s.db.PrepareCommit(ctx, work)
 	if err != nil {
 		return err
 	}
-	s.Abort(&seam.Work{Events: undone})
+	s.Abort(&driver.UnitOfWork{Events: undone})
 	commit := func() error {
 		if work.Delivery != nil {
 			if err := work.Delivery.Claim.(*claim).check(); err != nil {
 				return err
 			}
 		}
-		return work.Tx.Commit()
+		return work.Tx.Commit(ctx)
 	}
 	if len(work.Events) == 0 {
 		return commit()
@@ -186,7 +185,7 @@ func (s *store) Commit(ctx context.Context, work *seam.Work) error {
 	})
 }
 
-func (s *store) Abort(work *seam.Work) {
+func (s *store) Abort(work *driver.UnitOfWork) {
 	for _, e := range work.Events {
 		s.room.count(e, -1)
 	}

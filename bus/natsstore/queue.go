@@ -5,12 +5,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // queue is this process's part in one client.
 type queue struct {
-	seam.Client
+	driver.Client
 	store *store
 
 	ready         signal // a lane may have an event for a worker
@@ -24,11 +24,11 @@ type queue struct {
 	skipping      skippingWrite // the latest
 	storedReceipt string        // this process's, in the record
 
-	mu           sync.Mutex                    // guards the rest, and the lanes; never held across I/O
-	id           string                        // of the record; empty until the first subscription
-	declared     map[string]*seam.Subscription // by present and former topic names
-	lanes        []*lane                       // by partition; nil unless this process owns it
-	busy         []*claim                      // by partition; outlasts a lane that is lost during an attempt
+	mu           sync.Mutex                      // guards the rest, and the lanes; never held across I/O
+	id           string                          // of the record; empty until the first subscription
+	declared     map[string]*driver.Subscription // by present and former topic names
+	lanes        []*lane                         // by partition; nil unless this process owns it
+	busy         []*claim                        // by partition; outlasts a lane that is lost during an attempt
 	running      int
 	paused       bool
 	workingSince time.Time // zero before the workers start and after they are told to stop
@@ -39,17 +39,17 @@ type queue struct {
 	known        *record   // as last stored; replaced, and never changed
 }
 
-func newQueue(s *store, client seam.Client) *queue {
+func newQueue(s *store, client driver.Client) *queue {
 	return &queue{
 		Client: client, store: s,
 		ready: newSignal(), urgent: newSignal(), dirty: newSignal(), outdated: newSignal(), syncing: make(chan struct{}, 1),
-		declared: map[string]*seam.Subscription{},
+		declared: map[string]*driver.Subscription{},
 		lanes:    make([]*lane, s.layout.partitions), busy: make([]*claim, s.layout.partitions),
 	}
 }
 
-// Worker implements seam.Queue.
-func (q *queue) Worker() seam.Worker {
+// Worker implements driver.Queue.
+func (q *queue) Worker() driver.Worker {
 	q.setWorking(time.Now())
 	return &worker{queue: q}
 }
@@ -68,11 +68,11 @@ func (q *queue) recordID() string {
 }
 
 // handlerFor needs q.mu.
-func (q *queue) handlerFor(topic string) *seam.Subscription {
+func (q *queue) handlerFor(topic string) *driver.Subscription {
 	if s := q.declared[topic]; s != nil {
 		return s
 	}
-	return q.declared[seam.AllTopics]
+	return q.declared[driver.AllTopics]
 }
 
 var errClaimLost = errors.New("natsstore: this process no longer has a sure claim on the event, so its work is refused; the event will come again")

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // redriven is the topic of the subscription through which a client gets its
@@ -53,7 +53,7 @@ type member struct {
 }
 
 func (m member) declares(topic string) bool {
-	return topic != redriven && (slices.Contains(m.Topics, topic) || slices.Contains(m.Topics, seam.AllTopics))
+	return topic != redriven && (slices.Contains(m.Topics, topic) || slices.Contains(m.Topics, driver.AllTopics))
 }
 
 // progress is how far a client has got in one partition.
@@ -138,7 +138,7 @@ func covering(topic string, among []subscription) (subscription, bool) {
 	if own, ok := subscriptionTo(topic, among); ok {
 		return own, true
 	}
-	return subscriptionTo(seam.AllTopics, among)
+	return subscriptionTo(driver.AllTopics, among)
 }
 
 // covers reports whether the client gets the topic's events.
@@ -161,7 +161,7 @@ func (r *record) where(test func(subscription) bool) (passed []subscription) {
 func (s subscription) chosen() bool { return s.Topic != redriven }
 
 // oneTopic reports whether the subscription is for a named topic.
-func (s subscription) oneTopic() bool { return s.chosen() && s.Topic != seam.AllTopics }
+func (s subscription) oneTopic() bool { return s.chosen() && s.Topic != driver.AllTopics }
 
 // subscribe adds the topic, unless it is there.
 func (r *record) subscribe(topic string, since uint64, former bool) {
@@ -176,7 +176,7 @@ func (r *record) subscribe(topic string, since uint64, former bool) {
 // narrow gives the topic a subscription of its own, if it has none, which goes
 // on from where the one for all topics is.
 func (r *record) narrow(topic string) {
-	all, covered := r.subscription(seam.AllTopics)
+	all, covered := r.subscription(driver.AllTopics)
 	if _, known := r.subscription(topic); known || !covered {
 		return
 	}

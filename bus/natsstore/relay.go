@@ -2,7 +2,6 @@ package natsstore
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -41,7 +40,7 @@ func (o *outbox) relay(ctx context.Context) {
 		nextDue, err := o.pass(ctx)
 
 		o.mu.Lock()
-		if o.full = nil; errors.Is(err, seam.ErrFull) {
+		if o.full = nil; errors.Is(err, driver.ErrFull) {
 			o.full = err
 		} else if errors.Is(err, errOffline) {
 			o.written++ // other processes may be filling the table, and their events must not be overtaken
@@ -95,7 +94,7 @@ var errBatchFull = errors.New("the batch is full")
 // readDue always reads from the start, as PostgreSQL shows rows out of the order of their ids.
 func readDue(db sqldb.Session, now int64) (rows []row, damaged rowTokens, more bool, err error) {
 	size, damaged := 0, rowTokens{}
-	err = db.Each(func(result *sql.Rows) error {
+	err = db.Each(func(result driver.Rows) error {
 		var r row
 		var envelope []byte
 		err := result.Scan(&r.id, &r.messageID, &envelope)
@@ -182,7 +181,7 @@ func (read rowTokens) unchanged(db sqldb.Session, query string) (numbers []int64
 	if len(read) == 0 {
 		return nil, nil
 	}
-	err = db.Each(func(rows *sql.Rows) error {
+	err = db.Each(func(rows driver.Rows) error {
 		var number int64
 		var token string
 		err := rows.Scan(&number, &token)

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 const (
@@ -41,7 +41,7 @@ func newRoom(s *store) *room {
 }
 
 // admit counts the event, unless a subscriber is full.
-func (r *room) admit(ctx context.Context, e *seam.Event, fromHandler bool) error {
+func (r *room) admit(ctx context.Context, e *driver.Event, fromHandler bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	age := time.Since(r.surveyedAt)
@@ -73,21 +73,21 @@ func (r *room) admit(ctx context.Context, e *seam.Event, fromHandler bool) error
 	return err
 }
 
-func (r *room) check(e *seam.Event, fromHandler bool) error {
+func (r *room) check(e *driver.Event, fromHandler bool) error {
 	for _, g := range r.gauges {
 		load := g.load
 		if fromHandler {
 			load /= 2
 		}
 		if load >= g.MaxBacklog && g.covers(e.Topic) {
-			return seam.Full(g.name(), g.MaxBacklog, g.dead)
+			return driver.Full(g.name(), g.MaxBacklog, g.dead)
 		}
 	}
 	return nil
 }
 
 // add needs r.mu. A delayed event takes no room until it is due.
-func (r *room) add(e *seam.Event, n int) {
+func (r *room) add(e *driver.Event, n int) {
 	if !e.Due.IsZero() {
 		return
 	}
@@ -100,7 +100,7 @@ func (r *room) add(e *seam.Event, n int) {
 }
 
 // count takes room for the event unchecked, or with -1 gives it back.
-func (r *room) count(e *seam.Event, n int) {
+func (r *room) count(e *driver.Event, n int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.add(e, n)
@@ -116,7 +116,7 @@ func (r *room) arrived(topic string, n int) {
 }
 
 // assume bounds what is published for a client whose backlog cannot be read yet.
-func (r *room) assume(client seam.Client, subscriptions []*seam.Subscription) {
+func (r *room) assume(client driver.Client, subscriptions []*driver.Subscription) {
 	if client.AtMostOnce {
 		return
 	}
@@ -191,15 +191,15 @@ func (r *room) survey(ctx context.Context) error {
 		}
 		client.Subscriptions = client.takingRoom()
 		g := &gauge{record: client, load: stored}
-		if stored+unsent >= seam.CrowdedAt(client.MaxBacklog) {
+		if stored+unsent >= driver.HighWaterMark(client.MaxBacklog) {
 			if g.load, _, err = s.backlog(ctx, client, client.Subscriptions); err != nil {
 				return err
 			}
-			if g.dead, err = s.countDead(ctx, client.id, seam.AllTopics); err != nil {
+			if g.dead, err = s.countDead(ctx, client.id, driver.AllTopics); err != nil {
 				return err
 			}
 			g.load += g.dead
-			if q := s.queueOf(client.id); q != nil && g.load >= seam.CrowdedAt(client.MaxBacklog) {
+			if q := s.queueOf(client.id); q != nil && g.load >= driver.HighWaterMark(client.MaxBacklog) {
 				q.Crowded(g.load)
 			}
 		}

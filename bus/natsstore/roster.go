@@ -12,7 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // announceWait bounds the wait for other processes to notice a change.
@@ -140,8 +140,8 @@ func (s *store) roster(ctx context.Context) (all []*record, err error) {
 
 // find returns the record of the client with that name, or one of its former names.
 func (s *store) find(ctx context.Context, name string) (*record, error) {
-	if !seam.ValidName(name) {
-		return nil, seam.ErrNoClient
+	if !driver.ValidName(name) {
+		return nil, driver.ErrNoClient
 	}
 	blank, err := s.current(ctx, name)
 	if err != nil || blank.Version > 0 {
@@ -163,7 +163,7 @@ func (s *store) find(ctx context.Context, name string) (*record, error) {
 		}
 	}
 	if q == nil {
-		return nil, seam.ErrNoClient
+		return nil, driver.ErrNoClient
 	}
 	for _, name := range names {
 		if noted := s.notes.named(name); noted != nil { // the server has lost it

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // substituteMark is added to a message ID that the server has made unusable.
@@ -99,10 +99,10 @@ func (e *noRoomError) Error() string {
 	if !e.eventsTakeIt() {
 		remedy = enlarge(e.stream)
 	}
-	return fmt.Sprintf("%v: JetStream has no room in stream %q (%s); %s", seam.ErrFull, e.stream, e.reason, remedy)
+	return fmt.Sprintf("%v: JetStream has no room in stream %q (%s); %s", driver.ErrFull, e.stream, e.reason, remedy)
 }
 
-func (*noRoomError) Unwrap() error { return seam.ErrFull }
+func (*noRoomError) Unwrap() error { return driver.ErrFull }
 
 // enlarge is the remedy for a stream that no option gives a size.
 func enlarge(stream string) string { return fmt.Sprintf("raise max_bytes of stream %q", stream) }

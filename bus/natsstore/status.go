@@ -6,27 +6,27 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // absentAfter is when a member that nobody was there to evict stops vouching
 // for its topics. Only this comparison needs the processes' clocks to agree.
 const absentAfter = 30 * time.Second
 
-func (s *store) Status(ctx context.Context) (all []seam.Status, err error) {
+func (s *store) Status(ctx context.Context) (all []driver.Status, err error) {
 	records, err := s.roster(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, r := range records {
-		status := seam.Status{Client: r.name(), MaxBacklog: r.MaxBacklog, Paused: r.Paused}
+		status := driver.Status{Client: r.name(), MaxBacklog: r.MaxBacklog, Paused: r.Paused}
 		if q := s.queueOf(r.id); q != nil {
 			status.Client = q.Name
 		}
 		if status.Backlog, status.Oldest, err = s.backlog(ctx, r, r.Subscriptions); err != nil {
 			return nil, err
 		}
-		if status.Dead, err = s.countDead(ctx, r.id, seam.AllTopics); err != nil {
+		if status.Dead, err = s.countDead(ctx, r.id, driver.AllTopics); err != nil {
 			return nil, err
 		}
 		for _, orphan := range r.orphans() {
@@ -88,7 +88,7 @@ func (s *store) backlog(ctx context.Context, r *record, subscriptions []subscrip
 		}
 		n, first, err := count(at.subscription)
 		for _, own := range r.Subscriptions {
-			if at.Topic == seam.AllTopics && own.oneTopic() && n > 0 && err == nil {
+			if at.Topic == driver.AllTopics && own.oneTopic() && n > 0 && err == nil {
 				var taken int
 				taken, _, err = count(own)
 				n = max(0, n-taken)

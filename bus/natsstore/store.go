@@ -13,14 +13,14 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 // reportEvery bounds how often one kind of trouble is logged.
 const reportEvery = 10 * time.Second
 
-// store implements seam.Store and seam.Archive.
+// store implements driver.Store and driver.Archive.
 type store struct {
 	server    server
 	layout    layout
@@ -37,7 +37,7 @@ type store struct {
 
 	// Attach sets these.
 	log     *slog.Logger
-	dropped seam.Dropped
+	dropped driver.Dropped
 	life    context.Context
 	end     context.CancelFunc
 
@@ -50,19 +50,19 @@ type store struct {
 	remade   []string // streams that were gone and are made anew, until that is logged
 }
 
-func (s *store) Attach(log *slog.Logger, dropped seam.Dropped) (seam.Traits, error) {
+func (s *store) Attach(log *slog.Logger, dropped driver.Dropped) (driver.Traits, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.log != nil {
-		return seam.Traits{}, errors.New("natsstore: the store already serves a bus; call Open again for another")
+		return driver.Traits{}, errors.New("natsstore: the store already serves a bus; call Open again for another")
 	}
 	s.log, s.dropped, s.reported = log, dropped, map[string]time.Time{}
 	s.db.Attach(log)
 	s.life, s.end = context.WithCancel(context.Background())
-	return seam.Traits{Durable: true, Encodes: true}, nil
+	return driver.Traits{Durable: true, Encodes: true}, nil
 }
 
-func (s *store) Queue(client seam.Client) seam.Queue {
+func (s *store) Queue(client driver.Client) driver.Queue {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.queues[client.Name] = newQueue(s, client)

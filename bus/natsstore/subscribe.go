@@ -6,13 +6,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-func namesOf(s *seam.Subscription) []string { return append([]string{s.Topic}, s.FormerNames...) }
+func namesOf(s *driver.Subscription) []string { return append([]string{s.Topic}, s.FormerNames...) }
 
-// Subscribe implements seam.Queue.
-func (q *queue) Subscribe(ctx context.Context, subscriptions ...*seam.Subscription) error {
+// Subscribe implements driver.Queue.
+func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscription) error {
 	s, asked := q.store, time.Now()
 	// Other processes may reach the server first when it is back, so the start goes by the time.
 	if s.postponed.add(func(ctx context.Context) error { return q.subscribeAsOf(ctx, asked, subscriptions) }) {
@@ -38,7 +38,7 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*seam.Subscripti
 	return err
 }
 
-func (q *queue) subscribeAsOf(ctx context.Context, asked time.Time, subscriptions []*seam.Subscription) error {
+func (q *queue) subscribeAsOf(ctx context.Context, asked time.Time, subscriptions []*driver.Subscription) error {
 	start, err := q.store.landmarkBefore(ctx, asked)
 	if err != nil {
 		return err
@@ -47,7 +47,7 @@ func (q *queue) subscribeAsOf(ctx context.Context, asked time.Time, subscription
 }
 
 // subscribeAfter stores the subscriptions. Those that are new begin after the given message.
-func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscriptions []*seam.Subscription) error {
+func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscriptions []*driver.Subscription) error {
 	s := q.store
 	r, err := s.find(ctx, q.Name)
 	if err != nil {
@@ -99,7 +99,7 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 }
 
 // add subscribes to each name of the topic, beginning after the given message.
-func (r *record) add(wanted *seam.Subscription, since uint64) {
+func (r *record) add(wanted *driver.Subscription, since uint64) {
 	if wanted.FromOldest {
 		since = 0
 	}
@@ -114,7 +114,7 @@ func (r *record) add(wanted *seam.Subscription, since uint64) {
 		switch named := r.where(subscription.oneTopic); {
 		case !wanted.FromOldest:
 			r.narrow(name)
-		case name == seam.AllTopics && !known && len(named) > 0:
+		case name == driver.AllTopics && !known && len(named) > 0:
 			r.rewind(named, 1)
 		}
 		r.subscribe(name, since, name != wanted.Topic)
@@ -123,17 +123,17 @@ func (r *record) add(wanted *seam.Subscription, since uint64) {
 
 // endedBy returns what Unsubscribe removes. A named topic stays while the client
 // is also stored as taking all, which would otherwise get its handled events again.
-func (r *record) endedBy(ending *seam.Subscription) []subscription {
-	switch all, covered := r.subscription(seam.AllTopics); {
+func (r *record) endedBy(ending *driver.Subscription) []subscription {
+	switch all, covered := r.subscription(driver.AllTopics); {
 	case !covered:
 		return r.where(func(s subscription) bool { return s.oneTopic() && slices.Contains(namesOf(ending), s.Topic) })
-	case ending.Topic == seam.AllTopics:
+	case ending.Topic == driver.AllTopics:
 		return append(r.where(subscription.oneTopic), all)
 	}
 	return nil
 }
 
-func (q *queue) declare(declared bool, subscriptions ...*seam.Subscription) {
+func (q *queue) declare(declared bool, subscriptions ...*driver.Subscription) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, s := range subscriptions {
@@ -145,8 +145,8 @@ func (q *queue) declare(declared bool, subscriptions ...*seam.Subscription) {
 	}
 }
 
-// Unsubscribe implements seam.Queue.
-func (q *queue) Unsubscribe(ctx context.Context, ending *seam.Subscription) error {
+// Unsubscribe implements driver.Queue.
+func (q *queue) Unsubscribe(ctx context.Context, ending *driver.Subscription) error {
 	if q.store.postponed.pending() {
 		return errOffline
 	}

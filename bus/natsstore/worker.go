@@ -7,16 +7,16 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// worker implements seam.Worker.
+// worker implements driver.Worker.
 type worker struct {
 	*queue
 	claim *claim
 }
 
-func (w *worker) Next(ctx context.Context) *seam.Delivery {
+func (w *worker) Next(ctx context.Context) *driver.Delivery {
 	for {
 		w.mu.Lock()
 		w.finish()
@@ -55,7 +55,7 @@ func (w *worker) free() {
 }
 
 // take claims the oldest event that may run now, or says how long to wait at most. It needs w.mu.
-func (w *worker) take() (d *seam.Delivery, wait time.Duration) {
+func (w *worker) take() (d *driver.Delivery, wait time.Duration) {
 	wait = forever
 	if w.paused || !w.trusted() {
 		return nil, wait
@@ -92,7 +92,7 @@ func (w *worker) take() (d *seam.Delivery, wait time.Duration) {
 		w.ready.fire()
 	}
 	e := oldest.event
-	d = &seam.Delivery{Client: w.Name, Event: e.Event, Subscription: w.handlerFor(e.Topic), Attempt: w.claim.attempt, Err: e.malformed, Claim: w.claim}
+	d = &driver.Delivery{Client: w.Name, Event: e.Event, Subscription: w.handlerFor(e.Topic), Attempt: w.claim.attempt, Err: e.malformed, Claim: w.claim}
 	if d.Subscription == nil && d.Err == nil {
 		d.Err = fmt.Errorf("natsstore: client %q no longer subscribes to %q; subscribe again, or discard the event", w.Name, e.Topic)
 	}
@@ -158,7 +158,7 @@ func (w *worker) spend(ctx context.Context) bool {
 	return w.claim.check() == nil
 }
 
-func (w *worker) Done(ctx context.Context, held []*seam.Event) error {
+func (w *worker) Done(ctx context.Context, held []*driver.Event) error {
 	if len(held) == 0 {
 		return w.settle()
 	}
@@ -194,7 +194,7 @@ func (w *worker) settle() error {
 	return nil
 }
 
-func (w *worker) Retry(ctx context.Context, failure seam.Failure, wait time.Duration) error {
+func (w *worker) Retry(ctx context.Context, failure driver.Failure, wait time.Duration) error {
 	if err := w.blame(ctx, failure); err != nil {
 		return w.unrecorded(err)
 	}
@@ -213,7 +213,7 @@ func (w *worker) Retry(ctx context.Context, failure seam.Failure, wait time.Dura
 	return nil
 }
 
-func (w *worker) Bury(ctx context.Context, failure seam.Failure) error {
+func (w *worker) Bury(ctx context.Context, failure driver.Failure) error {
 	err := w.blame(ctx, failure)
 	if err == nil {
 		err = w.store.bury(ctx, w.recordID(), w.claim, failure)
@@ -226,7 +226,7 @@ func (w *worker) Bury(ctx context.Context, failure seam.Failure) error {
 }
 
 // blame fails if an outage may have caused the handler's error, which so costs no attempt.
-func (w *worker) blame(ctx context.Context, failure seam.Failure) error {
+func (w *worker) blame(ctx context.Context, failure driver.Failure) error {
 	if err := w.claim.check(); err != nil {
 		return err
 	}

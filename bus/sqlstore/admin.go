@@ -3,15 +3,14 @@ package sqlstore
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-func (s *store) Status(ctx context.Context) ([]seam.Status, error) {
+func (s *store) Status(ctx context.Context) ([]driver.Status, error) {
 	// An operator needs this most when the disk is full, so it must not depend on writes.
 	s.warn("acknowledging events", s.storeAcks(ctx))
 	if err := s.look(ctx); err != nil {
@@ -23,16 +22,16 @@ func (s *store) Status(ctx context.Context) ([]seam.Status, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	var all []seam.Status
+	var all []driver.Status
 	for id, c := range s.clients {
 		t := tallies[id]
-		status := seam.Status{Client: c.name, Backlog: t.due, Dead: t.dead, MaxBacklog: c.maxBacklog, Paused: c.paused, Orphaned: c.orphaned(c.queue)}
+		status := driver.Status{Client: c.name, Backlog: t.due, Dead: t.dead, MaxBacklog: c.maxBacklog, Paused: c.paused, Orphaned: c.orphaned(c.queue)}
 		if t.due > 0 {
 			status.Oldest = time.UnixMicro(t.oldest)
 		}
 		all = append(all, status)
 	}
-	slices.SortFunc(all, func(x, y seam.Status) int { return cmp.Compare(x.Client, y.Client) })
+	slices.SortFunc(all, func(x, y driver.Status) int { return cmp.Compare(x.Client, y.Client) })
 	return all, nil
 }
 
@@ -55,9 +54,9 @@ func (s *store) Pause(ctx context.Context, name string, paused bool) error {
 // recentBytes bounds what Recent keeps in memory, whatever its limit.
 const recentBytes = 64 << 20
 
-func (s *store) Recent(ctx context.Context, limit int) (events []*seam.Event, err error) {
+func (s *store) Recent(ctx context.Context, limit int) (events []*driver.Event, err error) {
 	bytes := 0
-	err = s.db.On(ctx, s.db.Pool).Each(func(rows *sql.Rows) error {
+	err = s.db.OnPool(ctx).Each(func(rows driver.Rows) error {
 		var row eventRow
 		err := rows.Scan(&row.id, &row.topic, &row.envelope)
 		e, _ := row.decode() // a damaged event is shown raw

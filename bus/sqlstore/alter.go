@@ -5,7 +5,7 @@ import (
 	"database/sql"
 	"errors"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -63,8 +63,8 @@ func raiseRevision(tx sqldb.Session, client int64) error {
 // findClient returns the id of a stored client. For one of this process that
 // has no row, and so is just empty, it returns zero and no error.
 func (s *store) findClient(tx sqldb.Session, name string) (id int64, err error) {
-	if !seam.ValidName(name) {
-		return 0, seam.ErrNoClient // PostgreSQL might refuse it as text
+	if !driver.ValidName(name) {
+		return 0, driver.ErrNoClient // PostgreSQL might refuse it as text
 	}
 	var local int64 // a newer replica may have renamed it
 	s.mu.Lock()
@@ -78,7 +78,7 @@ func (s *store) findClient(tx sqldb.Session, name string) (id int64, err error) 
 	case !errors.Is(err, sql.ErrNoRows):
 		return id, err
 	case q == nil:
-		return 0, seam.ErrNoClient
+		return 0, driver.ErrNoClient
 	}
 	return 0, nil
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -31,7 +31,7 @@ func (l *load) step(n int) { l.stored, l.changes = l.stored+n, l.changes+1 }
 
 // admit holds room for the event with each subscriber whose backlog is below so
 // many times its limit, and waits until the deadline for those that are not.
-func (s *store) admit(ctx context.Context, e *seam.Event, limits int, deadline time.Time) error {
+func (s *store) admit(ctx context.Context, e *driver.Event, limits int, deadline time.Time) error {
 	var warnings []func()
 	defer func() {
 		for _, warn := range warnings {
@@ -50,9 +50,9 @@ func (s *store) admit(ctx context.Context, e *seam.Event, limits int, deadline t
 			}
 			size := c.load.stored + s.heldFor(c)
 			if size/limits >= c.maxBacklog {
-				full = seam.Full(c.name, c.maxBacklog, c.load.dead)
+				full = driver.Full(c.name, c.maxBacklog, c.load.dead)
 			}
-			if q := c.queue; q != nil && size+1 >= seam.CrowdedAt(c.maxBacklog) {
+			if q := c.queue; q != nil && size+1 >= driver.HighWaterMark(c.maxBacklog) {
 				warnings = append(warnings, func() { q.Crowded(size + 1) })
 			}
 		}
@@ -67,7 +67,7 @@ func (s *store) admit(ctx context.Context, e *seam.Event, limits int, deadline t
 		}
 		s.await(ctx, &s.room, deadline)
 	}
-	return seam.ErrStopped
+	return driver.ErrStopped
 }
 
 // heldFor needs s.mu.
@@ -81,7 +81,7 @@ func (s *store) heldFor(c *client) (n int) {
 }
 
 // unhold needs s.mu.
-func (s *store) unhold(e *seam.Event) {
+func (s *store) unhold(e *driver.Event) {
 	if s.held[e.Topic]--; s.held[e.Topic] == 0 {
 		delete(s.held, e.Topic)
 	}
@@ -89,7 +89,7 @@ func (s *store) unhold(e *seam.Event) {
 
 // storing has held events committed, and moves them from held to stored. After
 // an error they are still held.
-func (s *store) storing(events []*seam.Event, commit func([]newRow) error) error {
+func (s *store) storing(events []*driver.Event, commit func([]newRow) error) error {
 	rows := make([]newRow, len(events))
 	var reserved []*client
 	s.mu.Lock()

@@ -2,8 +2,9 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // tally is what one snapshot of the database holds for a client.
@@ -62,7 +63,7 @@ type group struct {
 }
 
 func (s *store) countGroups(ctx context.Context, exempt []int64) (groups []group, err error) {
-	err = s.db.On(ctx, s.db.Pool).Each(func(rows *sql.Rows) error {
+	err = s.db.OnPool(ctx).Each(func(rows driver.Rows) error {
 		groups = append(groups, group{})
 		g := &groups[len(groups)-1]
 		return rows.Scan(&g.kind, &g.client, &g.topic, &g.missedBy, &g.size, &g.oldest)

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -40,12 +40,12 @@ type member struct {
 }
 
 func (m member) declares(topic string) bool {
-	return m.topics == seam.AllTopics || slices.Contains(strings.Split(m.topics, ","), topic)
+	return m.topics == driver.AllTopics || slices.Contains(strings.Split(m.topics, ","), topic)
 }
 
 func readRecords(tx sqldb.Session) (map[int64]*record, error) {
 	records := map[int64]*record{}
-	err := tx.Each(func(rows *sql.Rows) error {
+	err := tx.Each(func(rows driver.Rows) error {
 		r := &record{subscriptions: map[string]int64{}}
 		var id sql.NullInt64
 		var topic sql.NullString
@@ -64,7 +64,7 @@ func readRecords(tx sqldb.Session) (map[int64]*record, error) {
 	if err != nil {
 		return nil, err
 	}
-	return records, tx.Each(func(rows *sql.Rows) error {
+	return records, tx.Each(func(rows driver.Rows) error {
 		var id, parts int64
 		var m member
 		err := rows.Scan(&id, &m.lease, &m.topics, &m.elsewhere, &m.runs, &parts, &m.live)

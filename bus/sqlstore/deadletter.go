@@ -2,25 +2,24 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 const idsPerQuery = 100
 
-func (s *store) DeadLetters(ctx context.Context, name string, after int64, limit int) (page []seam.DeadLetter, err error) {
+func (s *store) DeadLetters(ctx context.Context, name string, after int64, limit int) (page []driver.DeadLetter, err error) {
 	err = s.inspect(ctx, func(tx sqldb.Session) error {
 		id, err := s.findClient(tx, name)
 		if id == 0 {
 			return err
 		}
-		return tx.Each(func(rows *sql.Rows) error {
-			var d seam.DeadLetter
+		return tx.Each(func(rows driver.Rows) error {
+			var d driver.DeadLetter
 			var row eventRow
 			var diedAt int64
 			err := rows.Scan(&d.Position, &d.Attempts, &d.Error, &d.Stack, &diedAt, &row.id, &row.topic, &row.envelope)
@@ -34,7 +33,7 @@ func (s *store) DeadLetters(ctx context.Context, name string, after int64, limit
 	return page, err
 }
 
-func (s *store) Redrive(ctx context.Context, name string, which seam.Selection) (int, error) {
+func (s *store) Redrive(ctx context.Context, name string, which driver.Selection) (int, error) {
 	var selected, moved int
 	err := s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
 		seqs, err := selectLetters(tx, id, which)
@@ -56,7 +55,7 @@ func (s *store) Redrive(ctx context.Context, name string, which seam.Selection) 
 	return moved, nil
 }
 
-func (s *store) Discard(ctx context.Context, name string, which seam.Selection) (n int, err error) {
+func (s *store) Discard(ctx context.Context, name string, which driver.Selection) (n int, err error) {
 	err = s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
 		seqs, err := selectLetters(tx, id, which)
 		if err == nil {
@@ -71,7 +70,7 @@ func (s *store) Discard(ctx context.Context, name string, which seam.Selection) 
 }
 
 // selectLetters returns the seq of each selected dead letter, once.
-func selectLetters(tx sqldb.Session, client int64, which seam.Selection) (seqs []int64, err error) {
+func selectLetters(tx sqldb.Session, client int64, which driver.Selection) (seqs []int64, err error) {
 	if which.All {
 		return tx.Numbers(`SELECT seq FROM plugbus_dead WHERE client = $1`, client)
 	}

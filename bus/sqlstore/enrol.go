@@ -1,11 +1,11 @@
 package sqlstore
 
 import (
-	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -47,7 +47,7 @@ func (q *queue) enrol(tx sqldb.Session) (id int64, err error) {
 // readNames returns the ids of the stored clients, by their names and by their former ones.
 func readNames(tx sqldb.Session) (named, formerlyNamed map[string]int64, err error) {
 	named, formerlyNamed = map[string]int64{}, map[string]int64{}
-	return named, formerlyNamed, tx.Each(func(rows *sql.Rows) error {
+	return named, formerlyNamed, tx.Each(func(rows driver.Rows) error {
 		var id int64
 		var name, formerNames string
 		err := rows.Scan(&id, &name, &formerNames)

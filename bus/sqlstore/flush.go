@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -24,7 +24,7 @@ func (s *store) Flush(ctx context.Context) error {
 				return nil
 			}
 			if closing {
-				return cmp.Or(err, seam.ErrStopped)
+				return cmp.Or(err, driver.ErrStopped)
 			}
 		}
 		select {

@@ -8,7 +8,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -107,7 +107,7 @@ func (s *store) restoreClients(tx sqldb.Session, former lease) (map[*queue]int64
 // damage is a client of this process that is no longer stored as the process left it.
 type damage struct {
 	queue        *queue
-	subscribedAt map[*seam.Subscription]time.Time
+	subscribedAt map[*driver.Subscription]time.Time
 	goneID       int64 // its former id, if that has no row
 }
 
@@ -152,7 +152,7 @@ func (s *store) findDamage(tx sqldb.Session, former lease) (damaged []damage, er
 }
 
 // resubscribe stores what is missing of a subscription, and queues the events that have passed it by.
-func resubscribe(tx sqldb.Session, client int64, subscription *seam.Subscription, since time.Time) error {
+func resubscribe(tx sqldb.Session, client int64, subscription *driver.Subscription, since time.Time) error {
 	added, err := subscribe(tx, client, subscription)
 	if err != nil {
 		return err
@@ -166,7 +166,7 @@ func resubscribe(tx sqldb.Session, client int64, subscription *seam.Subscription
 }
 
 // hasAll reports whether the subscriptions are stored, under each of their names.
-func (r *record) hasAll(subscriptions map[*seam.Subscription]time.Time) bool {
+func (r *record) hasAll(subscriptions map[*driver.Subscription]time.Time) bool {
 	for subscription := range subscriptions {
 		for _, name := range namesOf(subscription) {
 			if r.subscriptions[name] == 0 {
@@ -205,7 +205,7 @@ func (q *queue) noteCounted() {
 	if !q.AtMostOnce || len(q.acks) == 0 {
 		return
 	}
-	q.counted = map[seam.ID]bool{}
+	q.counted = map[driver.ID]bool{}
 	for _, it := range q.acks {
 		q.counted[it.eventID] = true
 	}

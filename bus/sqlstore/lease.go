@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -47,7 +47,7 @@ func expiry(tx sqldb.Session) string {
 // confirm is fence for work on another database, which this process's own clock
 // has to judge. On SQLite the handler's own long transaction lets the lease lapse,
 // so a lapsed one is fenced in that transaction, or renewed if it has ended.
-func (s *store) confirm(ctx context.Context, claimed lease, outer *seam.Work) error {
+func (s *store) confirm(ctx context.Context, claimed lease, outer *driver.UnitOfWork) error {
 	valid := func() bool {
 		held, _ := s.standing()
 		return held.id == claimed.id && held.valid()
@@ -56,7 +56,7 @@ func (s *store) confirm(ctx context.Context, claimed lease, outer *seam.Work) er
 		return nil
 	}
 	for ; outer != nil; outer = outer.Outer {
-		if outer.DB == s.db.Pool {
+		if outer.Pool == s.db.Pool {
 			return claimed.fence(s.db.On(ctx, outer.Tx))
 		}
 	}
@@ -95,7 +95,7 @@ func (s *store) exclusively(ctx context.Context, fn func() error) error {
 // look reads the stored clients, and writes nothing.
 func (s *store) look(ctx context.Context) error {
 	return s.exclusively(ctx, func() error {
-		records, err := readRecords(s.db.On(ctx, s.db.Pool))
+		records, err := readRecords(s.db.OnPool(ctx))
 		if err == nil {
 			s.adopt(records)
 		}

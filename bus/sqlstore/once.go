@@ -6,14 +6,14 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 // markOwner is how a client appears in plugbus_inbox. No name looks like that.
 func markOwner(client int64) string { return "#" + strconv.FormatInt(client, 10) }
 
-func (s *store) Once(ctx context.Context, work *seam.Work) (bool, error) {
+func (s *store) Once(ctx context.Context, work *driver.UnitOfWork) (bool, error) {
 	if err := s.db.Check(ctx, work); err != nil {
 		return false, err
 	}
@@ -27,7 +27,7 @@ func (s *store) Once(ctx context.Context, work *seam.Work) (bool, error) {
 
 // mark is [sqldb.Session.Once]. On PostgreSQL it also takes a shared lock named
 // after the lease, by which endOnces finds the transaction.
-func mark(tx sqldb.Session, owner string, id seam.ID, lease int64) (first bool, err error) {
+func mark(tx sqldb.Session, owner string, id driver.ID, lease int64) (first bool, err error) {
 	if tx.Dialect == sqldb.SQLite {
 		return tx.Once(owner, id)
 	}
@@ -43,7 +43,7 @@ func (s *store) endOnces(ctx context.Context, leases []int64) error {
 	if len(leases) == 0 || s.db.Dialect == sqldb.SQLite {
 		return nil
 	}
-	return s.db.On(ctx, s.db.Pool).Exec(`SELECT pg_terminate_backend(pid) FROM pg_locks
+	return s.db.OnPool(ctx).Exec(`SELECT pg_terminate_backend(pid) FROM pg_locks
 		WHERE locktype = 'advisory' AND objsubid = 1 AND `+s.db.In("((classid::bigint << 32) | objid::bigint)", "$1")+`
 		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`, s.db.List(leases))
 }

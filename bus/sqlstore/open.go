@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -46,7 +46,7 @@ func Open(ctx context.Context, db *sql.DB, options Options) (bus.Store, error) {
 	if err := s.refresh(ctx); err != nil {
 		return opened, fmt.Errorf("sqlstore: reading the stored queues: %w", err)
 	}
-	*link.Inside(&opened) = s
+	driver.Install(&opened, s)
 	return opened, nil
 }
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -47,16 +47,16 @@ func (c *client) unhandled() []string {
 // Those of an orphan must not crowd out the topics that are still handled.
 func (c *client) counts(topic string) bool {
 	if _, ok := c.subscriptions[topic]; ok {
-		return c.orphans[topic] == nil || topic == seam.AllTopics || len(c.orphans) == len(c.subscriptions)
+		return c.orphans[topic] == nil || topic == driver.AllTopics || len(c.orphans) == len(c.subscriptions)
 	}
-	_, all := c.subscriptions[seam.AllTopics]
+	_, all := c.subscriptions[driver.AllTopics]
 	return all
 }
 
 // setAside reports whether later events may overtake those of the topic.
 func (c *client) setAside(topic string) bool {
 	if _, ok := c.subscriptions[topic]; !ok {
-		topic = seam.AllTopics
+		topic = driver.AllTopics
 	}
 	return c.orphans[topic] != nil && c.orphans[topic].setAside
 }

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // A client keeps this much of its queue in memory, whatever its backlog.
@@ -14,15 +14,15 @@ const (
 	readBatch   = 512
 )
 
-// queue implements seam.Queue for a client of this process. store.mu guards it.
+// queue implements driver.Queue for a client of this process. store.mu guards it.
 type queue struct {
-	seam.Client
+	driver.Client
 	store    *store
-	id       int64                         // zero until it subscribes
-	stored   *client                       // set before it owns a partition
-	handlers map[string]*seam.Subscription // by topic, former names too
+	id       int64                           // zero until it subscribes
+	stored   *client                         // set before it owns a partition
+	handlers map[string]*driver.Subscription // by topic, former names too
 
-	subscribedAt map[*seam.Subscription]time.Time // those that the database should have
+	subscribedAt map[*driver.Subscription]time.Time // those that the database should have
 
 	owned    partitions
 	wanted   partitions            // what to own once the claims are committed
@@ -36,7 +36,7 @@ type queue struct {
 	acks     []*item // handled, in order
 	acking   int     // how many of them are in the commit under way
 	ackBy    time.Time
-	counted  map[seam.ID]bool // see noteCounted
+	counted  map[driver.ID]bool // see noteCounted
 	readNow  bell
 	workers  int
 	out      int       // workers that have a delivery
@@ -44,10 +44,10 @@ type queue struct {
 	retrying signal    // wakes workers that have one
 }
 
-func (s *store) Queue(client seam.Client) seam.Queue {
+func (s *store) Queue(client driver.Client) driver.Queue {
 	q := &queue{
 		Client: client, store: s, readNow: newBell(),
-		handlers: map[string]*seam.Subscription{}, subscribedAt: map[*seam.Subscription]time.Time{}, stranded: map[partitions]string{},
+		handlers: map[string]*driver.Subscription{}, subscribedAt: map[*driver.Subscription]time.Time{}, stranded: map[partitions]string{},
 	}
 	q.idle.L = &s.mu
 	s.mu.Lock()
@@ -56,11 +56,11 @@ func (s *store) Queue(client seam.Client) seam.Queue {
 	return q
 }
 
-func (q *queue) handlerOf(topic string) *seam.Subscription {
+func (q *queue) handlerOf(topic string) *driver.Subscription {
 	if handler := q.handlers[topic]; handler != nil {
 		return handler
 	}
-	return q.handlers[seam.AllTopics]
+	return q.handlers[driver.AllTopics]
 }
 
 func (q *queue) own(parts partitions) {

@@ -2,9 +2,9 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -95,7 +95,7 @@ func (q *queue) read(ctx context.Context, limit *int) (int, error) {
 
 // readItems stops at the limit, or once it has half a window's bytes.
 func readItems(tx sqldb.Session, client, after int64, parts partitions, limit int) (items []*item, bytes int, err error) {
-	err = tx.Each(func(rows *sql.Rows) error {
+	err = tx.Each(func(rows driver.Rows) error {
 		it, err := scanItem(rows)
 		if items, bytes = append(items, it), bytes+it.size; err == nil && bytes > windowBytes/2 {
 			return sqldb.ErrEnough
@@ -118,7 +118,7 @@ func (q *queue) fill(items []*item) {
 	}
 }
 
-func scanItem(rows *sql.Rows) (*item, error) {
+func scanItem(rows driver.Rows) (*item, error) {
 	it := &item{}
 	var part, retryAt int64
 	var row eventRow

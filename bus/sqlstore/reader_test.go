@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
@@ -15,7 +15,7 @@ import (
 func withEvents(t *testing.T, n, size int) *store {
 	db, err := sqldb.Open(t.Context(), testenv.SQLite(t), sqldb.Options{})
 	require.NoError(t, err)
-	tx := db.On(t.Context(), db.Pool)
+	tx := db.OnPool(t.Context())
 	require.NoError(t, tx.Exec(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $1)
 		INSERT INTO plugbus_events (`+eventColumns+`) SELECT '', 'a', 0, 0, '', zeroblob($2) FROM n`, n, size))
 	require.NoError(t, tx.Exec(`INSERT INTO plugbus_queue (client, seq, part, topic) SELECT 1, seq, part, topic FROM plugbus_events`))
@@ -29,7 +29,7 @@ func withEvents(t *testing.T, n, size int) *store {
 
 func TestReplicaPassesAnothersBacklogOnlyOnce(t *testing.T) {
 	t.Parallel()
-	q := withEvents(t, 100, 1).Queue(seam.Client{Name: "c"}).(*queue)
+	q := withEvents(t, 100, 1).Queue(driver.Client{Name: "c"}).(*queue)
 	q.id, q.stored, q.owned = 1, &client{record: record{revision: 1}}, 1<<1
 	got, err := q.read(t.Context(), new(readBatch))
 	require.NoError(t, err)
@@ -39,9 +39,9 @@ func TestReplicaPassesAnothersBacklogOnlyOnce(t *testing.T) {
 
 func TestWindowHoldsABoundedPartOfTheBacklog(t *testing.T) {
 	t.Parallel()
-	for n, size := range map[int]int{2 * windowItems: 1, 40: seam.MaxPayload} {
+	for n, size := range map[int]int{2 * windowItems: 1, 40: driver.MaxPayload} {
 		s := withEvents(t, n, size)
-		q := s.Queue(seam.Client{Name: "c"}).(*queue)
+		q := s.Queue(driver.Client{Name: "c"}).(*queue)
 		q.id, q.stored = 1, &client{}
 		q.own(1 << 0)
 		for limit := readBatch; q.wantsRead(); {
@@ -56,8 +56,8 @@ func TestWindowHoldsABoundedPartOfTheBacklog(t *testing.T) {
 
 func TestRecentStopsAtItsBoundInBytes(t *testing.T) {
 	t.Parallel()
-	const fit = recentBytes / seam.MaxPayload
-	events, err := withEvents(t, fit+3, seam.MaxPayload).Recent(t.Context(), 5000)
+	const fit = recentBytes / driver.MaxPayload
+	events, err := withEvents(t, fit+3, driver.MaxPayload).Recent(t.Context(), 5000)
 	require.NoError(t, err)
 	require.Len(t, events, fit+1)
 }
@@ -67,7 +67,7 @@ func TestEmptyReadThatTheLeaseDoesNotVouchForIsMadeAgain(t *testing.T) {
 	t.Parallel()
 	s := withEvents(t, 1, 1)
 	s.lease.expires++
-	q := s.Queue(seam.Client{Name: "c"}).(*queue)
+	q := s.Queue(driver.Client{Name: "c"}).(*queue)
 	q.id, q.stored, q.owned, q.readTo = 1, &client{}, ^partitions(0), 1
 	_, err := q.read(t.Context(), new(readBatch))
 	require.ErrorIs(t, err, errClaimLost)

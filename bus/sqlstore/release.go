@@ -2,9 +2,9 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -41,7 +41,7 @@ func release(tx sqldb.Session) (topics []string, err error) {
 	const due = ` FROM plugbus_outbox WHERE due <= $1 ORDER BY due, id LIMIT $2`
 	const number = `INSERT INTO plugbus_events (` + eventColumns + `) SELECT ` + eventColumns
 	now := time.Now().UnixMicro()
-	err = tx.Each(func(rows *sql.Rows) error {
+	err = tx.Each(func(rows driver.Rows) error {
 		topics = append(topics, "")
 		return rows.Scan(&topics[len(topics)-1])
 	}, tx.Pick(number+due+` RETURNING topic`,
@@ -102,7 +102,7 @@ func (s *store) keepReleasing() {
 // one seen, and reports whether some are due in the outbox.
 func (s *store) poll(ctx context.Context, newest *int64) (due bool, err error) {
 	seen := *newest
-	err = s.db.On(ctx, s.db.Pool).Row(`SELECT coalesce((SELECT max(seq) FROM plugbus_events), 0),
+	err = s.db.OnPool(ctx).Row(`SELECT coalesce((SELECT max(seq) FROM plugbus_events), 0),
 		coalesce((SELECT min(due) FROM plugbus_outbox) <= $1, FALSE)`, time.Now().UnixMicro()).Scan(newest, &due)
 	if *newest != seen {
 		s.mu.Lock()

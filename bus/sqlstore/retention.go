@@ -2,9 +2,9 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -35,7 +35,7 @@ func (s *store) prune(ctx context.Context) error {
 func pruneAfter(tx sqldb.Session, after int64, cutoff time.Time) (last int64, more bool, err error) {
 	var unused []int64
 	queued := sqldb.Exists(`plugbus_clients c` + tx.Lookup("plugbus_queue", "q", "q.client = c.id AND q.seq = e.seq"))
-	err = tx.Each(func(rows *sql.Rows) error {
+	err = tx.Each(func(rows driver.Rows) error {
 		var old, needed bool
 		err := rows.Scan(&last, &old, &needed)
 		if more = more || old; old && !needed {

@@ -1,7 +1,7 @@
 package sqlstore
 
 import (
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -10,7 +10,7 @@ const eventColumns = "event_id, topic, part, dated, missed_by, envelope"
 
 // newRow is an event on its way into a table.
 type newRow struct {
-	*seam.Event
+	*driver.Event
 	missedBy string
 }
 
@@ -29,7 +29,7 @@ func (r newRow) values() []any {
 // subscriptions, so events wait in the outbox for release. SQLite's one writer
 // can release them itself.
 func appendRows(tx sqldb.Session, rows []newRow) error {
-	events := make([]*seam.Event, len(rows))
+	events := make([]*driver.Event, len(rows))
 	for i, row := range rows {
 		events[i] = row.Event
 	}
@@ -80,10 +80,10 @@ type eventRow struct {
 }
 
 // decode always returns an event. With an error, its payload is the raw envelope.
-func (r eventRow) decode() (*seam.Event, error) {
+func (r eventRow) decode() (*driver.Event, error) {
 	e, err := sqldb.Decode(r.envelope)
 	if err != nil {
-		e = &seam.Event{Origin: &seam.Origin{Topic: r.topic}, Key: r.topic, Extra: &seam.Extra{Data: r.envelope}}
+		e = &driver.Event{Origin: &driver.Origin{Topic: r.topic}, Key: r.topic, Extra: &driver.Extra{Data: r.envelope}}
 		copy(e.ID[:], r.id)
 	}
 	return e, err

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // crowded makes a queue that has all partitions, and an attempt in the first.
@@ -16,7 +16,7 @@ func crowded() (attempt *item, kept func() int) {
 	const me, newcomer = 1, 2
 	attempt = &item{part: 1, stage: running, began: time.Now()}
 	q := &queue{
-		handlers: map[string]*seam.Subscription{"a": {}}, workers: 1,
+		handlers: map[string]*driver.Subscription{"a": {}}, workers: 1,
 		window: window{items: map[entry]*item{{}: attempt}},
 	}
 	r := &record{members: []member{{lease: me, parts: ^partitions(0)}, {lease: newcomer, topics: "a", runs: true, live: true}}}

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -21,14 +21,14 @@ const (
 	warnEvery    = 10 * time.Second
 )
 
-// store implements seam.Store and seam.Archive.
+// store implements driver.Store and driver.Archive.
 type store struct {
 	db        *sqldb.DB
 	retention time.Duration
 
 	// Attach sets these.
 	log     *slog.Logger
-	dropped seam.Dropped
+	dropped driver.Dropped
 
 	publishes, settlements *writer
 	releaseNow, claimNow   bell
@@ -70,15 +70,15 @@ func newStore(db *sqldb.DB, retention time.Duration) *store {
 	return s
 }
 
-func (s *store) Attach(log *slog.Logger, dropped seam.Dropped) (seam.Traits, error) {
+func (s *store) Attach(log *slog.Logger, dropped driver.Dropped) (driver.Traits, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.log != nil {
-		return seam.Traits{}, errors.New("sqlstore: this store already serves a bus; call sqlstore.Open again for each bus")
+		return driver.Traits{}, errors.New("sqlstore: this store already serves a bus; call sqlstore.Open again for each bus")
 	}
 	s.log, s.dropped = log, dropped
 	s.db.Attach(log)
-	return seam.Traits{Durable: true, Encodes: true}, nil
+	return driver.Traits{Durable: true, Encodes: true}, nil
 }
 
 func (s *store) Start(context.Context) error {

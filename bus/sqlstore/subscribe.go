@@ -6,16 +6,16 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-func namesOf(s *seam.Subscription) []string { return append([]string{s.Topic}, s.FormerNames...) }
+func namesOf(s *driver.Subscription) []string { return append([]string{s.Topic}, s.FormerNames...) }
 
-func (q *queue) Subscribe(ctx context.Context, subscriptions ...*seam.Subscription) error {
+func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscription) error {
 	s := q.store
 	if s.isClosing() {
-		return seam.ErrStopped
+		return driver.ErrStopped
 	}
 	var id int64
 	err := s.alter(ctx, func(tx sqldb.Session) (err error) {
@@ -44,7 +44,7 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*seam.Subscripti
 }
 
 // handle needs store.mu.
-func (q *queue) handle(subscription *seam.Subscription) {
+func (q *queue) handle(subscription *driver.Subscription) {
 	for _, name := range namesOf(subscription) {
 		q.handlers[name] = subscription
 	}
@@ -53,7 +53,7 @@ func (q *queue) handle(subscription *seam.Subscription) {
 
 // subscribe stores a row for each of the topic's names, since older replicas may
 // still publish a former one. It returns the names that had none.
-func subscribe(tx sqldb.Session, client int64, subscription *seam.Subscription) (added []string, err error) {
+func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription) (added []string, err error) {
 	names := slices.Compact(slices.Sorted(slices.Values(namesOf(subscription))))
 	for _, name := range names {
 		n, err := tx.Count(`INSERT INTO plugbus_subscriptions (client, topic) VALUES ($1, $2) ON CONFLICT DO NOTHING`, client, name)
@@ -75,7 +75,7 @@ func subscribe(tx sqldb.Session, client int64, subscription *seam.Subscription) 
 	return added, nil
 }
 
-func (q *queue) Unsubscribe(ctx context.Context, subscription *seam.Subscription) error {
+func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscription) error {
 	s := q.store
 	q.stopHandling(subscription)
 	var underWay []*item
@@ -112,15 +112,15 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *seam.Subscription
 }
 
 // stopHandling lets no further attempt of the subscription begin here.
-func (q *queue) stopHandling(subscription *seam.Subscription) {
+func (q *queue) stopHandling(subscription *driver.Subscription) {
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
-	maps.DeleteFunc(q.handlers, func(_ string, handler *seam.Subscription) bool { return handler == subscription })
+	maps.DeleteFunc(q.handlers, func(_ string, handler *driver.Subscription) bool { return handler == subscription })
 	q.reset()
 }
 
 // underWay returns the subscription's events that a handler has or has just had, and their rows.
-func (q *queue) underWay(subscription *seam.Subscription) (items []*item, rows []entry) {
+func (q *queue) underWay(subscription *driver.Subscription) (items []*item, rows []entry) {
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
 	for _, it := range q.window.items {

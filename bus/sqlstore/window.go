@@ -5,7 +5,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // entry names a row of a client's queue. A redrive or replay gives an event a
@@ -16,14 +16,14 @@ type entry struct{ lease, client, seq, revision int64 }
 // item is a queued event in memory.
 type item struct {
 	entry
-	event    *seam.Event // nil once it is settled
-	eventID  seam.ID
+	event    *driver.Event // nil once it is settled
+	eventID  driver.ID
 	damage   error // why the stored event cannot be read
 	size     int
 	part     partitions
 	attempts int // those recorded so far
 	retryAt  time.Time
-	handler  *seam.Subscription // nil if only another process can take it
+	handler  *driver.Subscription // nil if only another process can take it
 
 	load *load // its client's
 

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// worker implements seam.Worker. It keeps an item through all its attempts, so
+// worker implements driver.Worker. It keeps an item through all its attempts, so
 // a failing service costs one event's attempts at a time, not the whole queue's.
 type worker struct {
 	queue    *queue
@@ -20,7 +20,7 @@ type worker struct {
 	watching bool // the end of Next's context wakes it
 }
 
-func (q *queue) Worker() seam.Worker {
+func (q *queue) Worker() driver.Worker {
 	s := q.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -31,7 +31,7 @@ func (q *queue) Worker() seam.Worker {
 	return &worker{queue: q}
 }
 
-func (w *worker) Next(ctx context.Context) *seam.Delivery {
+func (w *worker) Next(ctx context.Context) *driver.Delivery {
 	q := w.queue
 	for w.await(ctx) {
 		it := w.item
@@ -46,7 +46,7 @@ func (w *worker) Next(ctx context.Context) *seam.Delivery {
 				continue
 			}
 		}
-		return &seam.Delivery{Client: q.Name, Event: it.event, Subscription: it.handler, Attempt: it.attempts + 1, Err: it.damage, Claim: it}
+		return &driver.Delivery{Client: q.Name, Event: it.event, Subscription: it.handler, Attempt: it.attempts + 1, Err: it.damage, Claim: it}
 	}
 	return nil
 }
@@ -126,14 +126,14 @@ func (w *worker) moveOn() {
 	w.item.event, w.item = nil, nil
 }
 
-func (w *worker) Done(ctx context.Context, held []*seam.Event) error {
+func (w *worker) Done(ctx context.Context, held []*driver.Event) error {
 	if len(held) == 0 {
 		return w.acknowledge()
 	}
 	return w.queue.store.storing(held, func(rows []newRow) error { return w.remove(ctx, &write{rows: rows}, -1) })
 }
 
-func (w *worker) Retry(ctx context.Context, failure seam.Failure, wait time.Duration) error {
+func (w *worker) Retry(ctx context.Context, failure driver.Failure, wait time.Duration) error {
 	if err := w.excuse(ctx, failure); err != nil {
 		return err
 	}
@@ -163,7 +163,7 @@ func (w *worker) recordAttempt(ctx context.Context, retryAt time.Time) error {
 	return nil
 }
 
-func (w *worker) Bury(ctx context.Context, failure seam.Failure) error {
+func (w *worker) Bury(ctx context.Context, failure driver.Failure) error {
 	if err := w.excuse(ctx, failure); err != nil {
 		return err
 	}
@@ -203,7 +203,7 @@ func (w *worker) remove(ctx context.Context, with *write, step int) error {
 }
 
 // excuse returns an error if the attempt failed through the database's fault, and so must not count.
-func (w *worker) excuse(ctx context.Context, failure seam.Failure) error {
+func (w *worker) excuse(ctx context.Context, failure driver.Failure) error {
 	s := w.queue.store
 	s.mu.Lock()
 	outage := s.lastOutage

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -114,7 +115,7 @@ func (w *writer) commit(ctx context.Context, conn *sql.Conn, group []*write, ref
 	ctx, cancel := context.WithTimeout(ctx, stepLimit)
 	defer cancel()
 	if rows, ok := oneStatement(s.db, group); ok {
-		return appendOutbox(s.db.On(ctx, conn), rows)
+		return appendOutbox(s.db.On(ctx, driver.SQL{On: conn}), rows)
 	}
 	var seen lease
 	err := s.db.WriteOn(ctx, conn, func(tx sqldb.Session) (err error) {

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
 
@@ -168,7 +168,7 @@ func restart() map[string]func(*world) {
 			require.Len(w, bystander.texts(), 3)
 			require.Equal(w, 3, count())
 
-			recent, err := link.Inside(w.bus).Store.(seam.Archive).Recent(w.ctx, 2)
+			recent, err := observe.Of(w.bus).Store.(driver.Archive).Recent(w.ctx, 2)
 			require.NoError(w, err)
 			require.Len(w, recent, 2)
 			require.JSONEq(w, `{"key":"k","text":"2"}`, string(recent[0].JSON()))

@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 const (
@@ -37,8 +37,8 @@ type Detector struct {
 	now func() time.Time
 
 	mu       sync.Mutex // guards the rest
-	events   recent[seam.ID, position]
-	flows    recent[seam.ID, growth]
+	events   recent[driver.ID, position]
+	flows    recent[driver.ID, growth]
 	warnedAt recent[string, time.Time] // by client
 }
 
@@ -49,7 +49,7 @@ func NewDetector(log *slog.Logger, now func() time.Time) *Detector {
 
 // position is where an event stands in its chain.
 type position struct {
-	origin *seam.Origin
+	origin *driver.Origin
 	depth  int    // steps since the chain began, or was last delayed or reported
 	trail  *trail // nil unless the chain is suspect
 }
@@ -79,7 +79,7 @@ func (g *growth) multiplies() bool {
 
 // Published notes that the client's handler of cause publishes e. It may log,
 // so the caller must hold no lock.
-func (d *Detector) Published(client string, cause, e *seam.Event) {
+func (d *Detector) Published(client string, cause, e *driver.Event) {
 	if !mayLoop(cause, e) {
 		return
 	}
@@ -96,10 +96,10 @@ func (d *Detector) Published(client string, cause, e *seam.Event) {
 // above that of the publishers whose events set it off. Without a cycle the
 // ranks settle at once, and are then only read. In a cycle they keep rising.
 // The far end of a long pipeline is watched too, which costs only time.
-func mayLoop(cause, e *seam.Event) bool {
+func mayLoop(cause, e *driver.Event) bool {
 	if cause.Payload == nil {
 		// The cause was decoded, so its publisher is unknown. Only a flow's first step is skipped.
-		return cause.Ancestry().Cause != seam.ID{}
+		return cause.Ancestry().Cause != driver.ID{}
 	}
 	rank := min(cause.Rank.Load()+1, watchedRank)
 	if e.Rank.Load() < rank {
@@ -109,7 +109,7 @@ func mayLoop(cause, e *seam.Event) bool {
 }
 
 // follow records the position of e, and returns the cycle that it closes, or nil.
-func (d *Detector) follow(client string, cause, e *seam.Event) cycle {
+func (d *Detector) follow(client string, cause, e *driver.Event) cycle {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if delayed(e) {
@@ -138,7 +138,7 @@ func (d *Detector) follow(client string, cause, e *seam.Event) cycle {
 }
 
 // positionOf needs d.mu. An event that it knows nothing of begins a chain.
-func (d *Detector) positionOf(e *seam.Event) position {
+func (d *Detector) positionOf(e *driver.Event) position {
 	// With WithID, an event on another topic may have the same ID.
 	if at, known := d.events.get(e.ID); known && at.origin.Topic == e.Topic {
 		return at
@@ -156,7 +156,7 @@ func (d *Detector) positionOf(e *seam.Event) position {
 	return at
 }
 
-func delayed(e *seam.Event) bool { return e.Extra != nil && !e.Due.IsZero() }
+func delayed(e *driver.Event) bool { return e.Extra != nil && !e.Due.IsZero() }
 
 // mayWarn reports whether the cycle has a client that no recent warning named,
 // and counts all its clients as named if so.

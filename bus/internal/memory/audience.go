@@ -3,7 +3,7 @@ package memory
 import (
 	"strings"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // A page takes up to this many rows. It is also the longest batch of a worker,
@@ -27,14 +27,14 @@ type audience struct {
 type page [pageRows]row
 
 type row struct {
-	event *seam.Event
+	event *driver.Event
 	*fanout
 }
 
 // fanout is a topic's subscribers at one moment. It never changes either.
 type fanout struct {
 	audience      *audience
-	subscriptions []*seam.Subscription // by column
+	subscriptions []*driver.Subscription // by column
 }
 
 func (r row) entry(column int32) entry { return entry{r.event, r.subscriptions[column]} }
@@ -60,7 +60,7 @@ func (s *Store) fanoutOf(r *route) *fanout {
 }
 
 // enqueue gives the events to their subscribers, in order.
-func (s *Store) enqueue(events ...*seam.Event) {
+func (s *Store) enqueue(events ...*driver.Event) {
 	for len(events) > 0 {
 		a := s.fanoutOf(s.routeOf(events[0])).audience
 		if len(a.queues) == 0 {

@@ -1,11 +1,11 @@
 package memory
 
-import "github.com/plugbus/plugbus/bus/internal/seam"
+import "github.com/plugbus/plugbus/bus/internal/driver"
 
 // entry is an event for one subscription.
 type entry struct {
-	event        *seam.Event
-	subscription *seam.Subscription
+	event        *driver.Event
+	subscription *driver.Subscription
 }
 
 // span is some rows of a page, for the queue in one column. It has 16 bytes.

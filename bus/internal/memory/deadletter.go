@@ -5,21 +5,21 @@ import (
 	"context"
 	"slices"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // deadLetters is a client's dead letters, by position. A removed letter leaves
 // a gap until half are gaps, so that removing them one by one takes linear time.
 type deadLetters struct {
 	size      int
-	letters   []seam.DeadLetter // a gap has no Event
-	positions map[seam.ID][]int64
+	letters   []driver.DeadLetter // a gap has no Event
+	positions map[driver.ID][]int64
 	last      int64
 }
 
-func (d *deadLetters) add(letter seam.DeadLetter) {
+func (d *deadLetters) add(letter driver.DeadLetter) {
 	if d.positions == nil {
-		d.positions = map[seam.ID][]int64{}
+		d.positions = map[driver.ID][]int64{}
 	}
 	d.last++
 	letter.Position = d.last
@@ -30,12 +30,12 @@ func (d *deadLetters) add(letter seam.DeadLetter) {
 
 // from returns the index of the first letter at or after the position.
 func (d *deadLetters) from(position int64) int {
-	i, _ := slices.BinarySearchFunc(d.letters, position, func(l seam.DeadLetter, p int64) int { return cmp.Compare(l.Position, p) })
+	i, _ := slices.BinarySearchFunc(d.letters, position, func(l driver.DeadLetter, p int64) int { return cmp.Compare(l.Position, p) })
 	return i
 }
 
 // remove offers the selected letters' events to take, oldest first, and removes those that it accepts.
-func (d *deadLetters) remove(which seam.Selection, take func(*seam.Event) bool) (removed int) {
+func (d *deadLetters) remove(which driver.Selection, take func(*driver.Event) bool) (removed int) {
 	var positions []int64
 	for _, id := range which.IDs {
 		positions = append(positions, d.positions[id]...)
@@ -52,7 +52,7 @@ func (d *deadLetters) remove(which seam.Selection, take func(*seam.Event) bool) 
 			continue
 		}
 		id := letter.Event.ID
-		*letter = seam.DeadLetter{Position: position}
+		*letter = driver.DeadLetter{Position: position}
 		if d.positions[id] = slices.DeleteFunc(d.positions[id], func(p int64) bool { return p == position }); len(d.positions[id]) == 0 {
 			delete(d.positions, id)
 		}
@@ -61,13 +61,13 @@ func (d *deadLetters) remove(which seam.Selection, take func(*seam.Event) bool) 
 	if d.size -= removed; d.size == 0 {
 		d.letters, d.positions = nil, nil
 	} else if d.size < len(d.letters)/2 {
-		d.letters = slices.Clone(slices.DeleteFunc(d.letters, func(l seam.DeadLetter) bool { return l.Event == nil }))
+		d.letters = slices.Clone(slices.DeleteFunc(d.letters, func(l driver.DeadLetter) bool { return l.Event == nil }))
 	}
 	return removed
 }
 
-// DeadLetters implements seam.Admin.
-func (s *Store) DeadLetters(_ context.Context, client string, after int64, limit int) (letters []seam.DeadLetter, err error) {
+// DeadLetters implements driver.Admin.
+func (s *Store) DeadLetters(_ context.Context, client string, after int64, limit int) (letters []driver.DeadLetter, err error) {
 	err = s.withQueue(client, func(q *queue) error {
 		for _, letter := range q.dead.letters[q.dead.from(after):] {
 			if len(letters) == limit {
@@ -82,24 +82,24 @@ func (s *Store) DeadLetters(_ context.Context, client string, after int64, limit
 	return letters, err
 }
 
-// Redrive implements seam.Admin.
-func (s *Store) Redrive(_ context.Context, client string, which seam.Selection) (n int, err error) {
+// Redrive implements driver.Admin.
+func (s *Store) Redrive(_ context.Context, client string, which driver.Selection) (n int, err error) {
 	err = s.withQueue(client, func(q *queue) (err error) {
 		if s.closed {
-			return seam.ErrStopped
+			return driver.ErrStopped
 		}
 		var redriven *page
 		var used uint16
-		n = q.dead.remove(which, func(e *seam.Event) bool {
+		n = q.dead.remove(which, func(e *driver.Event) bool {
 			subscription := q.subscriptionFor(e.Topic)
 			if subscription == nil {
-				err = seam.Unsubscribed(client, e.Topic)
+				err = driver.Unsubscribed(client, e.Topic)
 				return false
 			}
 			if redriven == nil || used == pageRows {
 				redriven, used = new(page), 0
 			}
-			redriven[used] = row{e, &fanout{subscriptions: []*seam.Subscription{subscription}}}
+			redriven[used] = row{e, &fanout{subscriptions: []*driver.Subscription{subscription}}}
 			q.push(span{page: redriven, from: used, to: used + 1})
 			used++
 			return true
@@ -109,10 +109,10 @@ func (s *Store) Redrive(_ context.Context, client string, which seam.Selection) 
 	return n, err
 }
 
-// Discard implements seam.Admin.
-func (s *Store) Discard(_ context.Context, client string, which seam.Selection) (n int, err error) {
+// Discard implements driver.Admin.
+func (s *Store) Discard(_ context.Context, client string, which driver.Selection) (n int, err error) {
 	err = s.withQueue(client, func(q *queue) error {
-		n = q.dead.remove(which, func(e *seam.Event) bool {
+		n = q.dead.remove(which, func(e *driver.Event) bool {
 			q.forgetOnce(e)
 			return true
 		})

@@ -4,7 +4,7 @@ import (
 	"container/heap"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // maxDelayed bounds delayed events on topics whose subscribers, if any, do not.
@@ -17,7 +17,7 @@ type delayed struct {
 	timer  *time.Timer
 }
 
-func (s *Store) delay(r *route, e *seam.Event) {
+func (s *Store) delay(r *route, e *driver.Event) {
 	r.hold(1)
 	s.delayed.added++
 	heap.Push(&s.delayed.events, delayedEvent{e, s.delayed.added})
@@ -52,7 +52,7 @@ func (d *delayed) stop() {
 }
 
 type delayedEvent struct {
-	*seam.Event
+	*driver.Event
 	number uint64 // keeps events that are due together in order
 }
 

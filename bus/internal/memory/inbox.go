@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 const (
@@ -24,7 +24,7 @@ const (
 // so to all other calls an event in it has already been queued.
 type inbox struct {
 	mu         sync.Mutex // taken after Store.mu
-	events     []*seam.Event
+	events     []*driver.Event
 	latest     int64 // the UnixNano of the last event offered
 	behind     bool  // the queues hold enough for each worker to have a batch
 	untilYield int
@@ -35,7 +35,7 @@ type inbox struct {
 
 // offer takes the event, unless it needs the checks of the slow path. A lone
 // event goes that way too, as the sorter would only add a wake-up to its latency.
-func (in *inbox) offer(e *seam.Event) bool {
+func (in *inbox) offer(e *driver.Event) bool {
 	in.mu.Lock()
 	alone := e.UnixNano-in.latest > int64(lull)
 	in.latest = e.UnixNano

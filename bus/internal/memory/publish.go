@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// Publish implements seam.Store.
-func (s *Store) Publish(ctx context.Context, e *seam.Event) error {
+// Publish implements driver.Store.
+func (s *Store) Publish(ctx context.Context, e *driver.Event) error {
 	if e.Extra == nil && s.inbox.offer(e) {
 		return nil
 	}
@@ -19,7 +19,7 @@ func (s *Store) Publish(ctx context.Context, e *seam.Event) error {
 	var timeUp <-chan time.Time
 	for inTime := true; ; {
 		if s.sealed {
-			return seam.ErrStopped
+			return driver.ErrStopped
 		}
 		full, err := s.admit(r, e, false)
 		switch {
@@ -33,19 +33,19 @@ func (s *Store) Publish(ctx context.Context, e *seam.Event) error {
 		case !inTime:
 			return err
 		case timeUp == nil:
-			timeUp = time.After(seam.RoomWait)
+			timeUp = time.After(driver.FullWait)
 		}
 		inTime = s.await(ctx, &full.room, timeUp)
 	}
 }
 
-// Hold implements seam.Store.
-func (s *Store) Hold(_ context.Context, work *seam.Work, e *seam.Event) error {
+// Stage implements driver.Store.
+func (s *Store) Stage(_ context.Context, work *driver.UnitOfWork, e *driver.Event) error {
 	s.lock()
 	r := s.routeOf(e)
 	defer s.unlockAndWarn(r)
 	if s.closed {
-		return seam.ErrStopped
+		return driver.ErrStopped
 	}
 	if _, err := s.admit(r, e, work.Delivery != nil); err != nil {
 		return err
@@ -54,26 +54,26 @@ func (s *Store) Hold(_ context.Context, work *seam.Work, e *seam.Event) error {
 	return nil
 }
 
-// Commit implements seam.Store.
+// Commit implements driver.Store.
 //
 // Once the database has committed, a transaction that was waiting for this
 // one's locks can commit too, and might release its events first. So each takes
 // its place in a line before it commits, and releases in that order.
-func (s *Store) Commit(_ context.Context, work *seam.Work) error {
+func (s *Store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
 	if len(work.Events) == 0 {
-		return work.Tx.Commit()
+		return work.Tx.Commit(ctx)
 	}
 	s.lock()
 	if s.closed {
 		s.mu.Unlock()
-		return seam.ErrStopped
+		return driver.ErrStopped
 	}
 	ahead, through := s.lastCommit, make(chan struct{})
 	s.lastCommit = through
 	s.mu.Unlock()
 	defer close(through)
 
-	err := work.Tx.Commit()
+	err := work.Tx.Commit(ctx)
 	if ahead != nil {
 		<-ahead
 	}
@@ -85,8 +85,8 @@ func (s *Store) Commit(_ context.Context, work *seam.Work) error {
 	return err
 }
 
-// Abort implements seam.Store.
-func (s *Store) Abort(work *seam.Work) {
+// Abort implements driver.Store.
+func (s *Store) Abort(work *driver.UnitOfWork) {
 	s.lock()
 	defer s.mu.Unlock()
 	for _, e := range work.Events {
@@ -99,19 +99,19 @@ func (s *Store) Abort(work *seam.Work) {
 
 // admit checks that there is room for the event. If waiting could help, it
 // returns the queue to wait for.
-func (s *Store) admit(r *route, e *seam.Event, fromHandler bool) (*queue, error) {
+func (s *Store) admit(r *route, e *driver.Event, fromHandler bool) (*queue, error) {
 	if s.isRepeat(e) {
 		return nil, nil
 	}
 	if e.Extra != nil && !e.Due.IsZero() && len(s.delayed.events) >= maxDelayed {
-		return nil, fmt.Errorf("%w: memory holds %d delayed events at most; use a durable store", seam.ErrFull, maxDelayed)
+		return nil, fmt.Errorf("%w: memory holds %d delayed events at most; use a durable store", driver.ErrFull, maxDelayed)
 	}
 	for _, t := range r.targets {
 		q := t.queue
 		if q.AtMostOnce || !q.full(fromHandler) {
 			continue
 		}
-		return q, seam.Full(q.Name, q.MaxBacklog, q.dead.size)
+		return q, driver.Full(q.Name, q.MaxBacklog, q.dead.size)
 	}
 	return nil, nil
 }
@@ -137,7 +137,7 @@ func (s *Store) unlockAndWarn(r *route) {
 	}
 }
 
-func (s *Store) releaseHeld(events []*seam.Event) {
+func (s *Store) releaseHeld(events []*driver.Event) {
 	for _, e := range events {
 		r := s.routeOf(e)
 		r.hold(-1)
@@ -147,7 +147,7 @@ func (s *Store) releaseHeld(events []*seam.Event) {
 
 // release sends an admitted event on its way. Idempotency keys are claimed only
 // here: an event that was merely held may yet be aborted, and must not keep its repeat out.
-func (s *Store) release(r *route, e *seam.Event) {
+func (s *Store) release(r *route, e *driver.Event) {
 	if e.Extra == nil {
 		s.enqueue(e)
 		return

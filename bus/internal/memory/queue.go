@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // queue is one client's events. Store.mu guards it.
@@ -17,23 +17,23 @@ type queue struct {
 	tight     bool   // too near a limit for the inbox
 	room      signal // fires when the load falls
 	store     *Store
-	seam.Client
+	driver.Client
 	dead deadLetters
 
 	work          sync.Cond // wakes sleeping workers
 	workers       []*worker
 	busyKeys      map[string]*worker // with several workers: who has each key under way
-	subscriptions map[string]*seam.Subscription
-	once          map[seam.ID]*seam.Event // unsettled and dead events whose Once has run
+	subscriptions map[string]*driver.Subscription
+	once          map[driver.ID]*driver.Event // unsettled and dead events whose Once has run
 	paused        bool
 	warned        bool // of being crowded, since the load was last low
 }
 
-// Queue implements seam.Store.
-func (s *Store) Queue(client seam.Client) seam.Queue {
+// Queue implements driver.Store.
+func (s *Store) Queue(client driver.Client) driver.Queue {
 	q := &queue{
-		store: s, Client: client, crowdedAt: seam.CrowdedAt(client.MaxBacklog),
-		subscriptions: map[string]*seam.Subscription{},
+		store: s, Client: client, crowdedAt: driver.HighWaterMark(client.MaxBacklog),
+		subscriptions: map[string]*driver.Subscription{},
 	}
 	q.work.L = &s.mu
 	q.retighten()
@@ -116,7 +116,7 @@ func (q *queue) setPaused(paused bool) {
 
 // dropQueued removes the entries of a subscription that has ended. One that
 // awaits a retry goes too; one that is running is left to finish.
-func (q *queue) dropQueued(subscription *seam.Subscription) {
+func (q *queue) dropQueued(subscription *driver.Subscription) {
 	q.recall()
 	dropped := 0
 	ended := func(e entry) bool {
@@ -140,16 +140,16 @@ func (q *queue) dropQueued(subscription *seam.Subscription) {
 }
 
 // subscriptionFor returns the subscription that takes the topic's events now, or nil.
-func (q *queue) subscriptionFor(topic string) *seam.Subscription {
+func (q *queue) subscriptionFor(topic string) *driver.Subscription {
 	if subscription := q.subscriptions[topic]; subscription != nil {
 		return subscription
 	}
-	return q.subscriptions[seam.AllTopics]
+	return q.subscriptions[driver.AllTopics]
 }
 
-func (q *queue) status() seam.Status {
+func (q *queue) status() driver.Status {
 	q.recall()
-	status := seam.Status{Client: q.Name, Backlog: q.size, Dead: q.dead.size, MaxBacklog: q.MaxBacklog, Paused: q.paused}
+	status := driver.Status{Client: q.Name, Backlog: q.size, Dead: q.dead.size, MaxBacklog: q.MaxBacklog, Paused: q.paused}
 	consider := func(e entry) {
 		if e.event == nil {
 			return

@@ -5,7 +5,7 @@ import (
 	"crypto/sha256"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // maxMarks bounds a window: past it, the oldest marks are forgotten early.
@@ -19,9 +19,9 @@ func markOf(owner, key string) mark {
 	return mark(sum[:])
 }
 
-func idempotencyMark(e *seam.Event) mark { return markOf(e.Topic, e.IdempotencyKey) }
+func idempotencyMark(e *driver.Event) mark { return markOf(e.Topic, e.IdempotencyKey) }
 
-// window remembers marks for seam.IdempotencyWindow.
+// window remembers marks for driver.IdempotencyWindow.
 type window struct {
 	marks map[mark]struct{}
 	order fifo[dated]
@@ -51,7 +51,7 @@ func (w *window) add(m mark) {
 		w.marks = map[mark]struct{}{}
 	}
 	w.marks[m] = struct{}{}
-	w.order.push(dated{m, time.Now().Add(seam.IdempotencyWindow)})
+	w.order.push(dated{m, time.Now().Add(driver.IdempotencyWindow)})
 }
 
 func (w *window) forgetOldest() {
@@ -60,19 +60,19 @@ func (w *window) forgetOldest() {
 	}
 }
 
-func (s *Store) isRepeat(e *seam.Event) bool {
+func (s *Store) isRepeat(e *driver.Event) bool {
 	return e.Extra != nil && e.IdempotencyKey != "" && s.keys.has(idempotencyMark(e))
 }
 
-// Once implements seam.Store.
-func (s *Store) Once(_ context.Context, work *seam.Work) (first bool, err error) {
+// Once implements driver.Store.
+func (s *Store) Once(_ context.Context, work *driver.UnitOfWork) (first bool, err error) {
 	e := work.Delivery.Event
 	err = s.withQueue(work.Delivery.Client, func(q *queue) error {
 		if q.once[e.ID] != nil || chosenID(e) && s.chosenIDs.has(q.onceMark(e)) {
 			return nil
 		}
 		if q.once == nil {
-			q.once = map[seam.ID]*seam.Event{}
+			q.once = map[driver.ID]*driver.Event{}
 		}
 		q.once[e.ID], first = e, true
 		return nil
@@ -82,7 +82,7 @@ func (s *Store) Once(_ context.Context, work *seam.Work) (first bool, err error)
 
 // forgetOnce runs when an event leaves the queue for good. An ID that the bus
 // made cannot come again; one that the publisher chose is remembered for a while.
-func (q *queue) forgetOnce(e *seam.Event) {
+func (q *queue) forgetOnce(e *driver.Event) {
 	if q.once[e.ID] != e {
 		return // a mark by another event with this ID may yet be rolled back
 	}
@@ -92,6 +92,6 @@ func (q *queue) forgetOnce(e *seam.Event) {
 	}
 }
 
-func (q *queue) onceMark(e *seam.Event) mark { return markOf(q.Name, string(e.ID[:])) }
+func (q *queue) onceMark(e *driver.Event) mark { return markOf(q.Name, string(e.ID[:])) }
 
-func chosenID(e *seam.Event) bool { return e.Extra != nil && e.ChosenID }
+func chosenID(e *driver.Event) bool { return e.Extra != nil && e.ChosenID }

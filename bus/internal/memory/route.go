@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // route is a topic's subscribers.
@@ -17,11 +17,11 @@ type route struct {
 
 type target struct {
 	queue        *queue
-	subscription *seam.Subscription
+	subscription *driver.Subscription
 }
 
 // routeOf caches the route in the publisher's origin, which saves each event a map lookup.
-func (s *Store) routeOf(e *seam.Event) *route {
+func (s *Store) routeOf(e *driver.Event) *route {
 	r, ok := e.Route.(*route)
 	if !ok {
 		r = s.route(e.Topic)
@@ -41,8 +41,8 @@ func (s *Store) route(topic string) *route {
 }
 
 // eachRoute calls fn for the routes that a subscription covers.
-func (s *Store) eachRoute(subscription *seam.Subscription, fn func(*route)) {
-	if subscription.Topic != seam.AllTopics {
+func (s *Store) eachRoute(subscription *driver.Subscription, fn func(*route)) {
+	if subscription.Topic != driver.AllTopics {
 		fn(s.route(subscription.Topic))
 		return
 	}
@@ -69,18 +69,18 @@ func (r *route) hold(n int) {
 	}
 }
 
-// Subscribe implements seam.Queue.
-func (q *queue) Subscribe(_ context.Context, subscriptions ...*seam.Subscription) error {
+// Subscribe implements driver.Queue.
+func (q *queue) Subscribe(_ context.Context, subscriptions ...*driver.Subscription) error {
 	s := q.store
 	s.lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return seam.ErrStopped
+		return driver.ErrStopped
 	}
 	for _, subscription := range subscriptions {
 		t := target{q, subscription}
 		q.subscriptions[subscription.Topic] = subscription
-		if subscription.Topic == seam.AllTopics {
+		if subscription.Topic == driver.AllTopics {
 			s.all = append(s.all, t)
 		}
 		s.eachRoute(subscription, func(r *route) {
@@ -96,8 +96,8 @@ func (q *queue) Subscribe(_ context.Context, subscriptions ...*seam.Subscription
 	return nil
 }
 
-// Unsubscribe implements seam.Queue.
-func (q *queue) Unsubscribe(_ context.Context, subscription *seam.Subscription) error {
+// Unsubscribe implements driver.Queue.
+func (q *queue) Unsubscribe(_ context.Context, subscription *driver.Subscription) error {
 	s := q.store
 	s.lock()
 	defer s.mu.Unlock()

@@ -17,17 +17,17 @@ import (
 	"sync"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// Store implements seam.Store.
+// Store implements driver.Store.
 type Store struct {
 	inbox  inbox
 	_      [64]byte // keeps the publishers' lock and the workers' in different cache lines
 	sorter sync.WaitGroup
 
-	mu        sync.Mutex    // guards the rest
-	spare     []*seam.Event // the inbox's next buffer
+	mu        sync.Mutex      // guards the rest
+	spare     []*driver.Event // the inbox's next buffer
 	queues    map[string]*queue
 	routes    map[string]*route
 	audiences map[string]*audience // by the names of their queues
@@ -51,12 +51,12 @@ func New() *Store {
 	return s
 }
 
-// Attach implements seam.Store.
-func (s *Store) Attach(*slog.Logger, seam.Dropped) (seam.Traits, error) {
-	return seam.Traits{NextIsDone: true}, nil
+// Attach implements driver.Store.
+func (s *Store) Attach(*slog.Logger, driver.Dropped) (driver.Traits, error) {
+	return driver.Traits{NextIsDone: true}, nil
 }
 
-// Start implements seam.Store.
+// Start implements driver.Store.
 func (s *Store) Start(context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -66,14 +66,14 @@ func (s *Store) Start(context.Context) error {
 	return nil
 }
 
-// Flush implements seam.Store.
+// Flush implements driver.Store.
 func (s *Store) Flush(ctx context.Context) error {
 	s.lock()
 	defer s.mu.Unlock()
 	return s.awaitIdle(ctx)
 }
 
-// Drain implements seam.Store.
+// Drain implements driver.Store.
 func (s *Store) Drain(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -86,7 +86,7 @@ func (s *Store) Drain(ctx context.Context) error {
 	return s.awaitIdle(ctx)
 }
 
-// Close implements seam.Store. It reports delayed events, which are lost.
+// Close implements driver.Store. It reports delayed events, which are lost.
 func (s *Store) Close(context.Context) error {
 	defer s.sorter.Wait()
 	s.mu.Lock()
@@ -122,7 +122,7 @@ func (s *Store) awaitIdle(ctx context.Context) error {
 	s.releaseDue()
 	for s.pending > 0 {
 		if s.closed {
-			return seam.ErrStopped
+			return driver.ErrStopped
 		}
 		if err := ctx.Err(); err != nil {
 			return err
@@ -163,23 +163,23 @@ func (g *signal) fire() {
 	}
 }
 
-// Status implements seam.Admin.
-func (s *Store) Status(context.Context) ([]seam.Status, error) {
+// Status implements driver.Admin.
+func (s *Store) Status(context.Context) ([]driver.Status, error) {
 	s.lock()
 	defer s.mu.Unlock()
-	var all []seam.Status
+	var all []driver.Status
 	for q := range maps.Values(s.queues) {
 		all = append(all, q.status())
 	}
-	slices.SortFunc(all, func(x, y seam.Status) int { return cmp.Compare(x.Client, y.Client) })
+	slices.SortFunc(all, func(x, y driver.Status) int { return cmp.Compare(x.Client, y.Client) })
 	return all, nil
 }
 
-// Pause implements seam.Admin.
+// Pause implements driver.Admin.
 func (s *Store) Pause(_ context.Context, client string, paused bool) error {
 	return s.withQueue(client, func(q *queue) error {
 		if s.sealed && paused {
-			return seam.ErrStopped
+			return driver.ErrStopped
 		}
 		q.setPaused(paused)
 		return nil
@@ -192,7 +192,7 @@ func (s *Store) withQueue(client string, fn func(*queue) error) error {
 	defer s.mu.Unlock()
 	q := s.queues[client]
 	if q == nil {
-		return seam.ErrNoClient
+		return driver.ErrNoClient
 	}
 	return fn(q)
 }

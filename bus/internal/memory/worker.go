@@ -6,13 +6,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // recalled, as a cursor, is past the end of any batch.
 const recalled = math.MaxInt32
 
-// worker implements seam.Worker.
+// worker implements driver.Worker.
 //
 // A client's only worker borrows the queue's first span as a batch, and steps
 // through it without the lock. The entries stay in the queue meanwhile, so
@@ -25,7 +25,7 @@ type worker struct {
 	queue    *queue
 	cursor   atomic.Int64 // how many entries of the batch Next has asked for
 	batch    span         // written by the worker alone, under the lock
-	delivery seam.Delivery
+	delivery driver.Delivery
 
 	// Guarded by Store.mu.
 	lent      bool  // the batch has not been recalled
@@ -37,25 +37,25 @@ type worker struct {
 	parked    backlog
 }
 
-// Worker implements seam.Queue.
-func (q *queue) Worker() seam.Worker {
+// Worker implements driver.Queue.
+func (q *queue) Worker() driver.Worker {
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
-	w := &worker{queue: q, delivery: seam.Delivery{Client: q.Name}}
+	w := &worker{queue: q, delivery: driver.Delivery{Client: q.Name}}
 	q.workers = append(q.workers, w)
 	return w
 }
 
-// Next implements seam.Worker. Asking for an event is what settles the one
+// Next implements driver.Worker. Asking for an event is what settles the one
 // before it, so a delivery costs one atomic step.
-func (w *worker) Next(ctx context.Context) *seam.Delivery {
+func (w *worker) Next(ctx context.Context) *driver.Delivery {
 	if i := w.cursor.Add(1) - 1; i < int64(w.batch.size()) {
 		return w.deliver(w.batch.at(int(i)), 1)
 	}
 	return w.nextLocked(ctx)
 }
 
-func (w *worker) deliver(e entry, attempt int) *seam.Delivery {
+func (w *worker) deliver(e entry, attempt int) *driver.Delivery {
 	w.delivery.Event, w.delivery.Attempt = e.event, attempt
 	if w.delivery.Subscription != e.subscription { // spares a write barrier
 		w.delivery.Subscription = e.subscription
@@ -63,7 +63,7 @@ func (w *worker) deliver(e entry, attempt int) *seam.Delivery {
 	return &w.delivery
 }
 
-func (w *worker) nextLocked(ctx context.Context) *seam.Delivery {
+func (w *worker) nextLocked(ctx context.Context) *driver.Delivery {
 	q, s := w.queue, w.queue.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -177,8 +177,8 @@ func (w *worker) recall() {
 	}
 }
 
-// Done implements seam.Worker.
-func (w *worker) Done(_ context.Context, held []*seam.Event) error {
+// Done implements driver.Worker.
+func (w *worker) Done(_ context.Context, held []*driver.Event) error {
 	if len(held) == 0 {
 		return nil
 	}
@@ -186,14 +186,14 @@ func (w *worker) Done(_ context.Context, held []*seam.Event) error {
 	s.lock()
 	defer s.mu.Unlock()
 	if s.closed {
-		return seam.ErrStopped
+		return driver.ErrStopped
 	}
 	s.releaseHeld(held)
 	return nil
 }
 
-// Retry implements seam.Worker.
-func (w *worker) Retry(_ context.Context, _ seam.Failure, wait time.Duration) error {
+// Retry implements driver.Worker.
+func (w *worker) Retry(_ context.Context, _ driver.Failure, wait time.Duration) error {
 	q := w.queue
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
@@ -206,13 +206,13 @@ func (w *worker) Retry(_ context.Context, _ seam.Failure, wait time.Duration) er
 	return nil
 }
 
-// Bury implements seam.Worker.
-func (w *worker) Bury(_ context.Context, failure seam.Failure) error {
+// Bury implements driver.Worker.
+func (w *worker) Bury(_ context.Context, failure driver.Failure) error {
 	q := w.queue
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
 	w.recall()
-	q.dead.add(seam.DeadLetter{
+	q.dead.add(driver.DeadLetter{
 		Event: w.current.event, Attempts: w.delivery.Attempt, Error: failure.Text, Stack: failure.Stack, DiedAt: time.Now(),
 	})
 	// The letter takes over the event's room and its Once mark. Flush still has

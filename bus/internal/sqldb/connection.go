@@ -3,7 +3,7 @@ package sqldb
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
+	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
 	"time"
@@ -70,5 +70,5 @@ func (db *DB) discardIfReadOnly(ctx context.Context, conn *sql.Conn) {
 
 // discard closes the connection for good, where Close would give it back to the pool.
 func discard(conn *sql.Conn) {
-	_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // returns that error
+	_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn }) // returns that error
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
@@ -90,7 +90,7 @@ func TestCheckTellsDatabasesApartAndLeavesTheTransactionUsable(t *testing.T) {
 		} {
 			tx, err := pool.Begin()
 			require.NoError(t, err)
-			assert.Equal(t, want, db.Check(t.Context(), &seam.Work{Tx: tx}))
+			assert.Equal(t, want, db.Check(t.Context(), &driver.UnitOfWork{Tx: driver.NewSQLTx(tx)}))
 			require.NoError(t, tx.Commit())
 		}
 	})
@@ -99,14 +99,14 @@ func TestCheckTellsDatabasesApartAndLeavesTheTransactionUsable(t *testing.T) {
 func TestKeysAndMarksLastUntilTheyArePruned(t *testing.T) {
 	onBoth(t, func(t *testing.T, _ string, empty func(testing.TB) *sql.DB) {
 		db := open(t, empty(t))
-		s := db.On(t.Context(), db.Pool)
+		s := db.OnPool(t.Context())
 		first, second := fullEvent(), fullEvent()
-		require.NoError(t, s.ClaimKeys([]*seam.Event{first, second}))
+		require.NoError(t, s.ClaimKeys([]*driver.Event{first, second}))
 		require.Equal(t, []bool{false, true}, []bool{first.Repeat, second.Repeat})
 		require.NoError(t, db.PruneKeys(t.Context()))
 		require.True(t, s.KeyTaken(first))
 		require.NoError(t, s.Exec(`UPDATE plugbus_keys SET expires_at = 1`))
-		require.NoError(t, s.ClaimKeys([]*seam.Event{second}))
+		require.NoError(t, s.ClaimKeys([]*driver.Event{second}))
 		require.False(t, second.Repeat)
 
 		for _, step := range []struct {

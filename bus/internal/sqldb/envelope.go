@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 const envelopeFormat = 1
@@ -23,7 +23,7 @@ func Partition(key string, n int) int {
 // Encode returns the stored form of an event: the format's number; the ID,
 // cause and flow; whether the ID was chosen; two times, each as varints of
 // seconds and nanoseconds; texts after their varint lengths; and last the payload.
-func Encode(e *seam.Event) []byte {
+func Encode(e *driver.Event) []byte {
 	b := make([]byte, 0, 128+len(e.Key)+len(e.Data))
 	text := func(s string) { b = append(binary.AppendVarint(b, int64(len(s))), s...) }
 	b = append(b, envelopeFormat)
@@ -47,20 +47,20 @@ func Encode(e *seam.Event) []byte {
 }
 
 // Decode reads what Encode wrote. The event's Data is a part of stored.
-func Decode(stored []byte) (*seam.Event, error) {
+func Decode(stored []byte) (*driver.Event, error) {
 	r := reader{rest: stored}
 	if format := r.take(1); len(format) == 1 && format[0] != envelopeFormat {
 		return nil, fmt.Errorf("bus: the stored event has format %d, and this program knows only %d", format[0], envelopeFormat)
 	}
 	all := &struct {
-		event  seam.Event
-		origin seam.Origin
-		extra  seam.Extra
-		chain  seam.Chain
+		event  driver.Event
+		origin driver.Origin
+		extra  driver.Extra
+		chain  driver.Chain
 	}{}
 	e := &all.event
 	e.Origin, e.Extra, e.Chain = &all.origin, &all.extra, &all.chain
-	for _, id := range [...]*seam.ID{&e.ID, &e.Chain.Cause, &e.Chain.Flow} {
+	for _, id := range [...]*driver.ID{&e.ID, &e.Chain.Cause, &e.Chain.Flow} {
 		copy(id[:], r.take(int64(len(id))))
 	}
 	e.ChosenID = string(r.take(1)) == "\x01"

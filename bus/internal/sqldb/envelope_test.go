@@ -6,15 +6,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-func fullEvent() *seam.Event {
-	return &seam.Event{
-		Origin: &seam.Origin{Topic: "order-placed", Source: "commerce"},
-		ID:     seam.ID{1}, Chain: &seam.Chain{Cause: seam.ID{2}, Flow: seam.ID{3}}, Key: "a\x00\xff", UnixNano: time.Unix(1_700_000_000, 123).UnixNano(),
-		Extra: &seam.Extra{
+func fullEvent() *driver.Event {
+	return &driver.Event{
+		Origin: &driver.Origin{Topic: "order-placed", Source: "commerce"},
+		ID:     driver.ID{1}, Chain: &driver.Chain{Cause: driver.ID{2}, Flow: driver.ID{3}}, Key: "a\x00\xff", UnixNano: time.Unix(1_700_000_000, 123).UnixNano(),
+		Extra: &driver.Extra{
 			Data: []byte(`{"n":1}`), Headers: map[string]string{"a": "\x00", "b": ""},
 			Due: time.Unix(20_000_000_000, 5), IdempotencyKey: "k", ChosenID: true,
 		},

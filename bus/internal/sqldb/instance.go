@@ -34,7 +34,7 @@ const sqlitePath = `(SELECT file FROM pragma_database_list WHERE name = 'main')`
 func (db *DB) loadInstance(ctx context.Context) error {
 	var loaded instance
 	var path string
-	err := db.On(ctx, db.Pool).Row(`SELECT `+db.InstanceName()+`, `+db.identity()+`, `+
+	err := db.OnPool(ctx).Row(`SELECT `+db.InstanceName()+`, `+db.identity()+`, `+
 		db.Pick(`0, `+sqlitePath, `(SELECT base FROM plugbus_locks), ''`)).Scan(&loaded.name, &loaded.identity, &loaded.lockBase, &path)
 	if err != nil {
 		return fmt.Errorf("reading the bus's tables: %w", err)
@@ -57,7 +57,7 @@ func (db *DB) Refresh(ctx context.Context) (replaced bool, err error) {
 	var version int
 	var readOnly bool
 	// With the tables gone this fails, and they are not made again: a restore may be under way.
-	err = db.On(ctx, db.Pool).Row(`SELECT `+db.InstanceName()+`, (SELECT max(version) FROM plugbus_schema), `+db.readOnly()).Scan(&name, &version, &readOnly)
+	err = db.OnPool(ctx).Row(`SELECT `+db.InstanceName()+`, (SELECT max(version) FROM plugbus_schema), `+db.readOnly()).Scan(&name, &version, &readOnly)
 	if err != nil {
 		return false, err
 	}

@@ -18,7 +18,7 @@ func (db *DB) openPostgres(ctx context.Context, options Options) error {
 		return err
 	}
 	var current, found, synchronousCommit string
-	err := db.On(ctx, db.Pool).Row(`SELECT coalesce(current_schema(), ''), current_setting('synchronous_commit'),
+	err := db.OnPool(ctx).Row(`SELECT coalesce(current_schema(), ''), current_setting('synchronous_commit'),
 		coalesce((SELECT n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass('plugbus_schema')), '')`).
 		Scan(&current, &synchronousCommit, &found)
 	if err != nil {

@@ -7,35 +7,35 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // pruneBatch bounds one statement's deletions, so that other writers get their turns.
 const pruneBatch = 500
 
 // Once marks the event as done by the client, and reports whether it had no mark yet.
-func (s Session) Once(client string, id seam.ID) (first bool, err error) {
+func (s Session) Once(client string, id driver.ID) (first bool, err error) {
 	n, err := s.Count(`INSERT INTO plugbus_inbox (event_id, client, done_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`,
 		id[:], client, time.Now().UnixMicro())
 	return n > 0, err
 }
 
-func keyHash(e *seam.Event) []byte {
+func keyHash(e *driver.Event) []byte {
 	sum := sha256.Sum256([]byte(e.Topic + "\x00" + e.IdempotencyKey))
 	return sum[:]
 }
 
 // ClaimKeys stores the events' idempotency keys, and sets Repeat on each event
 // whose key was taken. The session must be the transaction that stores the events.
-func (s Session) ClaimKeys(events []*seam.Event) error {
-	keyed := slices.DeleteFunc(slices.Clone(events), func(e *seam.Event) bool { return e.IdempotencyKey == "" })
+func (s Session) ClaimKeys(events []*driver.Event) error {
+	keyed := slices.DeleteFunc(slices.Clone(events), func(e *driver.Event) bool { return e.IdempotencyKey == "" })
 	// With one order for all, two transactions cannot wait for each other's keys.
-	slices.SortStableFunc(keyed, func(x, y *seam.Event) int { return bytes.Compare(keyHash(x), keyHash(y)) })
+	slices.SortStableFunc(keyed, func(x, y *driver.Event) int { return bytes.Compare(keyHash(x), keyHash(y)) })
 	now := time.Now()
 	for _, e := range keyed {
 		n, err := s.Count(`INSERT INTO plugbus_keys (hash, expires_at) VALUES ($1, $2)
 			ON CONFLICT (hash) DO UPDATE SET expires_at = excluded.expires_at WHERE plugbus_keys.expires_at <= $3`,
-			keyHash(e), now.Add(seam.IdempotencyWindow).UnixMicro(), now.UnixMicro())
+			keyHash(e), now.Add(driver.IdempotencyWindow).UnixMicro(), now.UnixMicro())
 		if err != nil {
 			return err
 		}
@@ -45,7 +45,7 @@ func (s Session) ClaimKeys(events []*seam.Event) error {
 }
 
 // KeyTaken reports whether the event is known to be a repeat. It claims nothing.
-func (s Session) KeyTaken(e *seam.Event) (taken bool) {
+func (s Session) KeyTaken(e *driver.Event) (taken bool) {
 	return e.IdempotencyKey != "" && s.Row(`SELECT EXISTS (SELECT 1 FROM plugbus_keys WHERE hash = $1 AND expires_at > $2)`,
 		keyHash(e), time.Now().UnixMicro()).Scan(&taken) == nil && taken
 }

@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // nextNumber raises the transaction's counter, and marks as undone the standing
 // events that a rollback to a savepoint has taken it back before.
-func (s Session) nextNumber(work *seam.Work) (number int64, err error) {
+func (s Session) nextNumber(work *driver.UnitOfWork) (number int64, err error) {
 	if s.Dialect == SQLite {
 		err = s.Row(`UPDATE plugbus_published SET events = events + 1 RETURNING events`).Scan(&number)
 	} else {
@@ -24,7 +24,7 @@ func (s Session) nextNumber(work *seam.Work) (number int64, err error) {
 			break
 		}
 		if work.Undone == nil {
-			work.Undone = map[*seam.Event]bool{}
+			work.Undone = map[*driver.Event]bool{}
 		}
 		work.Undone[each.Event], work.Standing = true, work.Standing[:i]
 	}
@@ -43,7 +43,7 @@ const (
 
 var errCounterReset = errors.New("RESET ALL has cleared the setting plugbus.published, which says what a savepoint has undone; reset settings by name, or before the first Publish")
 
-func (s Session) raiseSetting(work *seam.Work) (number int64, err error) {
+func (s Session) raiseSetting(work *driver.UnitOfWork) (number int64, err error) {
 	if len(work.Standing) > 0 {
 		// The app may have rows open. pgx then refuses a statement without parameters, where a query would also ruin those rows.
 		last := work.Standing[len(work.Standing)-1].Number
@@ -63,7 +63,7 @@ func (s Session) raiseSetting(work *seam.Work) (number int64, err error) {
 	}
 	if reset {
 		// With the counter at 1 again, a later call would go on as if nothing had happened.
-		return 0, errors.Join(errCounterReset, work.Tx.Rollback())
+		return 0, errors.Join(errCounterReset, work.Tx.Rollback(s.ctx))
 	}
 	return number, s.Exec(takeWitness)
 }

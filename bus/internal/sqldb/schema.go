@@ -73,7 +73,7 @@ func (s Session) applyAfter(version int) error {
 }
 
 func (db *DB) version(ctx context.Context) (version int, err error) {
-	s := db.On(ctx, db.Pool)
+	s := db.OnPool(ctx)
 	var exists bool
 	err = s.Row(db.Pick(`SELECT count(*) FROM sqlite_master WHERE name = $1 AND $2 = ''`,
 		`SELECT EXISTS (SELECT 1 FROM pg_tables WHERE tablename = $1 AND schemaname = $2)`), "plugbus_schema", db.schema).Scan(&exists)

@@ -1,20 +1,16 @@
 package sqldb
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-)
 
-// Querier is a *sql.DB, a *sql.Conn or a *sql.Tx.
-type Querier interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-}
+	"github.com/plugbus/plugbus/bus/internal/driver"
+)
 
 // Session runs statements for one piece of work, under one context. Their
 // parameters are written $1, $2 in both dialects, and each "plugbus_" in them
@@ -22,11 +18,14 @@ type Querier interface {
 type Session struct {
 	*DB
 	ctx context.Context
-	on  Querier
+	on  driver.Executor
 }
 
-// On returns a session on the pool, or on a transaction of this database.
-func (db *DB) On(ctx context.Context, on Querier) Session { return Session{db, ctx, on} }
+// On returns a session on a connection or a transaction of this database.
+func (db *DB) On(ctx context.Context, on driver.Executor) Session { return Session{db, ctx, on} }
+
+// OnPool returns a session whose statements each commit by themselves.
+func (db *DB) OnPool(ctx context.Context) Session { return db.On(ctx, driver.SQL{On: db.Pool}) }
 
 // bind fits a statement to the database. To SQLite "$2" is a name, which some
 // drivers fill in order of appearance. On PostgreSQL the search_path is the
@@ -46,37 +45,49 @@ func (s Session) Exec(query string, args ...any) error { return s.verbatim(s.bin
 
 // verbatim runs a statement as it is written.
 func (s Session) verbatim(statement string, args ...any) error {
-	_, err := s.on.ExecContext(s.ctx, statement, args...)
+	_, err := s.on.Exec(s.ctx, statement, args...)
 	return withRemedy(err)
 }
 
 // Count runs a statement, and returns how many rows it changed.
 func (s Session) Count(query string, args ...any) (int, error) {
-	result, err := s.on.ExecContext(s.ctx, s.bind(query), args...)
-	if err != nil {
-		return 0, withRemedy(err)
-	}
-	n, err := result.RowsAffected()
-	return int(n), err
+	n, err := s.on.Exec(s.ctx, s.bind(query), args...)
+	return int(n), withRemedy(err)
 }
 
 // Row runs a query for one row.
 func (s Session) Row(query string, args ...any) Row {
-	return Row{s.on.QueryRowContext(s.ctx, s.bind(query), args...)}
+	rows, err := s.on.Query(s.ctx, s.bind(query), args...)
+	return Row{rows, err}
 }
 
 // Row is the result of [Session.Row].
-type Row struct{ row *sql.Row }
+type Row struct {
+	rows driver.Rows
+	err  error
+}
 
 // Scan is that of [sql.Row].
-func (r Row) Scan(into ...any) error { return withRemedy(r.row.Scan(into...)) }
+func (r Row) Scan(into ...any) error {
+	if r.err != nil {
+		return withRemedy(r.err)
+	}
+	defer r.rows.Close()
+	if !r.rows.Next() {
+		return withRemedy(cmp.Or(r.rows.Err(), sql.ErrNoRows))
+	}
+	if err := r.rows.Scan(into...); err != nil {
+		return err
+	}
+	return withRemedy(r.rows.Close())
+}
 
 // ErrEnough, from the scan function of [Session.Each], skips the remaining rows.
 var ErrEnough = errors.New("enough rows were read")
 
 // Each runs a query and calls scan for each row, until that fails.
-func (s Session) Each(scan func(*sql.Rows) error, query string, args ...any) error {
-	rows, err := s.on.QueryContext(s.ctx, s.bind(query), args...)
+func (s Session) Each(scan func(driver.Rows) error, query string, args ...any) error {
+	rows, err := s.on.Query(s.ctx, s.bind(query), args...)
 	if err != nil {
 		return withRemedy(err)
 	}
@@ -93,7 +104,7 @@ func (s Session) Each(scan func(*sql.Rows) error, query string, args ...any) err
 
 // Numbers runs a query for one column of integers.
 func (s Session) Numbers(query string, args ...any) (numbers []int64, err error) {
-	err = s.Each(func(rows *sql.Rows) error {
+	err = s.Each(func(rows driver.Rows) error {
 		numbers = append(numbers, 0)
 		return rows.Scan(&numbers[len(numbers)-1])
 	}, query, args...)

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"fmt"
 	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // Lock is held by a transaction, against all processes on the same tables, until
@@ -73,7 +75,7 @@ func (db *DB) Read(ctx context.Context, fn func(Session) error) error {
 // transact begins with plain SQL, as database/sql can ask neither for SQLite's
 // write lock nor for settings and locks in the same round trip.
 func (db *DB) transact(ctx context.Context, conn *sql.Conn, begin string, fn func(Session) error) error {
-	s := db.On(ctx, conn)
+	s := db.On(ctx, driver.SQL{On: conn})
 	err := s.Exec(begin)
 	if err == nil {
 		err = fn(s)

@@ -2,11 +2,11 @@ package sqldb
 
 import (
 	"context"
-	"database/sql/driver"
+	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // ErrOtherDatabase is the error of [DB.Check].
@@ -15,8 +15,8 @@ var ErrOtherDatabase = errors.New("bus: the transaction is read-only or not on t
 // Check returns ErrOtherDatabase unless the work's transaction can write to
 // this database, and leaves that transaction usable. Work that already has
 // events or a mark has passed before, and costs no query.
-func (db *DB) Check(ctx context.Context, work *seam.Work) error {
-	if work.DB == db.Pool || len(work.Events) > 0 || work.Once {
+func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
+	if work.Pool == db.Pool || len(work.Events) > 0 || work.Once {
 		return nil
 	}
 	s := db.On(ctx, work.Tx)
@@ -39,15 +39,15 @@ func (db *DB) Check(ctx context.Context, work *seam.Work) error {
 	return nil
 }
 
-// Hold is Check for an event that is about to join the work. A transaction that
+// Stage is Check for an event that is about to join the work. A transaction that
 // the app began may have savepoints that the bus never hears of, such as GORM's.
 // So there each event raises a counter, which a rollback takes back.
-func (db *DB) Hold(ctx context.Context, work *seam.Work, e *seam.Event) error {
-	if err := db.Check(ctx, work); err != nil || work.DB != nil {
+func (db *DB) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Event) error {
+	if err := db.Check(ctx, work); err != nil || work.Pool != nil {
 		return err
 	}
 	number, err := db.On(ctx, work.Tx).nextNumber(work)
-	if errors.Is(err, driver.ErrBadConn) || err != nil && mentions(err, "already a query being processed") {
+	if errors.Is(err, sqldriver.ErrBadConn) || err != nil && mentions(err, "already a query being processed") {
 		// That is how pgx and lib/pq refuse a statement while rows are open. The
 		// event stands, and if the connection has really failed, so will the commit.
 		db.warnOfRows.Do(func() {
@@ -58,23 +58,23 @@ func (db *DB) Hold(ctx context.Context, work *seam.Work, e *seam.Event) error {
 	if err != nil {
 		return err
 	}
-	work.Standing = append(work.Standing, seam.Numbered{Event: e, Number: number})
+	work.Standing = append(work.Standing, driver.Numbered{Event: e, Number: number})
 	return nil
 }
 
 // PrepareCommit is the last check of work that is about to commit on this
 // database. It takes the events that a savepoint has undone out of the work, and returns them.
-func (db *DB) PrepareCommit(ctx context.Context, work *seam.Work) (undone []*seam.Event, err error) {
+func (db *DB) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (undone []*driver.Event, err error) {
 	if replaced, _ := db.fileReplaced(); replaced {
 		return nil, errFileReplaced
 	}
-	if work.DB != nil || len(work.Events) == 0 {
+	if work.Pool != nil || len(work.Events) == 0 {
 		return nil, nil
 	}
 	if _, err := db.On(ctx, work.Tx).nextNumber(work); err != nil {
 		return nil, err
 	}
-	var kept []*seam.Event
+	var kept []*driver.Event
 	for _, e := range work.Events {
 		if work.Undone[e] {
 			undone = append(undone, e)

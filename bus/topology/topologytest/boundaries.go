@@ -12,7 +12,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
-	"github.com/plugbus/plugbus/bus/internal/link"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 	"github.com/plugbus/plugbus/bus/topology/internal/graph"
 	"github.com/plugbus/plugbus/internal/library/layout"
 )
@@ -67,7 +67,7 @@ func (s source) unregistered(manifests []*bus.Manifest) []string {
 	}
 	absent := maps.Clone(folders)
 	for _, m := range manifests {
-		delete(absent, s.folderOf(link.Inside(m), folders))
+		delete(absent, s.folderOf(manifest.Of(m), folders))
 	}
 	var problems []string
 	for _, module := range slices.Sorted(maps.Keys(absent)) {
@@ -79,7 +79,7 @@ func (s source) unregistered(manifests []*bus.Manifest) []string {
 
 // folderOf finds a module's folder by the best evidence that its manifest has:
 // where its handlers are, then its name, then where its payloads are.
-func (s source) folderOf(m *link.Manifest, folders map[string]token.Position) string {
+func (s source) folderOf(m *manifest.Module, folders map[string]token.Position) string {
 	var candidates []string
 	addHome := func(t reflect.Type) {
 		if t.Kind() == reflect.Pointer {

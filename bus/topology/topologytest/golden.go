@@ -12,7 +12,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // A contract's file is a JSON Schema with the topic's name as its title, and
@@ -79,7 +79,7 @@ func readContract(file string) (contract, error) {
 func writeContracts(dir string, recorded, current []contract) error {
 	files := map[string][]byte{}
 	for _, c := range current {
-		if !seam.ValidName(c.topic) {
+		if !driver.ValidName(c.topic) {
 			return fmt.Errorf("%.80q is not a valid topic name; use 1 to 64 of A-Z a-z 0-9 . _ -", c.topic)
 		}
 		s := *c.schema

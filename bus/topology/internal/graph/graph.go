@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/link"
-	"github.com/plugbus/plugbus/bus/internal/seam"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
 // Graph has every list sorted by name, without repeats.
@@ -20,20 +20,20 @@ type Graph struct {
 
 // Topic is a topic and the modules that name it.
 type Topic struct {
-	link.Topic
+	manifest.Topic
 	Publishers, Subscribers []string
 }
 
 // New returns the manifests' graph.
 func New(manifests []*bus.Manifest) Graph {
-	var modules []*link.Manifest
+	var modules []*manifest.Module
 	for _, m := range manifests {
-		modules = append(modules, link.Inside(m))
+		modules = append(modules, manifest.Of(m))
 	}
-	slices.SortStableFunc(modules, func(a, b *link.Manifest) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortStableFunc(modules, func(a, b *manifest.Module) int { return cmp.Compare(a.Name, b.Name) })
 
 	topics := map[string]*Topic{}
-	topic := func(about link.Topic) *Topic {
+	topic := func(about manifest.Topic) *Topic {
 		if topics[about.Name] == nil {
 			topics[about.Name] = &Topic{Topic: about}
 		}
@@ -52,7 +52,7 @@ func New(manifests []*bus.Manifest) Graph {
 	}
 	for _, m := range modules {
 		for _, s := range m.Subscribes {
-			if s.Name == seam.AllTopics {
+			if s.Name == driver.AllTopics {
 				g.SubscribedToAll = add(g.SubscribedToAll, m.Name)
 				continue
 			}

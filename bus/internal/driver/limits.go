@@ -1,4 +1,4 @@
-package seam
+package driver
 
 import (
 	"errors"
@@ -15,7 +15,7 @@ const (
 	MaxHeaderBytes = 16 << 10  // their names and values together
 	MaxPayload     = 512 << 10 // bytes of JSON, on a store that encodes
 
-	RoomWait          = 2 * time.Second // how long Publish waits at a full backlog
+	FullWait          = 2 * time.Second // how long Publish waits at a full backlog
 	IdempotencyWindow = 24 * time.Hour
 )
 
@@ -36,8 +36,8 @@ func Full(client string, limit, dead int) error {
 	return fmt.Errorf("%w: client %q is at its limit of %d events; %s", ErrFull, client, limit, remedy)
 }
 
-// CrowdedAt returns the backlog from which a client counts as near its limit.
-func CrowdedAt(limit int) int { return limit - limit/5 }
+// HighWaterMark returns the backlog from which a client counts as near its limit.
+func HighWaterMark(limit int) int { return limit - limit/5 }
 
 // ValidName reports whether s can name a topic, a client or a header.
 func ValidName(s string) bool {

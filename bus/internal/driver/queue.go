@@ -1,4 +1,4 @@
-package seam
+package driver
 
 import (
 	"context"
@@ -21,7 +21,7 @@ type Client struct {
 	// Dropped counts events lost to a full AtMostOnce queue or to Unsubscribe.
 	// It may be called under a lock.
 	Dropped func(n int)
-	// Crowded reports that the backlog has reached CrowdedAt. It logs, at a
+	// Crowded reports that the backlog has reached HighWaterMark. It logs, at a
 	// bounded rate, so it must not be called under a lock.
 	Crowded func(backlog int)
 }
@@ -81,7 +81,7 @@ type Delivery struct {
 	// Err says why no handler can take the event. The bus buries it unread, so
 	// Subscription may be nil.
 	Err error
-	// Claim is the store's own, for recognising the delivery in a Work.
+	// Claim is the store's own, for recognising the delivery in a UnitOfWork.
 	Claim any
 }
 

@@ -1,8 +1,7 @@
-package seam
+package driver
 
 import (
 	"context"
-	"database/sql"
 	"log/slog"
 	"time"
 )
@@ -25,29 +24,29 @@ type Store interface {
 	// context covers only the call.
 	Start(context.Context) error
 
-	// Publish releases one event. It waits up to RoomWait for room. An error
+	// Publish releases one event. It waits up to FullWait for room. An error
 	// means that the event reached nobody, so a write under way is seen
 	// through even if the context ends.
 	Publish(context.Context, *Event) error
 
-	// Hold admits an event that the work releases later, and never waits for
-	// room. Work with a Delivery may go on to twice the limit. If the work has a
+	// Stage admits an event that the work releases later, and never waits for
+	// room. UnitOfWork with a Delivery may go on to twice the limit. If the work has a
 	// transaction, a durable store writes the event in it, or refuses one on
 	// another database. On success the bus adds the event to work.Events.
-	Hold(context.Context, *Work, *Event) error
+	Stage(context.Context, *UnitOfWork, *Event) error
 
 	// Once marks the work's delivery as done within its transaction, and
 	// reports whether it had no mark yet. If so, the bus sets work.Once.
-	Once(context.Context, *Work) (first bool, err error)
+	Once(context.Context, *UnitOfWork) (first bool, err error)
 
 	// Commit commits the work's transaction and releases its events. It refuses
 	// if the work's delivery has passed to another process. After an error the
 	// bus rolls back and calls Abort.
-	Commit(context.Context, *Work) error
+	Commit(context.Context, *UnitOfWork) error
 
 	// Abort forgets the events and the Once mark of work that failed. For a
 	// savepoint, the work lists only what was added since.
-	Abort(*Work)
+	Abort(*UnitOfWork)
 
 	// Flush waits until nothing due is queued or running for the clients that
 	// have workers here.
@@ -80,14 +79,14 @@ type Traits struct {
 	Now        func() time.Time // replaces the clock, if set
 }
 
-// Work is what holds events until it succeeds: a transaction, a handler's
+// UnitOfWork is what holds events until it succeeds: a transaction, a handler's
 // attempt, or a transaction within an attempt.
-type Work struct {
-	Tx       *sql.Tx   // nil for an attempt
-	DB       *sql.DB   // what Tx was begun on; nil if the user began it
-	Delivery *Delivery // nil outside a handler
-	Outer    *Work     // the transaction around this one; only its Tx, DB and Outer may be read
-	Events   []*Event  // in publish order
+type UnitOfWork struct {
+	Tx       Tx          // nil for an attempt
+	Pool     Pool        // what Tx was begun on; nil if the user began it
+	Delivery *Delivery   // nil outside a handler
+	Outer    *UnitOfWork // the transaction around this one; only its Tx, Pool and Outer may be read
+	Events   []*Event    // in publish order
 	Once     bool
 
 	// With these a durable store follows savepoints that the app makes by

@@ -1,0 +1,69 @@
+package driver
+
+import (
+	"context"
+	"database/sql"
+)
+
+// Executor runs SQL on a pool, a connection or a transaction, whichever
+// database library that comes from.
+type Executor interface {
+	Exec(ctx context.Context, statement string, args ...any) (rowsAffected int64, err error)
+	Query(ctx context.Context, query string, args ...any) (Rows, error)
+}
+
+// Rows is the result of a query. Its methods are those of [sql.Rows].
+type Rows interface {
+	Next() bool
+	Scan(into ...any) error
+	Err() error
+	Close() error
+}
+
+// Tx is the app's transaction. Two are equal if they stand for the same one.
+type Tx interface {
+	Executor
+	Commit(context.Context) error
+	Rollback(context.Context) error
+}
+
+// Pool is the handle, such as a *sql.DB, that a Tx was begun on. It is only compared.
+type Pool any
+
+// SQL is the Executor for a *sql.DB, a *sql.Conn or a *sql.Tx.
+type SQL struct {
+	On interface {
+		ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+		QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	}
+}
+
+// Exec implements Executor.
+func (s SQL) Exec(ctx context.Context, statement string, args ...any) (int64, error) {
+	result, err := s.On.ExecContext(ctx, statement, args...)
+	if err != nil {
+		return 0, err
+	}
+	n, _ := result.RowsAffected() // some drivers have no count for a statement such as SAVEPOINT
+	return n, nil
+}
+
+// Query implements Executor.
+func (s SQL) Query(ctx context.Context, query string, args ...any) (Rows, error) {
+	return s.On.QueryContext(ctx, query, args...)
+}
+
+// SQLTx is the Tx for database/sql.
+type SQLTx struct {
+	SQL
+	Tx *sql.Tx
+}
+
+// NewSQLTx returns the Tx for tx.
+func NewSQLTx(tx *sql.Tx) SQLTx { return SQLTx{SQL{tx}, tx} }
+
+// Commit implements Tx.
+func (t SQLTx) Commit(context.Context) error { return t.Tx.Commit() }
+
+// Rollback implements Tx.
+func (t SQLTx) Rollback(context.Context) error { return t.Tx.Rollback() }

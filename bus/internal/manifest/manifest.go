@@ -1,0 +1,50 @@
+// Package manifest describes what a module declares. Package bus writes these
+// descriptions, and its adapters read them, without their becoming public API.
+package manifest
+
+import "reflect"
+
+// Module is what a module declares, or what a plain client has done so far.
+type Module struct {
+	Name        string
+	FormerNames []string
+	Publishes   []Publication
+	Subscribes  []Subscription
+}
+
+// Topic describes a bus.Topic.
+type Topic struct {
+	Name        string // driver.AllTopics in a subscription to everything
+	FormerNames []string
+	Payload     reflect.Type
+	Keyed       bool
+}
+
+// Publication is a topic that a client publishes.
+type Publication struct {
+	Topic
+	Publisher reflect.Type // *bus.Publisher[T]
+
+	// New makes that publisher for a *bus.Client.
+	New func(client any) (any, error)
+}
+
+// Subscription is a topic that a client handles.
+type Subscription struct {
+	Topic
+	Receiver   reflect.Type // what Client.Bind must be given; nil outside a manifest
+	Optional   bool
+	FromOldest bool
+}
+
+// Handle is embedded in bus.Manifest. It has no exported field or method, so
+// it adds nothing to that type's API.
+type Handle struct{ module Module }
+
+// NewHandle returns a handle through which [Of] finds the description.
+func NewHandle(module Module) Handle { return Handle{module} }
+
+func (h *Handle) description() *Module { return &h.module }
+
+// Of returns the description of a *bus.Manifest.
+func Of(m interface{ description() *Module }) *Module { return m.description() }
