@@ -1,6 +1,6 @@
 module github.com/plugbus/plugbus/bus/bench
 
-go 1.26.8
+go 1.26.6
 
 require (
 	github.com/ThreeDotsLabs/watermill v1.5.1

@@ -1,6 +1,6 @@
 module github.com/plugbus/plugbus/bus/drivertest
 
-go 1.26.8
+go 1.26.0
 
 replace github.com/plugbus/plugbus => ../..
 
