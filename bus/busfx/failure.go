@@ -3,7 +3,6 @@ package busfx
 import (
 	"context"
 	"fmt"
-	"regexp"
 
 	"go.uber.org/fx"
 	"go.uber.org/fx/fxevent"
@@ -11,38 +10,45 @@ import (
 	"github.com/plugbus/plugbus/bus"
 )
 
-// madeBus holds an app's bus once there is one. The logger cannot ask fx for
-// the bus, as that would build it, and the store, before fx has a log.
-type madeBus struct{ bus *bus.Bus }
+// builtSoFar is what failureLogger needs of an app. Its fields are nil until the
+// bus is built. The logger cannot ask fx for the bus, as that would build the bus
+// and its store before fx has a log.
+type builtSoFar struct {
+	bus       *bus.Bus
+	inventory *inventory
+}
 
-// failureWatch is fx's logger, the only part of an app that hears of a failed fx.New.
-type failureWatch struct {
-	log  fxevent.Logger
-	made *madeBus
+// failureLogger wraps fx's logger, to stop the bus and to log a remedy when an
+// invoke fails fx.New.
+type failureLogger struct {
+	next  fxevent.Logger
+	built *builtSoFar // nil if Register refused the modules
 }
 
 // LogEvent implements fxevent.Logger.
-func (w failureWatch) LogEvent(event fxevent.Event) {
-	if invoked, ok := event.(*fxevent.Invoked); ok && invoked.Err != nil {
-		explained := *invoked
-		explained.Err = explainMissingPublisher(invoked.Err)
-		event = &explained
-		if w.made != nil && w.made.bus != nil {
-			// No hook of this app will ever run. What Stop could add, that the
-			// bus was not started, follows from the failure.
-			ctx, cancel := context.WithTimeout(context.Background(), fx.DefaultTimeout)
-			defer cancel()
-			_ = w.made.bus.Stop(ctx)
-		}
+func (l failureLogger) LogEvent(event fxevent.Event) {
+	invoked, ok := event.(*fxevent.Invoked)
+	if ok && invoked.Err != nil && l.built != nil && l.built.bus != nil {
+		l.stopBus()
+		event = l.withRemedy(*invoked)
 	}
-	w.log.LogEvent(event)
+	l.next.LogEvent(event)
 }
 
-// explainMissingPublisher puts the remedy before fx's error, which suggests the wrong one.
-func explainMissingPublisher(err error) error {
-	match := regexp.MustCompile(`missing types?: (?:.*; )?(\*bus\.Publisher\[\S+\])`).FindStringSubmatch(err.Error())
-	if match == nil {
-		return err
+// stopBus closes the store, because no OnStop hook of this app will ever run.
+func (l failureLogger) stopBus() {
+	ctx, cancel := context.WithTimeout(context.Background(), fx.DefaultTimeout)
+	defer cancel()
+	_ = l.built.bus.Stop(ctx) // it could add only that the bus was never started
+}
+
+// withRemedy says what to do about a publisher that is needed outside its module,
+// because fx suggests providing one. The invoke may have failed for another
+// reason, so fx's error follows as a separate line.
+func (l failureLogger) withRemedy(failed fxevent.Invoked) *fxevent.Invoked {
+	publisher := l.built.inventory.misplacedPublisher()
+	if publisher != nil {
+		failed.Err = fmt.Errorf("busfx: only a module that declares the topic gets a %v; move the constructor that needs it into that module's busfx.NewModule\n%w", publisher, failed.Err)
 	}
-	return fmt.Errorf("busfx: only a module that declares the topic gets a %s; move the constructor that needs it into that module's busfx.NewModule: %w", match[1], err)
+	return &failed
 }

@@ -1,45 +1,53 @@
 package busfx
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 
 	"go.uber.org/fx"
 )
 
-// inventory lists the types that an app gives to fx, those that the bus cannot
-// ask for included: private ones, named ones, and those of other modules' decorators.
+// inventory lists the functions that an app gives to fx, including those whose
+// results the bus cannot ask for: private ones, named ones, and the decorators
+// of other modules.
 //
-// fx shows these only by names such as "bus.Options", which a type in the app's
-// own package named bus has too. So this file, and no other, reads fields that
-// fx does not export. The bus gets no value this way: an inventory only finds mistakes.
+// fx's public events cannot replace it. They reach only the app's logger, they
+// omit parameters, and they give a type as a string such as "bus.Options", which
+// also fits an app's own package named bus. So this file, and no other, names
+// fields that fx does not export. They serve only to find and explain mistakes:
+// the bus gets no value this way.
 type inventory struct {
 	// complete is false if the app has replaced its lifecycle, or if this
-	// version of fx has other fields. The rest may then be empty.
+	// version of fx has other fields. The lists may then be empty.
 	complete bool
 
-	provided        []reflect.Type // by fx.Provide or fx.Supply
-	decorated       []reflect.Type // by fx.Decorate or fx.Replace
-	decoratorInputs []reflect.Type
-	// decoratedIn maps a type to an fx.Module that decorates or replaces it
-	// and does not contain Register.
-	decoratedIn map[reflect.Type]string
+	constructors []signature // from fx.Provide and fx.Supply
+	decorators   []signature // from fx.Decorate and fx.Replace
+	// outsideModules has the constructors, decorators and invokes that are in no NewModule.
+	outsideModules []signature
+	// optionsDecoratedIn names the fx.Modules that decorate or replace
+	// bus.Options and do not contain Register.
+	optionsDecoratedIn []string
 }
 
 func newInventory(lifecycle fx.Lifecycle) *inventory {
-	app := &inventory{decoratedIn: map[reflect.Type]string{}}
+	app := &inventory{}
 	root := field(reflect.ValueOf(lifecycle), "Lifecycle", "logger", "app", "root")
-	app.complete = app.add(root)
+	app.complete = app.add(root, false)
 	return app
 }
 
-// all returns what is provided or decorated.
-func (i *inventory) all() []reflect.Type { return slices.Concat(i.provided, i.decorated) }
+// has reports whether the app provides or decorates a t.
+func (i *inventory) has(t reflect.Type) bool {
+	return returns(i.constructors, t) || returns(i.decorators, t)
+}
 
-// find returns what the app has of a type: itself, a pointer to it, a slice of it, or nil.
+// find returns the form in which the app has a type: t itself, a pointer to t,
+// or a slice of t. It returns nil if the app has none of them.
 func (i *inventory) find(t reflect.Type) reflect.Type {
 	for _, form := range []reflect.Type{t, reflect.PointerTo(t), reflect.SliceOf(t)} {
-		if slices.Contains(i.all(), form) {
+		if i.has(form) {
 			return form
 		}
 	}
@@ -47,26 +55,54 @@ func (i *inventory) find(t reflect.Type) reflect.Type {
 }
 
 // add lists an fx.Module and those within it, and reports whether Register is in one of them.
-func (i *inventory) add(module reflect.Value) (hasRegister bool) {
-	_, provided := signatures(field(module, "provides"))
-	inputs, decorated := signatures(field(module, "decorators"))
-	i.provided = append(i.provided, provided...)
-	i.decorated = append(i.decorated, decorated...)
-	i.decoratorInputs = append(i.decoratorInputs, inputs...)
+func (i *inventory) add(fxModule reflect.Value, inNewModule bool) (hasRegister bool) {
+	constructors := signatures(field(fxModule, "provides"))
+	decorators := signatures(field(fxModule, "decorators"))
+	invokes := signatures(field(fxModule, "invokes"))
+	i.constructors = append(i.constructors, constructors...)
+	i.decorators = append(i.decorators, decorators...)
 
-	hasRegister = slices.Contains(provided, reflect.TypeFor[*wiring]())
-	if inner := field(module, "modules"); inner.Kind() == reflect.Slice {
-		for _, m := range inner.Seq2() {
-			innerHasRegister := i.add(m)
-			hasRegister = hasRegister || innerHasRegister
-		}
+	// Only Register provides the wiring, and only moduleLifecycle decorates with it.
+	hasRegister = returns(constructors, reflect.TypeFor[*wiring]())
+	inNewModule = inNewModule || takes(decorators, reflect.TypeFor[*wiring]())
+	if !inNewModule {
+		i.outsideModules = slices.Concat(i.outsideModules, constructors, decorators, invokes)
 	}
-	if !hasRegister {
-		for _, t := range decorated {
-			i.decoratedIn[t] = field(module, "name").String()
-		}
+	for _, inner := range elements(field(fxModule, "modules")) {
+		innerHasRegister := i.add(inner, inNewModule)
+		hasRegister = hasRegister || innerHasRegister
+	}
+	if !hasRegister && returns(decorators, optionsType()) {
+		i.optionsDecoratedIn = append(i.optionsDecoratedIn, field(fxModule, "name").String())
 	}
 	return hasRegister
+}
+
+// applyAnnotations corrects a signature if the struct that holds its function is
+// an fx.Annotated or the result of fx.Annotate.
+func applyAnnotations(s *signature, holder reflect.Value) {
+	if holder.Type() == reflect.TypeFor[fx.Annotated]() {
+		tag := fmt.Sprintf("name:%q group:%q", field(holder, "Name"), field(holder, "Group"))
+		for i := range s.results {
+			s.results[i].tag = reflect.StructTag(tag)
+		}
+	}
+	setTags(s.parameters, elements(field(holder, "ParamTags")))
+	setTags(s.results, elements(field(holder, "ResultTags")))
+	if len(elements(field(holder, "As"))) > 0 {
+		s.asInterfaces = true
+	}
+	// fx.From gives the first parameters other types, which reflection cannot read.
+	replaced := len(elements(field(holder, "From")))
+	for i := range min(replaced, len(s.parameters)) {
+		s.parameters[i].tag = `optional:"true"` // so that it is never called missing
+	}
+}
+
+func setTags(list []dependency, tags []reflect.Value) {
+	for i := range min(len(list), len(tags)) {
+		list[i].tag = reflect.StructTag(tags[i].String())
+	}
 }
 
 // field follows a path of field names. It returns the zero Value if one is missing.
@@ -81,4 +117,14 @@ func field(v reflect.Value, path ...string) reflect.Value {
 		v = v.FieldByName(name)
 	}
 	return v
+}
+
+// elements returns the elements of v, or none if it is not a slice.
+func elements(v reflect.Value) (all []reflect.Value) {
+	if v.Kind() == reflect.Slice {
+		for _, element := range v.Seq2() {
+			all = append(all, element)
+		}
+	}
+	return all
 }

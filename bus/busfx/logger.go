@@ -34,17 +34,17 @@ func toSlog(log *zap.Logger) *slog.Logger {
 
 type fxLoggerParams struct {
 	fx.In
-	Zap  *zap.Logger `optional:"true"`
-	Made *madeBus    `optional:"true"`
+	Zap   *zap.Logger `optional:"true"`
+	Built *builtSoFar `optional:"true"`
 }
 
 func newFxLogger(p fxLoggerParams) fxevent.Logger {
 	if p.Zap == nil {
 		log := &fxevent.SlogLogger{Logger: slog.Default()}
 		log.UseLogLevel(slog.LevelDebug)
-		return failureWatch{log, p.Made}
+		return failureLogger{log, p.Built}
 	}
 	log := &fxevent.ZapLogger{Logger: p.Zap}
 	log.UseLogLevel(zap.DebugLevel)
-	return failureWatch{log, p.Made}
+	return failureLogger{log, p.Built}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"reflect"
-	"slices"
 
 	"go.uber.org/fx"
 	"go.uber.org/zap"
@@ -15,6 +14,8 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/link"
 	"github.com/plugbus/plugbus/bus/internal/standin"
 )
+
+func optionsType() reflect.Type { return reflect.TypeFor[bus.Options]() }
 
 // optionsGiven is what fx can build only if it has a bus.Options for the bus.
 // It tells options that are zero from options that are absent.
@@ -33,7 +34,6 @@ type settings struct {
 	Fake    standin.Fake  `optional:"true"`
 
 	App       *inventory
-	Graph     fx.DotGraph
 	Lifecycle fx.Lifecycle
 }
 
@@ -49,7 +49,7 @@ func (s settings) busOptions() (bus.Options, error) {
 	}
 
 	// A private or named logger may be meant for something else, so this is no error.
-	if options.Logger == nil && slices.Contains(s.App.all(), reflect.TypeFor[*zap.Logger]()) {
+	if options.Logger == nil && s.App.has(reflect.TypeFor[*zap.Logger]()) {
 		slog.Warn("busfx: the bus cannot get the app's *zap.Logger and logs to log/slog; provide one with all that it needs, without a name or fx.Private, or set bus.Options.Logger")
 	}
 	if s.hasOptions() {
@@ -66,36 +66,36 @@ func (s settings) busOptions() (bus.Options, error) {
 	return options, s.checkMemoryIsMeant()
 }
 
-// checkMemoryIsMeant looks for options, or a store, that the bus did not get.
+// checkMemoryIsMeant returns an error if the app has options, or a store, that the bus did not get.
 func (s settings) checkMemoryIsMeant() error {
-	options := reflect.TypeFor[bus.Options]()
-	if slices.Contains(s.App.all(), options) {
-		return explainAbsentOptions(s.Graph)
+	if s.App.has(optionsType()) {
+		return explainAbsentOptions(s.App)
 	}
-	if stray := cmp.Or(s.App.find(options), s.App.find(reflect.TypeFor[bus.Store]())); stray != nil {
-		return fmt.Errorf("busfx: the app provides a %v, but the bus reads only a bus.Options and so would run in memory; provide a bus.Options with its Store set", stray)
+	unused := cmp.Or(s.App.find(optionsType()), s.App.find(reflect.TypeFor[bus.Store]()))
+	if unused != nil {
+		return fmt.Errorf("busfx: the app provides a %v, but the bus reads only a bus.Options and so would run in memory; provide a bus.Options with its Store set", unused)
 	}
 	return nil
 }
 
 // checkDecorators refuses a decorator of bus.Options that cannot change the bus.
 func checkDecorators(app *inventory) error {
-	options := reflect.TypeFor[bus.Options]()
-	if module, ok := app.decoratedIn[options]; ok {
-		return fmt.Errorf("busfx: fx.Module %q decorates or replaces bus.Options only for itself, so the bus would not get the change; move that fx.Decorate or fx.Replace beside busfx.Register", module)
+	if len(app.optionsDecoratedIn) > 0 {
+		return fmt.Errorf("busfx: fx.Module %q decorates or replaces bus.Options only for itself, so the bus would not get the change; move that fx.Decorate or fx.Replace beside busfx.Register", app.optionsDecoratedIn[0])
 	}
-	if slices.Contains(app.decoratorInputs, options) && slices.Contains(app.decorated, options) && !slices.Contains(app.provided, options) {
+	decorated := takes(app.decorators, optionsType()) && returns(app.decorators, optionsType())
+	if decorated && !returns(app.constructors, optionsType()) {
 		return errors.New("busfx: the app decorates bus.Options, which nothing provides; add fx.Supply(bus.Options{}), or use fx.Provide instead of fx.Decorate")
 	}
 	return nil
 }
 
-func explainAbsentOptions(graph fx.DotGraph) error {
-	options := reflect.TypeFor[bus.Options]()
-	switch missing := whyAbsent(graph, options); missing {
-	case "":
-		return errors.New("busfx: the app's bus.Options cannot be built; " + outOfReach)
-	case options.String():
+func explainAbsentOptions(app *inventory) error {
+	missing, found := app.findMissing(optionsType())
+	switch {
+	case !found:
+		return errors.New("busfx: the app's bus.Options cannot be built; " + checkVisibility)
+	case missing == dependency{typ: optionsType()}:
 		return errors.New("busfx: the app's bus.Options has a name or a group, or no provider, so the bus would not get it and would run in memory; provide it with neither")
 	default:
 		return fmt.Errorf("busfx: the app's bus.Options cannot be built, as nothing provides %s; add an fx.Provide or fx.Supply for it", missing)

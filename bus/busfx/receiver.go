@@ -30,7 +30,7 @@ type built bool
 // to an optional parameter.
 func (m Module) receivers() fx.Option {
 	var gather, require []fx.Option
-	_, provided := signatures(reflect.ValueOf(m.options))
+	functions := signatures(reflect.ValueOf(m.options))
 	seen := map[reflect.Type]bool{}
 	for _, s := range link.Inside(m.manifest).Subscribes {
 		if seen[s.Receiver] {
@@ -44,7 +44,7 @@ func (m Module) receivers() fx.Option {
 			fx.Annotate(func(value any, ok built) receiver { return receiver{s.Receiver, value, ok} },
 				ofType, fx.ParamTags(`optional:"true"`, name+` optional:"true"`), fx.ResultTags(`group:"receivers"`)),
 		))
-		if slices.Contains(provided, s.Receiver) {
+		if returns(functions, s.Receiver) {
 			require = append(require, fx.Invoke(fx.Annotate(func(any) {}, ofType)))
 		}
 	}
@@ -54,7 +54,7 @@ func (m Module) receivers() fx.Option {
 type bindParams struct {
 	fx.In
 	Wiring    *wiring
-	Graph     fx.DotGraph
+	App       *inventory
 	Receivers []receiver `group:"receivers"`
 }
 
@@ -62,7 +62,9 @@ func (m Module) bind(p bindParams) error {
 	var values []any
 	remedies := map[reflect.Type]string{}
 	for _, r := range p.Receivers {
-		remedies[r.declared] = r.remedy(p.Graph)
+		if r.absent() {
+			remedies[r.declared] = r.remedy(p.App)
+		}
 		// One service may be declared both by its own type and by an interface.
 		if !reflect.ValueOf(r.value).Comparable() || !slices.Contains(values, r.value) {
 			values = append(values, r.value)
@@ -80,19 +82,28 @@ func (m Module) bind(p bindParams) error {
 	return p.Wiring.clients[m.manifest].Bind(values...)
 }
 
-// remedy ends the sentence about an absent receiver, or is empty.
-func (r receiver) remedy(graph fx.DotGraph) string {
+// absent reports whether the app has no such receiver, or a nil one. Any other
+// zero value, such as an empty struct, is a receiver if something provided it.
+func (r receiver) absent() bool {
 	value := reflect.ValueOf(r.value)
-	isZero := !value.IsValid() || value.IsZero()
-	zeroIsNil := slices.Contains([]reflect.Kind{reflect.Invalid, reflect.Pointer, reflect.Func, reflect.Map, reflect.Chan}, value.Kind())
-	if !isZero || bool(r.built) && !zeroIsNil {
-		return ""
+	switch value.Kind() {
+	case reflect.Invalid:
+		return true
+	case reflect.Pointer, reflect.Func, reflect.Map, reflect.Chan:
+		return value.IsNil()
+	default:
+		return value.IsZero() && !bool(r.built)
 	}
+}
+
+// remedy returns the words that follow "has no receiver" in the error.
+func (r receiver) remedy(app *inventory) string {
 	provide := fmt.Sprintf("; give busfx.NewModule an fx.Provide of a constructor that returns a non-nil %v", r.declared)
-	switch missing := whyAbsent(graph, r.declared); missing {
-	case "":
-		return provide + "; if it has one, " + outOfReach
-	case r.declared.String():
+	missing, found := app.findMissing(r.declared)
+	switch {
+	case !found:
+		return provide + "; if it has one, " + checkVisibility
+	case missing == dependency{typ: r.declared}:
 		return provide
 	default:
 		return fmt.Sprintf(", as its %v needs %s, which nothing provides; add an fx.Provide or fx.Supply for it", r.declared, missing)

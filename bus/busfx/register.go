@@ -31,10 +31,10 @@ func Register(modules ...Module) fx.Option {
 		// A second Register fails here, and fx's error quotes the name.
 		fx.Supply(fx.Annotated{Name: "an app calls busfx.Register once; pass all the modules to that call", Target: once{}}),
 		fx.Provide(
-			func() *madeBus { return &madeBus{} },
+			func() *builtSoFar { return &builtSoFar{} },
 			newInventory,
 			newOptionsGiven,
-			func(s settings, made *madeBus) *wiring { return newWiring(s, made, modules) },
+			func(s settings, built *builtSoFar) *wiring { return newWiring(s, built, modules) },
 			func(w *wiring) (*bus.Bus, error) { return w.bus, w.err },
 		),
 		// Inner modules are invoked in order and before the root, so these two enclose the modules'.
@@ -83,7 +83,7 @@ type wiring struct {
 	err error
 }
 
-func newWiring(s settings, made *madeBus, modules []Module) *wiring {
+func newWiring(s settings, built *builtSoFar, modules []Module) *wiring {
 	options, err := s.busOptions()
 	if err != nil {
 		return &wiring{err: err}
@@ -104,7 +104,8 @@ func newWiring(s settings, made *madeBus, modules []Module) *wiring {
 			return w
 		}
 	}
-	made.bus = w.bus
+	built.bus = w.bus
+	built.inventory = s.App
 	w.hooks = newHooks(s.Lifecycle, w.bus)
 	return w
 }

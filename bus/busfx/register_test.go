@@ -145,6 +145,35 @@ func TestConstructorsMissingDependencyIsNamed(t *testing.T) {
 	require.ErrorContains(t, err, `busfx: the handler of module "sink" for "ping" has no receiver, as its busfx_test.ponger needs io.Reader, which nothing provides`)
 }
 
+func TestAMissingDependencyIsFoundBehindAnnotations(t *testing.T) {
+	newReader := func(int) *strings.Reader { return nil }
+	fromReader := func(io.Reader) ponger { return nil }
+	type reader struct {
+		fx.In
+		Reader io.Reader `name:"config"`
+	}
+	for name, c := range map[string]struct {
+		constructors []any
+		want         string
+	}{
+		"fx.As":        {[]any{fromReader, fx.Annotate(newReader, fx.As(new(io.Reader)))}, "needs int,"},
+		"no fx.As":     {[]any{fromReader, newReader}, "needs io.Reader,"},
+		"fx.ParamTags": {[]any{fx.Annotate(fromReader, fx.ParamTags(`name:"config"`))}, "needs io.Reader[name=config],"},
+		"fx.ResultTags": {
+			[]any{func(reader) ponger { return nil }, fx.Annotate(func(int) io.Reader { return nil }, fx.ResultTags(`name:"config"`))},
+			"needs int,",
+		},
+		"fx.Annotated":   {[]any{fromReader, fx.Annotated{Name: "other", Target: func(int) io.Reader { return nil }}}, "needs io.Reader,"},
+		"fx.From":        {[]any{fx.Annotate(fromReader, fx.From(new(*strings.Reader))), newReader}, "if it has one, check"},
+		"fx's own types": {[]any{func(fx.Lifecycle, fx.Shutdowner, int) ponger { return nil }}, "needs int,"},
+		"variadic":       {[]any{func(io.Reader, ...string) ponger { return nil }, func(int) io.Reader { return nil }}, "needs int,"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			require.ErrorContains(t, quietApp(busfx.Register(sinkModule(fx.Provide(c.constructors...)))).Err(), c.want)
+		})
+	}
+}
+
 func TestOneServiceMayBeTheReceiverOfTwoTypes(t *testing.T) {
 	manifest := bus.NewManifest("sink",
 		bus.Subscribes(pings, (*valueReceiver).onPing),
@@ -164,6 +193,21 @@ func TestPublishersArePrivate(t *testing.T) {
 	require.ErrorContains(t, fx.New(fx.Supply(zap.New(core)), busfx.Register(sourceModule()), fx.Populate(&stolen)).Err(), "missing type")
 	require.Contains(t, logs.All()[0].ContextMap()["error"],
 		"busfx: only a module that declares the topic gets a *bus.Publisher[github.com/plugbus/plugbus/bus/busfx_test.ping]; move the constructor")
+}
+
+func TestAPublisherThatCanBeHadIsNotBlamedForAFailure(t *testing.T) {
+	needsPublisher := func(*bus.Publisher[ping]) {}
+	for name, app := range map[string]fx.Option{
+		"in its module": busfx.Register(sourceModule(fx.Module("inner", fx.Invoke(needsPublisher)))),
+		"optional":      fx.Options(busfx.Register(sourceModule()), fx.Invoke(fx.Annotate(needsPublisher, fx.ParamTags(`optional:"true"`)))),
+		"the app's own": fx.Options(busfx.Register(sourceModule()), fx.Supply(&bus.Publisher[ping]{}), fx.Invoke(needsPublisher)),
+	} {
+		t.Run(name, func(t *testing.T) {
+			core, logs := observer.New(zap.ErrorLevel)
+			require.ErrorIs(t, fx.New(fx.Supply(zap.New(core)), app, fx.Invoke(func() error { return errBoom })).Err(), errBoom)
+			require.Equal(t, "boom", logs.All()[0].ContextMap()["error"])
+		})
+	}
 }
 
 func TestAReceiverBuiltOutsideItsModuleIsToldToMove(t *testing.T) {

@@ -2,54 +2,106 @@ package busfx
 
 import (
 	"reflect"
+	"slices"
+	"strconv"
 
 	"go.uber.org/fx"
 )
 
-// signatures returns what the functions within a value take and return. fx has
-// no way to list the functions in an option. A supplied or replaced value
-// counts too, as fx keeps it in a function that returns it.
-func signatures(v reflect.Value) (parameters, results []reflect.Type) {
-	for _, function := range functions(v) {
-		for in := range function.Ins() {
-			parameters = append(parameters, unpack(in, reflect.TypeFor[fx.In]())...)
-		}
-		for out := range function.Outs() {
-			results = append(results, unpack(out, reflect.TypeFor[fx.Out]())...)
-		}
-	}
-	return parameters, results
+// signature is what a function that is given to fx takes and returns.
+type signature struct {
+	parameters, results []dependency
+	// asInterfaces is set by fx.As, which provides the results as interfaces that they implement.
+	asInterfaces bool
 }
 
-func functions(v reflect.Value) (all []reflect.Type) {
+// dependency is a parameter or a result, or a field of an fx.In or fx.Out.
+type dependency struct {
+	typ reflect.Type
+	tag reflect.StructTag
+}
+
+func (d dependency) name() string  { return d.tag.Get("name") }
+func (d dependency) inGroup() bool { return d.tag.Get("group") != "" }
+
+// required reports whether fx fails when nothing provides the parameter.
+func (d dependency) required() bool {
+	optional, _ := strconv.ParseBool(d.tag.Get("optional"))
+	return !optional && !d.inGroup()
+}
+
+// String writes the dependency as fx's own errors do.
+func (d dependency) String() string {
+	if d.name() == "" {
+		return d.typ.String()
+	}
+	return d.typ.String() + "[name=" + d.name() + "]"
+}
+
+// takes reports whether one of the functions has a parameter of type t, whatever its tag.
+func takes(functions []signature, t reflect.Type) bool {
+	return slices.ContainsFunc(functions, func(f signature) bool { return hasType(f.parameters, t) })
+}
+
+// returns reports whether one of the functions has a result of type t, whatever its tag.
+func returns(functions []signature, t reflect.Type) bool {
+	return slices.ContainsFunc(functions, func(f signature) bool { return hasType(f.results, t) })
+}
+
+func hasType(list []dependency, t reflect.Type) bool {
+	return slices.ContainsFunc(list, func(d dependency) bool { return d.typ == t })
+}
+
+// signatures searches v for functions, because fx has no way to list those in
+// an option. A supplied or replaced value counts too: fx keeps it in a function
+// that returns it.
+func signatures(v reflect.Value) (all []signature) {
 	switch v.Kind() {
 	case reflect.Interface:
-		return functions(v.Elem())
+		return signatures(v.Elem())
 	case reflect.Slice:
-		for i := range v.Len() {
-			all = append(all, functions(v.Index(i))...)
+		for _, element := range elements(v) {
+			all = append(all, signatures(element)...)
 		}
 	case reflect.Struct:
-		for i := range v.NumField() {
-			all = append(all, functions(v.Field(i))...)
+		for _, value := range v.Fields() {
+			all = append(all, signatures(value)...)
+		}
+		for i := range all {
+			applyAnnotations(&all[i], v)
 		}
 	case reflect.Func:
-		return []reflect.Type{v.Type()}
+		return []signature{signatureOf(v.Type())}
 	}
 	return all
 }
 
-// unpack returns t, or the types of its fields if it embeds marker, which is fx.In or fx.Out.
-func unpack(t, marker reflect.Type) (all []reflect.Type) {
-	if t.Kind() != reflect.Struct {
-		return []reflect.Type{t}
+func signatureOf(function reflect.Type) (s signature) {
+	parameters := slices.Collect(function.Ins())
+	if function.IsVariadic() {
+		parameters = parameters[:len(parameters)-1] // fx does not require it
 	}
-	if f, ok := t.FieldByName(marker.Name()); !ok || f.Type != marker {
-		return []reflect.Type{t}
+	for _, t := range parameters {
+		s.parameters = append(s.parameters, unpack(dependency{typ: t}, reflect.TypeFor[fx.In]())...)
 	}
-	for f := range t.Fields() {
-		if f.IsExported() {
-			all = append(all, unpack(f.Type, marker)...)
+	for t := range function.Outs() {
+		s.results = append(s.results, unpack(dependency{typ: t}, reflect.TypeFor[fx.Out]())...)
+	}
+	return s
+}
+
+// unpack returns d, or its fields if it embeds marker, which is fx.In or fx.Out.
+func unpack(d dependency, marker reflect.Type) (all []dependency) {
+	if d.typ.Kind() != reflect.Struct {
+		return []dependency{d}
+	}
+	embedded, _ := d.typ.FieldByName(marker.Name())
+	if embedded.Type != marker {
+		return []dependency{d}
+	}
+	for f := range d.typ.Fields() {
+		if f.IsExported() && f.Type != marker {
+			all = append(all, unpack(dependency{f.Type, f.Tag}, marker)...)
 		}
 	}
 	return all

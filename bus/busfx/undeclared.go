@@ -18,10 +18,13 @@ func (m Module) undeclared(all []Module) []error {
 		seen = append(seen, p.Publisher)
 	}
 	var mistakes []error
-	parameters, _ := signatures(reflect.ValueOf(m.options))
-	for _, t := range parameters {
-		if payload := payloadOf(t); payload != nil && !slices.Contains(seen, t) {
-			seen = append(seen, t)
+	for _, function := range signatures(reflect.ValueOf(m.options)) {
+		for _, parameter := range function.parameters {
+			payload := payloadOf(parameter.typ)
+			if payload == nil || slices.Contains(seen, parameter.typ) {
+				continue
+			}
+			seen = append(seen, parameter.typ)
 			mistakes = append(mistakes, fmt.Errorf(
 				"busfx: module %q asks for a publisher of %s, which it does not declare; add bus.Publishes for that topic to its manifest",
 				m.manifest.Name(), describeTopic(payload, all)))
