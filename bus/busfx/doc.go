@@ -22,9 +22,10 @@
 // fifths of the time left for stopping, so that the remaining hooks still run.
 // An OnStop that publishes gets [bus.ErrStopped].
 //
-// What feeds the modules from outside, such as an HTTP server, belongs in the
-// app's last fx.Invoke. It then starts after the bus, and stops before the drain.
-// An earlier one after Register does too, unless a later one builds a module's
-// service that has a hook, which takes the bus behind it. Other hooks that must
-// enclose the bus's go in an fx.Module before Register, as fx runs the root's invokes last.
+// Start what feeds the modules from outside, such as an HTTP server, in the app's
+// last fx.Invoke. It then starts after the bus, and stops before the drain. An
+// earlier invoke after Register works too, unless a later one builds a module's
+// service that has a hook: the bus then starts after that service, and so after
+// the server. For a hook that must start before the bus and stop after it, use an
+// fx.Module before Register, because fx runs the root's invokes last.
 package busfx

@@ -10,17 +10,18 @@ import (
 	"github.com/plugbus/plugbus/bus"
 )
 
-// hooks keeps the bus's hook behind those of all modules.
+// hooks is the fx.Lifecycle that modules get. It makes the bus start after all
+// their hooks, and so stop before them.
 //
 // A module's constructor may run after Register's invoke, when something later
-// needs it. fx cannot move a hook, so the bus's is then appended again, and only
-// the last one acts.
+// needs it. fx cannot move a hook, so the bus's hook is then appended again, and
+// all copies but the last do nothing.
 type hooks struct {
 	app fx.Lifecycle
 	bus *bus.Bus
 
 	mu       sync.Mutex
-	last     int  // the number of the bus's hook that acts, from 1
+	copies   int  // how often the bus's hook has been appended
 	starting bool // fx runs no hook that is appended from now on
 	stopped  bool
 }
@@ -44,9 +45,9 @@ func (h *hooks) markStarting(context.Context) error {
 func (h *hooks) Append(hook fx.Hook) {
 	h.app.Append(hook)
 	h.mu.Lock()
-	overtaken := h.last > 0 && !h.starting
+	busIsNoLongerLast := h.copies > 0 && !h.starting
 	h.mu.Unlock()
-	if overtaken {
+	if busIsNoLongerLast {
 		h.appendBus()
 	}
 }
@@ -54,11 +55,11 @@ func (h *hooks) Append(hook fx.Hook) {
 func (h *hooks) appendBus() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.last++
-	number := h.last
+	h.copies++
+	number := h.copies
 	ifLast := func(step func(context.Context) error) func(context.Context) error {
 		return func(ctx context.Context) error {
-			if number != h.last { // fixed since the start
+			if number != h.copies { // no lock: copies does not change once the app is starting
 				return nil
 			}
 			return step(ctx)
@@ -70,13 +71,14 @@ func (h *hooks) appendBus() {
 // stop stops the bus, and reports the result only the first time.
 func (h *hooks) stop(ctx context.Context) error {
 	h.mu.Lock()
-	again := h.stopped
+	alreadyStopped := h.stopped
 	h.stopped = true
 	h.mu.Unlock()
-	if again {
+	if alreadyStopped {
 		return nil
 	}
 	if deadline, ok := ctx.Deadline(); ok {
+		// Keep a fifth of the time for the modules' OnStop hooks.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-time.Until(deadline)/5))
 		defer cancel()
@@ -84,4 +86,5 @@ func (h *hooks) stop(ctx context.Context) error {
 	return h.bus.Stop(ctx)
 }
 
+// moduleLifecycle decorates fx.Lifecycle within a module.
 func moduleLifecycle(_ fx.Lifecycle, w *wiring) (fx.Lifecycle, error) { return w.hooks, w.err }

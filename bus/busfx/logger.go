@@ -22,12 +22,13 @@ func Logger(ctx context.Context, base *zap.Logger) *zap.Logger {
 	return base.With(zap.String("module", h.Client), zap.String("topic", h.Event.Topic), zap.Stringer("event", h.Event.ID))
 }
 
-// toSlog returns nil for nil.
+// toSlog adapts a zap logger for the bus. It returns nil for nil.
 func toSlog(log *zap.Logger) *slog.Logger {
 	if log == nil {
 		return nil
 	}
-	// A worker's stack says nothing, and the bus logs that of a panic itself.
+	// Add no stack traces: they would show only the bus's worker, and the bus
+	// logs the stack of a panic itself.
 	const never = slog.LevelError + 1
 	return slog.New(zapslog.NewHandler(log.Core(), zapslog.WithName(log.Name()), zapslog.AddStacktraceAt(never)))
 }

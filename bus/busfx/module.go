@@ -33,8 +33,8 @@ func (m Module) Elsewhere() Module {
 	return Module{manifest: m.manifest, elsewhere: true}
 }
 
-// scope returns the module's part of the app.
-func (m Module) scope() fx.Option {
+// fxModule returns the module's part of the app.
+func (m Module) fxModule() fx.Option {
 	return fx.Module(m.manifest.Name(),
 		fx.Decorate(moduleLifecycle),
 		m.publishers(),
@@ -43,6 +43,8 @@ func (m Module) scope() fx.Option {
 	)
 }
 
+// publishers provides a private *bus.Publisher[T] for each declared topic. T is
+// known only at run time, so reflection makes the constructors.
 func (m Module) publishers() fx.Option {
 	var options []fx.Option
 	seen := map[reflect.Type]bool{}
@@ -51,7 +53,8 @@ func (m Module) publishers() fx.Option {
 			continue
 		}
 		seen[p.Publisher] = true
-		in, out := []reflect.Type{reflect.TypeFor[*wiring]()}, []reflect.Type{p.Publisher, reflect.TypeFor[error]()}
+		in := []reflect.Type{reflect.TypeFor[*wiring]()}
+		out := []reflect.Type{p.Publisher, reflect.TypeFor[error]()}
 		constructor := reflect.MakeFunc(reflect.FuncOf(in, out, false), func(args []reflect.Value) []reflect.Value {
 			w := args[0].Interface().(*wiring)
 			publisher, err := reflect.Zero(p.Publisher).Interface(), w.err

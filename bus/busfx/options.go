@@ -17,13 +17,13 @@ import (
 
 func optionsType() reflect.Type { return reflect.TypeFor[bus.Options]() }
 
-// optionsGiven is what fx can build only if it has a bus.Options for the bus.
-// It tells options that are zero from options that are absent.
+// optionsGiven tells zero options from absent ones, which an optional parameter
+// cannot: fx can build an optionsGiven only if it has a bus.Options for the bus.
 type optionsGiven struct{}
 
 func newOptionsGiven(bus.Options) *optionsGiven { return &optionsGiven{} }
 
-// settings is all that an app can configure its bus with.
+// settings is what the bus is built from.
 type settings struct {
 	fx.In
 	// Options comes before Given: fx runs a decorator that has no provider
@@ -39,8 +39,8 @@ type settings struct {
 
 func (s settings) hasOptions() bool { return s.Given != nil || !reflect.ValueOf(s.Options).IsZero() }
 
-// busOptions refuses an app whose options do not reach the bus, as falling back
-// on memory would quietly cost it its events.
+// busOptions returns the options for bus.New. It fails if the app has options that
+// do not reach the bus, because running in memory instead would silently lose events.
 func (s settings) busOptions() (bus.Options, error) {
 	options := s.Options
 	options.Logger = cmp.Or(options.Logger, toSlog(s.Zap), s.Fake.Logger)
@@ -56,7 +56,8 @@ func (s settings) busOptions() (bus.Options, error) {
 		return options, nil
 	}
 
-	switch log := cmp.Or(options.Logger, slog.Default()); {
+	log := cmp.Or(options.Logger, slog.Default())
+	switch {
 	case s.Fake.Store != nil: // a module that is tested alone has no app to give it options
 	case !s.App.complete:
 		log.Warn("busfx: the bus got no bus.Options and runs in memory; if that is meant, add fx.Supply(bus.Options{})")

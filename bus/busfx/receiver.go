@@ -15,21 +15,22 @@ import (
 type receiver struct {
 	declared reflect.Type
 	value    any
-	built    built
+	provided provided
 }
 
-// built tells a receiver that is zero from one that is absent.
-type built bool
+// provided tells a zero receiver from an absent one, which an optional parameter
+// cannot: fx can build a provided only if it can build the receiver.
+type provided bool
 
 // receivers binds the module's handlers to their receivers.
 //
-// bind gets the receivers optionally, so that it can explain an absence. But
-// fx.ValidateApp neither runs bind nor looks behind an optional parameter, so
-// an invoke after bind requires those that the module provides. It cannot require
-// the others: one may come from the app's fx.Replace alone, which fx gives only
-// to an optional parameter.
+// The receivers are optional parameters, so that bind runs without one and can
+// name the module and the topic. But fx.ValidateApp neither runs bind nor checks
+// optional parameters, so a second invoke requires the receivers that the module
+// provides. It cannot require the others: one may come from the app's fx.Replace
+// alone, which fx gives only to an optional parameter.
 func (m Module) receivers() fx.Option {
-	var gather, require []fx.Option
+	var collect, require []fx.Option
 	functions := signatures(reflect.ValueOf(m.options))
 	seen := map[reflect.Type]bool{}
 	for _, s := range link.Inside(m.manifest).Subscribes {
@@ -37,18 +38,19 @@ func (m Module) receivers() fx.Option {
 			continue
 		}
 		seen[s.Receiver] = true
+		// fx.From gives a parameter of type any the receiver's type.
 		ofType := fx.From(reflect.New(s.Receiver).Interface())
 		name := fmt.Sprintf(`name:"receiver %d"`, len(seen))
-		gather = append(gather, fx.Provide(fx.Private,
-			fx.Annotate(func(any) built { return true }, ofType, fx.ResultTags(name)),
-			fx.Annotate(func(value any, ok built) receiver { return receiver{s.Receiver, value, ok} },
+		collect = append(collect, fx.Provide(fx.Private,
+			fx.Annotate(func(any) provided { return true }, ofType, fx.ResultTags(name)),
+			fx.Annotate(func(value any, ok provided) receiver { return receiver{s.Receiver, value, ok} },
 				ofType, fx.ParamTags(`optional:"true"`, name+` optional:"true"`), fx.ResultTags(`group:"receivers"`)),
 		))
 		if returns(functions, s.Receiver) {
 			require = append(require, fx.Invoke(fx.Annotate(func(any) {}, ofType)))
 		}
 	}
-	return fx.Options(fx.Options(gather...), fx.Invoke(m.bind), fx.Options(require...))
+	return fx.Options(fx.Options(collect...), fx.Invoke(m.bind), fx.Options(require...))
 }
 
 type bindParams struct {
@@ -58,6 +60,7 @@ type bindParams struct {
 	Receivers []receiver `group:"receivers"`
 }
 
+// bind gives the receivers to the module's client, or reports each handler that has none.
 func (m Module) bind(p bindParams) error {
 	var values []any
 	remedies := map[reflect.Type]string{}
@@ -92,7 +95,7 @@ func (r receiver) absent() bool {
 	case reflect.Pointer, reflect.Func, reflect.Map, reflect.Chan:
 		return value.IsNil()
 	default:
-		return value.IsZero() && !bool(r.built)
+		return value.IsZero() && !bool(r.provided)
 	}
 }
 

@@ -18,18 +18,18 @@ import (
 // bus's; otherwise both go to log/slog. fx's routine lines are at debug level,
 // and an fx.WithLogger after Register sends them elsewhere.
 //
-// If fx.New fails, the bus is stopped and its store closed. fx tells only its
-// logger of that failure, so an app with its own fx.WithLogger goes without this.
+// If fx.New fails, the bus is stopped and its store closed. The fx logger that
+// Register installs does that, so an app with its own fx.WithLogger goes without it.
 func Register(modules ...Module) fx.Option {
 	modules = slices.Clone(modules)
-	scopes, err := scopesOf(modules)
+	fxModules, err := toFxModules(modules)
 	if err != nil {
 		return fx.Options(fx.WithLogger(newFxLogger), fx.Error(err))
 	}
 	return fx.Options(
 		fx.WithLogger(newFxLogger),
 		// A second Register fails here, and fx's error quotes the name.
-		fx.Supply(fx.Annotated{Name: "an app calls busfx.Register once; pass all the modules to that call", Target: once{}}),
+		fx.Supply(fx.Annotated{Name: "an app calls busfx.Register once; pass all the modules to that call", Target: registered{}}),
 		fx.Provide(
 			func() *builtSoFar { return &builtSoFar{} },
 			newInventory,
@@ -37,39 +37,42 @@ func Register(modules ...Module) fx.Option {
 			func(s settings, built *builtSoFar) *wiring { return newWiring(s, built, modules) },
 			func(w *wiring) (*bus.Bus, error) { return w.bus, w.err },
 		),
-		// Inner modules are invoked in order and before the root, so these two enclose the modules'.
+		// fx runs the invokes of inner modules in order, and before the root's. So the
+		// checks run before any module's invoke, and the bus's hook is appended after all.
 		fx.Module("busfx", fx.Invoke(checkDecorators, func(w *wiring) error { return w.err })),
-		fx.Options(scopes...),
+		fx.Options(fxModules...),
 		fx.Module("busfx", fx.Invoke(func(w *wiring) { w.hooks.appendBus() })),
 	)
 }
 
-type once struct{}
+// registered marks an app that has called Register.
+type registered struct{}
 
-// scopesOf tries the manifests on a spare bus before fx sees the modules, as fx
-// would stumble over one that is listed twice with an error of its own.
-func scopesOf(modules []Module) ([]fx.Option, error) {
-	spare, err := bus.New(bus.Options{})
+// toFxModules checks the modules, and returns those that run in this process.
+// It first registers the manifests on a throwaway bus, because fx would report a
+// module that is listed twice with a less helpful error.
+func toFxModules(modules []Module) ([]fx.Option, error) {
+	throwaway, err := bus.New(bus.Options{})
 	if err != nil {
 		return nil, err
 	}
 	var mistakes []error
 	for _, m := range modules {
-		_, err := spare.Register(m.manifest)
+		_, err := throwaway.Register(m.manifest)
 		mistakes = append(mistakes, err)
 	}
 	if err := errors.Join(mistakes...); err != nil {
 		return nil, err
 	}
 
-	var scopes []fx.Option
+	var fxModules []fx.Option
 	for _, m := range modules {
 		if !m.elsewhere {
-			mistakes = append(mistakes, m.undeclared(modules)...)
-			scopes = append(scopes, m.scope())
+			mistakes = append(mistakes, m.undeclaredPublishers(modules)...)
+			fxModules = append(fxModules, m.fxModule())
 		}
 	}
-	return scopes, errors.Join(mistakes...)
+	return fxModules, errors.Join(mistakes...)
 }
 
 // wiring is one app's bus with its modules registered.
@@ -78,8 +81,8 @@ type wiring struct {
 	clients map[*bus.Manifest]*bus.Client
 	hooks   *hooks
 
-	// err is kept for an invoke to return: fx wraps a constructor's error in a
-	// trace of the functions that needed it.
+	// err is returned by an invoke, whose error fx passes on as it is. fx would
+	// wrap a constructor's error in a trace of the functions that needed it.
 	err error
 }
 
@@ -89,7 +92,8 @@ func newWiring(s settings, built *builtSoFar, modules []Module) *wiring {
 		return &wiring{err: err}
 	}
 	w := &wiring{clients: map[*bus.Manifest]*bus.Client{}}
-	if w.bus, w.err = bus.New(options); w.err != nil {
+	w.bus, w.err = bus.New(options)
+	if w.err != nil {
 		return w
 	}
 	for _, m := range modules {
@@ -99,7 +103,7 @@ func newWiring(s settings, built *builtSoFar, modules []Module) *wiring {
 			w.clients[m.manifest], w.err = w.bus.Register(m.manifest)
 		}
 		if w.err != nil {
-			// No hook of this app will ever run.
+			// Close the store now, because no OnStop hook of this app will ever run.
 			w.err = errors.Join(w.err, w.bus.Stop(context.Background()))
 			return w
 		}

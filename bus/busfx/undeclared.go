@@ -10,9 +10,9 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/link"
 )
 
-// undeclared reports the publishers that the module needs and does not declare.
+// undeclaredPublishers reports the publishers that the module needs and does not declare.
 // It only serves to word the error: fx refuses whatever is overlooked here.
-func (m Module) undeclared(all []Module) []error {
+func (m Module) undeclaredPublishers(all []Module) []error {
 	var seen []reflect.Type
 	for _, p := range link.Inside(m.manifest).Publishes {
 		seen = append(seen, p.Publisher)
@@ -46,7 +46,8 @@ func payloadOf(t reflect.Type) reflect.Type {
 func describeTopic(payload reflect.Type, modules []Module) string {
 	var names []string
 	add := func(topic link.Topic) {
-		if name := fmt.Sprintf("%q", topic.Name); topic.Payload == payload && !slices.Contains(names, name) {
+		name := fmt.Sprintf("%q", topic.Name)
+		if topic.Payload == payload && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
