@@ -16,6 +16,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0
+          fetch-depth: 0 # the API check and the upgrade test build the release from history
       - run: git config --global --add safe.directory '*'
       - run: .ci/run
