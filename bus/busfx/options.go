@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"reflect"
-	"slices"
 
 	"go.uber.org/fx"
 	"go.uber.org/zap"
@@ -15,13 +14,15 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/testhook"
 )
 
-// optionsGiven is what fx can build only if it has a bus.Options for the bus.
-// It tells options that are zero from options that are absent.
+func optionsType() reflect.Type { return reflect.TypeFor[bus.Options]() }
+
+// optionsGiven tells zero options from absent ones, which an optional parameter
+// cannot: fx can build an optionsGiven only if it has a bus.Options for the bus.
 type optionsGiven struct{}
 
 func newOptionsGiven(bus.Options) *optionsGiven { return &optionsGiven{} }
 
-// settings is all that an app can configure its bus with.
+// settings is what the bus is built from.
 type settings struct {
 	fx.In
 	// Options comes before Given: fx runs a decorator that has no provider
@@ -32,14 +33,13 @@ type settings struct {
 	Fake    *testhook.Hooks `optional:"true"`
 
 	App       *inventory
-	Graph     fx.DotGraph
 	Lifecycle fx.Lifecycle
 }
 
 func (s settings) hasOptions() bool { return s.Given != nil || !reflect.ValueOf(s.Options).IsZero() }
 
-// busOptions refuses an app whose options do not reach the bus, as falling back
-// on memory would quietly cost it its events.
+// busOptions returns the options for bus.New. It fails if the app has options that
+// do not reach the bus, because running in memory instead would silently lose events.
 func (s settings) busOptions() (bus.Options, error) {
 	options := s.Options
 	options.Logger = cmp.Or(options.Logger, toSlog(s.Zap))
@@ -49,14 +49,15 @@ func (s settings) busOptions() (bus.Options, error) {
 	}
 
 	// A private or named logger may be meant for something else, so this is no error.
-	if options.Logger == nil && slices.Contains(s.App.all(), reflect.TypeFor[*zap.Logger]()) {
+	if options.Logger == nil && s.App.has(reflect.TypeFor[*zap.Logger]()) {
 		slog.Warn("busfx: the bus cannot get the app's *zap.Logger and logs to log/slog; provide one with all that it needs, without a name or fx.Private, or set bus.Options.Logger")
 	}
 	if s.hasOptions() {
 		return options, nil
 	}
 
-	switch log := cmp.Or(options.Logger, slog.Default()); {
+	log := cmp.Or(options.Logger, slog.Default())
+	switch {
 	case s.Fake != nil: // a module that is tested alone has no app to give it options
 	case !s.App.complete:
 		log.Warn("busfx: the bus got no bus.Options and runs in memory; if that is meant, add fx.Supply(bus.Options{})")
@@ -66,36 +67,36 @@ func (s settings) busOptions() (bus.Options, error) {
 	return options, s.checkMemoryIsMeant()
 }
 
-// checkMemoryIsMeant looks for options, or a store, that the bus did not get.
+// checkMemoryIsMeant returns an error if the app has options, or a store, that the bus did not get.
 func (s settings) checkMemoryIsMeant() error {
-	options := reflect.TypeFor[bus.Options]()
-	if slices.Contains(s.App.all(), options) {
-		return explainAbsentOptions(s.Graph)
+	if s.App.has(optionsType()) {
+		return explainAbsentOptions(s.App)
 	}
-	if stray := cmp.Or(s.App.find(options), s.App.find(reflect.TypeFor[bus.Store]())); stray != nil {
-		return fmt.Errorf("busfx: the app provides a %v, but the bus reads only a bus.Options and so would run in memory; provide a bus.Options with its Store set", stray)
+	unused := cmp.Or(s.App.find(optionsType()), s.App.find(reflect.TypeFor[bus.Store]()))
+	if unused != nil {
+		return fmt.Errorf("busfx: the app provides a %v, but the bus reads only a bus.Options and so would run in memory; provide a bus.Options with its Store set", unused)
 	}
 	return nil
 }
 
 // checkDecorators refuses a decorator of bus.Options that cannot change the bus.
 func checkDecorators(app *inventory) error {
-	options := reflect.TypeFor[bus.Options]()
-	if module, ok := app.decoratedIn[options]; ok {
-		return fmt.Errorf("busfx: fx.Module %q decorates or replaces bus.Options only for itself, so the bus would not get the change; move that fx.Decorate or fx.Replace beside busfx.Register", module)
+	if len(app.optionsDecoratedIn) > 0 {
+		return fmt.Errorf("busfx: fx.Module %q decorates or replaces bus.Options only for itself, so the bus would not get the change; move that fx.Decorate or fx.Replace beside busfx.Register", app.optionsDecoratedIn[0])
 	}
-	if slices.Contains(app.decoratorInputs, options) && slices.Contains(app.decorated, options) && !slices.Contains(app.provided, options) {
+	decorated := takes(app.decorators, optionsType()) && returns(app.decorators, optionsType())
+	if decorated && !returns(app.constructors, optionsType()) {
 		return errors.New("busfx: the app decorates bus.Options, which nothing provides; add fx.Supply(bus.Options{}), or use fx.Provide instead of fx.Decorate")
 	}
 	return nil
 }
 
-func explainAbsentOptions(graph fx.DotGraph) error {
-	options := reflect.TypeFor[bus.Options]()
-	switch missing := whyAbsent(graph, options); missing {
-	case "":
-		return errors.New("busfx: the app's bus.Options cannot be built; " + outOfReach)
-	case options.String():
+func explainAbsentOptions(app *inventory) error {
+	missing, found := app.findMissing(optionsType())
+	switch {
+	case !found:
+		return errors.New("busfx: the app's bus.Options cannot be built; " + checkVisibility)
+	case missing == dependency{typ: optionsType()}:
 		return errors.New("busfx: the app's bus.Options has a name or a group, or no provider, so the bus would not get it and would run in memory; provide it with neither")
 	default:
 		return fmt.Errorf("busfx: the app's bus.Options cannot be built, as nothing provides %s; add an fx.Provide or fx.Supply for it", missing)

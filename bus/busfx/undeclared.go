@@ -10,18 +10,21 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
-// undeclared reports the publishers that the module needs and does not declare.
+// undeclaredPublishers reports the publishers that the module needs and does not declare.
 // It only serves to word the error: fx refuses whatever is overlooked here.
-func (m Module) undeclared(all []Module) []error {
+func (m Module) undeclaredPublishers(all []Module) []error {
 	var seen []reflect.Type
 	for _, p := range manifest.Of(m.manifest).Publishes {
 		seen = append(seen, p.Publisher)
 	}
 	var mistakes []error
-	parameters, _ := signatures(reflect.ValueOf(m.options))
-	for _, t := range parameters {
-		if payload := payloadOf(t); payload != nil && !slices.Contains(seen, t) {
-			seen = append(seen, t)
+	for _, function := range signatures(reflect.ValueOf(m.options)) {
+		for _, parameter := range function.parameters {
+			payload := payloadOf(parameter.typ)
+			if payload == nil || slices.Contains(seen, parameter.typ) {
+				continue
+			}
+			seen = append(seen, parameter.typ)
 			mistakes = append(mistakes, fmt.Errorf(
 				"busfx: module %q asks for a publisher of %s, which it does not declare; add bus.Publishes for that topic to its manifest",
 				m.manifest.Name(), describeTopic(payload, all)))
@@ -43,7 +46,8 @@ func payloadOf(t reflect.Type) reflect.Type {
 func describeTopic(payload reflect.Type, modules []Module) string {
 	var names []string
 	add := func(topic manifest.Topic) {
-		if name := fmt.Sprintf("%q", topic.Name); topic.Payload == payload && !slices.Contains(names, name) {
+		name := fmt.Sprintf("%q", topic.Name)
+		if topic.Payload == payload && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}
