@@ -15,6 +15,7 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/loop"
 	"github.com/plugbus/plugbus/bus/internal/manifest"
 	"github.com/plugbus/plugbus/bus/internal/memory"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/bus/internal/payloadjson"
 	"github.com/plugbus/plugbus/bus/internal/testhook"
@@ -51,6 +52,7 @@ type Bus struct {
 	busHandle
 
 	store              driver.Store
+	testHooks          *testhook.Hooks // nil except under bustest
 	traits             driver.Traits
 	unixNano           func() int64
 	log                *slog.Logger
@@ -66,7 +68,7 @@ type Bus struct {
 	stopping              atomic.Bool
 	taking, running       context.Context
 	endTaking, endRunning context.CancelFunc
-	workers, transactions tally
+	workers, transactions notify.WaitGroup
 	stopped               chan struct{}
 	stopErr               error // set before stopped is closed
 
@@ -82,15 +84,16 @@ type Bus struct {
 // New returns a bus. Clients can publish at once; delivery begins with [Bus.Start].
 func New(options Options) (*Bus, error) {
 	b := &Bus{
-		store:   driver.Of(&options.Store),
-		log:     cmp.Or(options.Logger, slog.Default()),
-		stopped: make(chan struct{}),
-		clients: map[string]*Client{},
-		renamed: map[string]*Client{},
-		topics:  map[string]topicClaim{},
+		store:     driver.Of(&options.Store),
+		testHooks: testhook.Of(&options.Store),
+		log:       cmp.Or(options.Logger, slog.Default()),
+		stopped:   make(chan struct{}),
+		clients:   map[string]*Client{},
+		renamed:   map[string]*Client{},
+		topics:    map[string]topicClaim{},
 	}
-	if hooks := testhook.Of(&options.Store); hooks != nil {
-		b.store = hooks.Store
+	if b.testHooks != nil {
+		b.store = b.testHooks.Store
 	}
 	if b.store == nil {
 		b.store = memory.New()

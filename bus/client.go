@@ -172,7 +172,7 @@ func (c *Client) startWorkers() {
 	for range c.options.Workers {
 		w := &worker{client: c, source: c.queue.Worker()}
 		c.workers = append(c.workers, w)
-		b.workers.add(1)
+		b.workers.Add(1)
 		go w.run()
 	}
 }

@@ -14,47 +14,68 @@ import (
 // maxFailureText bounds the error text and the stack that a dead letter keeps.
 const maxFailureText = 16 << 10
 
-// fail discards what the attempt held, and decides what becomes of its event.
+// outageWait is the pause before an attempt that did not count is made again.
+const outageWait = 250 * time.Millisecond
+
+// fail discards what the attempt staged, and decides what becomes of its event.
 func (w *worker) fail(cause error, stack string) {
 	w.mu.Lock()
 	w.end(failed)
 	w.mu.Unlock()
 
 	c, ctx := w.client, w.client.bus.running
-	if ctx.Err() != nil {
-		return // Stop gave up on the attempt, so its event stays undelivered
-	}
 	// Sprint survives an Error method that panics, as that of a nil pointer may.
 	failure := driver.Failure{Err: cause, Text: clip(fmt.Sprint(cause)), Stack: clip(stack)}
+	outcome := w.decide(failure)
+	err := w.source.Settle(ctx, outcome)
+	if outcome.Action == driver.Postpone {
+		err = errors.New("the store was unavailable, so the attempt does not count")
+	}
+	if err != nil {
+		w.logUnrecorded(fmt.Errorf("%w (the handler's error: %s)", err, failure.Text))
+		return
+	}
+
 	attrs := append(w.attrs(), "error", failure.Text)
 	if stack != "" {
 		attrs = append(attrs, "stack", failure.Stack)
 	}
-
-	var err error
-	switch number := w.delivery.Attempt; {
-	case c.options.AtMostOnce:
-		if err = w.source.Done(ctx, nil); err == nil {
-			c.dropped.Add(1)
-			c.bus.log.Warn("handler failed; event dropped", attrs...)
-			w.report(observe.Dropped, failure)
-		}
-	case number >= c.options.Retry.Attempts || w.delivery.Last || isPermanent(cause):
-		if err = w.source.Bury(ctx, failure); err == nil {
-			c.bus.log.Error("handler failed; event is now a dead letter", attrs...)
-			w.report(observe.Dead, failure)
-		}
+	switch outcome.Action {
+	case driver.Retry:
+		c.retried.Add(1)
+		c.bus.log.Warn("handler failed; will retry", append(attrs, "wait", outcome.Wait)...)
+		w.report(observe.Retried, failure)
+	case driver.GiveUp:
+		c.bus.log.Error("handler failed; event is now a dead letter", attrs...)
+		w.report(observe.Dead, failure)
 	default:
-		wait := c.options.Retry.wait(number)
-		if err = w.source.Retry(ctx, failure, wait); err == nil {
-			c.retried.Add(1)
-			c.bus.log.Warn("handler failed; will retry", append(attrs, "wait", wait)...)
-			w.report(observe.Retried, failure)
-		}
+		c.dropped.Add(1)
+		c.bus.log.Warn("handler failed; event dropped", attrs...)
+		w.report(observe.Dropped, failure)
 	}
-	if err != nil {
-		w.logUnrecorded(fmt.Errorf("%w (the handler's error: %s)", err, failure.Text))
+}
+
+// decide is the failure policy.
+func (w *worker) decide(failure driver.Failure) driver.Outcome {
+	c, ctx, number := w.client, w.client.bus.running, w.delivery.Attempt
+	switch {
+	case ctx.Err() != nil: // Stop gave up on the attempt, so its event stays undelivered
+		return driver.Outcome{Action: driver.Postpone, Wait: outageWait}
+	case c.options.AtMostOnce:
+		return driver.Outcome{Action: driver.Ack}
+	case w.source.IsOutage(ctx, failure.Err):
+		return driver.Outcome{Action: driver.Postpone, Wait: outageWait}
+	case number >= c.maxAttempts() || isPermanent(failure.Err):
+		return driver.Outcome{Action: driver.GiveUp, Failure: failure}
 	}
+	return driver.Outcome{Action: driver.Retry, Wait: c.options.Retry.wait(number), Failure: failure}
+}
+
+func (c *Client) maxAttempts() int {
+	if hooks := c.bus.testHooks; hooks != nil {
+		return min(c.options.Retry.Attempts, hooks.MaxAttempts())
+	}
+	return c.options.Retry.Attempts
 }
 
 // isPermanent runs the Unwrap methods of a handler's error, which may panic too.

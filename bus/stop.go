@@ -5,8 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
 // Stop ends the bus. It refuses new outside publishes, waits for transactions
@@ -31,8 +32,8 @@ func (b *Bus) Stop(ctx context.Context) error {
 	if first {
 		b.stopErr = b.stop(ctx, started)
 		close(b.stopped)
-	} else if err := await(ctx, b.stopped); err != nil {
-		return b.unfinished(ctx, "Stop", err)
+	} else if !notify.Wait(ctx, b.stopped, notify.Forever) {
+		return b.unfinished(ctx, "Stop", ctx.Err())
 	}
 	return b.stopErr
 }
@@ -50,7 +51,7 @@ func (b *Bus) stop(ctx context.Context, started bool) error {
 }
 
 func (b *Bus) finishWork(ctx context.Context, started bool) error {
-	if err := b.transactions.wait(ctx); err != nil {
+	if err := b.transactions.Wait(ctx); err != nil {
 		return err
 	}
 	if !started {
@@ -70,7 +71,7 @@ func (b *Bus) finishWork(ctx context.Context, started bool) error {
 		// All is handled, so the workers only have to leave, however late it is.
 		ctx = context.WithoutCancel(ctx)
 	}
-	return b.workers.wait(ctx)
+	return b.workers.Wait(ctx)
 }
 
 // unfinished explains why a wait for the queues failed.
@@ -85,7 +86,7 @@ func (b *Bus) unfinished(ctx context.Context, call string, cause error) error {
 		unbound[name] = b.started && c.checkBound() != nil
 	}
 	b.mu.Unlock()
-	if n := b.transactions.size(); n > 0 {
+	if n := b.transactions.Count(); n > 0 {
 		left = append(left, fmt.Sprintf("%d open transactions hold events", n))
 	}
 	running := map[string][]string{}
@@ -120,54 +121,4 @@ func (b *Bus) unfinished(ctx context.Context, call string, cause error) error {
 		return fmt.Errorf("bus: %s did not finish: %w", call, cause)
 	}
 	return fmt.Errorf("bus: %s did not finish: %s: %w", call, strings.Join(left, "; "), cause)
-}
-
-// tally is a sync.WaitGroup whose wait can be given up without leaving a goroutine.
-type tally struct {
-	mu   sync.Mutex
-	n    int
-	zero chan struct{} // closed when n returns to zero
-}
-
-func (t *tally) add(delta int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.n += delta
-	if t.n == 0 && t.zero != nil {
-		close(t.zero)
-		t.zero = nil
-	}
-}
-
-func (t *tally) size() int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.n
-}
-
-func (t *tally) wait(ctx context.Context) error {
-	t.mu.Lock()
-	if t.n > 0 && t.zero == nil {
-		t.zero = make(chan struct{})
-	}
-	zero := t.zero
-	t.mu.Unlock()
-	if zero == nil {
-		return nil
-	}
-	return await(ctx, zero)
-}
-
-// await waits for done. If the context has ended too, done wins.
-func await(ctx context.Context, done <-chan struct{}) error {
-	select {
-	case <-done:
-	case <-ctx.Done():
-	}
-	select {
-	case <-done:
-		return nil
-	default:
-		return ctx.Err()
-	}
 }

@@ -39,9 +39,9 @@ func (t *transaction) stage(ctx context.Context, b *Bus, e *driver.Event) error 
 	}
 	if !t.delaysStop {
 		// Count before reading stopping: then either Stop waits for this transaction, or this sees Stop.
-		b.transactions.add(1)
+		b.transactions.Add(1)
 		if b.stopping.Load() && t.work.Delivery == nil {
-			b.transactions.add(-1)
+			b.transactions.Add(-1)
 			return ErrStopped
 		}
 		t.bus, t.delaysStop = b, true

@@ -132,7 +132,7 @@ func (s *txScope) runAndCommit(fn txFunc, mayCommit func() bool) error {
 		}
 		if t.delaysStop {
 			t.delaysStop = false
-			t.bus.transactions.add(-1)
+			t.bus.transactions.Add(-1)
 		}
 	}()
 	if err := fn(s, t.work.Tx); err != nil {

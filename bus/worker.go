@@ -38,7 +38,7 @@ func (w *worker) run() {
 	inHandler := false
 	defer func() {
 		if !inHandler {
-			b.workers.add(-1)
+			b.workers.Add(-1)
 			return
 		}
 		w.fail(panicError(recover()), string(debug.Stack()))
@@ -61,7 +61,7 @@ func (w *worker) run() {
 		switch {
 		case err != nil:
 			w.fail(err, "")
-		case b.traits.NextIsDone && w.began.IsZero() && a.block.latest.CompareAndSwap(mark(w.index, open), mark(w.index, succeeded)):
+		case d.Claim == nil && b.traits.NextIsDone && w.began.IsZero() && a.block.latest.CompareAndSwap(mark(w.index, open), mark(w.index, succeeded)):
 			continue // there is nothing to release, record or report
 		default:
 			w.succeed()
@@ -123,7 +123,7 @@ func (w *worker) succeed() {
 		w.fail(err, "")
 		return
 	}
-	if err := w.source.Done(w.client.bus.running, w.work.Events); err != nil {
+	if err := w.source.Settle(w.client.bus.running, driver.Outcome{Action: driver.Ack, Events: w.work.Events}); err != nil {
 		w.end(failed)
 		w.mu.Unlock()
 		w.logUnrecorded(err)

@@ -76,7 +76,7 @@ func newFake(t testing.TB) *Fake {
 }
 
 func (f *Fake) hooks() *testhook.Hooks {
-	return &testhook.Hooks{Store: f.store, Logger: f.log, Now: f.store.clock}
+	return &testhook.Hooks{Store: f.store, Logger: f.log, Now: f.store.clock, MaxAttempts: f.store.maxAttempts}
 }
 
 type appParams struct {

@@ -84,7 +84,7 @@ func (q *queue) Worker() driver.Worker {
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
 	q.hasWorkers = true
-	return &worker{queue: q}
+	return driver.Scheduled{OwnScheduler: &worker{queue: q}}
 }
 
 func (q *queue) subscription(topic string) *driver.Subscription {

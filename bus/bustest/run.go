@@ -194,10 +194,18 @@ func (r *run) beginTurn() (*turn, error) {
 	}
 	t.entry = e
 	t.delivery = driver.Delivery{Client: e.queue.Name, Event: e.event, Subscription: e.subscription, Attempt: e.attempt}
-	t.delivery.Last = !t.mayRetry || e.attempt >= maxAttempts
 	s.running = t
 	e.queue.turns <- t
 	return t, nil
+}
+
+func (s *store) maxAttempts() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.running.mayRetry {
+		return maxAttempts
+	}
+	return 1
 }
 
 // oldest returns the first entry, over all queues, that can run. It needs s.mu.

@@ -51,7 +51,7 @@ func newQueue(s *store, client driver.Client) *queue {
 // Worker implements driver.Queue.
 func (q *queue) Worker() driver.Worker {
 	q.setWorking(time.Now())
-	return &worker{queue: q}
+	return driver.Scheduled{OwnScheduler: &worker{queue: q}}
 }
 
 func (q *queue) setWorking(since time.Time) {

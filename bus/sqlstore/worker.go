@@ -28,7 +28,7 @@ func (q *queue) Worker() driver.Worker {
 		s.goroutines.Go(q.keepReading)
 		s.claimNow.ring()
 	}
-	return &worker{queue: q}
+	return driver.Scheduled{OwnScheduler: &worker{queue: q}}
 }
 
 func (w *worker) Next(ctx context.Context) *driver.Delivery {

@@ -1,7 +1,10 @@
 package driver
 
 import (
+	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -37,6 +40,29 @@ type Subscription struct {
 	Handle func(ctx context.Context, e *Event, attempt int) error
 }
 
+// Names returns all names under which the topic's events may be stored.
+func (s *Subscription) Names() []string { return append([]string{s.Topic}, s.FormerNames...) }
+
+// Subscriptions is a client's subscriptions in this process, under each of their names.
+type Subscriptions map[string]*Subscription
+
+// Add adds the subscriptions.
+func (all Subscriptions) Add(subscriptions ...*Subscription) {
+	for _, s := range subscriptions {
+		for _, name := range s.Names() {
+			all[name] = s
+		}
+	}
+}
+
+// Remove removes the subscriptions.
+func (all Subscriptions) Remove(subscriptions ...*Subscription) {
+	maps.DeleteFunc(all, func(_ string, s *Subscription) bool { return slices.Contains(subscriptions, s) })
+}
+
+// For returns the subscription that takes the topic's events, or nil.
+func (all Subscriptions) For(topic string) *Subscription { return cmp.Or(all[topic], all[AllTopics]) }
+
 // Queue is one client's share of a store.
 type Queue interface {
 	// Subscribe adds subscriptions together. One that a durable store already
@@ -49,25 +75,18 @@ type Queue interface {
 	Worker() Worker
 }
 
-// Worker hands out one event at a time, to one goroutine. Events with one key
-// are never with two workers of a client at once.
-//
-// After each delivery the bus calls Done, Retry or Bury, or nothing if Stop has
-// run out of time. An error from those three means that nothing was recorded:
-// the event comes again, with the same attempt number.
+// Worker hands out one event at a time, to one goroutine of the bus. Events
+// with one key are never with two workers of a client at once.
 type Worker interface {
-	// Next waits for a delivery, through any outage, and returns nil when the
-	// bus stops. The delivery is valid, and for Flush still running, until Next
-	// is called again.
+	// Next waits for a delivery, through any outage, and returns nil once the
+	// store has stopped delivering. The delivery is valid, and for Flush still
+	// running, until Next is called again.
 	Next(context.Context) *Delivery
-	// Done acknowledges the delivery and, in the same step, releases the events
-	// that its attempt held. The bus reuses the slice.
-	Done(ctx context.Context, held []*Event) error
-	// Retry hands the event out again after the wait, before any later event
-	// with its key.
-	Retry(ctx context.Context, failure Failure, wait time.Duration) error
-	// Bury makes the event a dead letter.
-	Bury(context.Context, Failure) error
+	// IsOutage reports whether the store, and not the handler, is why the attempt failed.
+	IsOutage(ctx context.Context, cause error) bool
+	// Settle records what the bus has decided about the delivery. After an
+	// error the event comes again, with the same attempt number.
+	Settle(context.Context, Outcome) error
 }
 
 // Delivery is one attempt at one event for one client.
@@ -75,15 +94,36 @@ type Delivery struct {
 	Client       string
 	Event        *Event
 	Subscription *Subscription
-	Attempt      int  // from 1; a redriven event starts again
-	Last         bool // the store gives no further attempt, whatever the client's policy
+	Attempt      int // from 1; a redriven event starts again
 
-	// Err says why no handler can take the event. The bus buries it unread, so
-	// Subscription may be nil.
+	// Err says why no handler can take the event. The bus makes it a dead letter
+	// unread, so Subscription may be nil.
 	Err error
-	// Claim is the store's own, for recognising the delivery in a UnitOfWork.
+	// Claim lets the store recognise the delivery in a UnitOfWork. If there is
+	// none, an Ack without events records nothing, and may be left out.
 	Claim any
 }
+
+// Outcome is what to do with a delivered event.
+type Outcome struct {
+	Action  Action
+	Events  []*Event      // for Ack: what the attempt staged, to release in the same step; the bus reuses the slice
+	Failure Failure       // for GiveUp
+	Wait    time.Duration // for Retry and Postpone
+}
+
+// Action is a kind of outcome.
+type Action int
+
+// The bus chooses among the first four, and a dispatcher adds the others for an AtMostOnce client.
+const (
+	Ack      Action = iota // remove the event from the queue
+	Retry                  // count the attempt, and deliver again after the wait, before later events of its key
+	Postpone               // the same without counting, so there is nothing to store
+	GiveUp                 // move the event to the dead letters
+	Begin                  // make sure that the event never comes again, as its one attempt is about to start
+	Drop                   // remove the event without an attempt
+)
 
 // Failure is what went wrong in an attempt.
 type Failure struct {

@@ -43,7 +43,7 @@ func (q *queue) Worker() driver.Worker {
 	defer q.store.mu.Unlock()
 	w := &worker{queue: q, delivery: driver.Delivery{Client: q.Name}}
 	q.workers = append(q.workers, w)
-	return w
+	return driver.Scheduled{OwnScheduler: w}
 }
 
 // Next implements driver.Worker. Asking for an event is what settles the one

@@ -1,0 +1,111 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+)
+
+// ErrClaimLost is a store's refusal to record the work of an attempt whose message may have passed to another process.
+var ErrClaimLost = errors.New("bus: this process no longer has a sure claim on the event, as after an outage or a failover, so its work is refused; the event will come again")
+
+// Consumer is what a store gives the dispatcher of one client. R is the store's own record of a message.
+type Consumer[R any] interface {
+	// Fetch returns unsettled messages that follow those it has already returned,
+	// in order within each partition. It does not wait for new ones: the store
+	// calls [Dispatcher.Wake] when it has some. One call runs at a time.
+	Fetch(context.Context, Request) (Batch[R], error)
+	// Settle records the outcomes, in order, and releases their events with them.
+	// After an error they may or may not be recorded. Workers call it at the same time.
+	Settle(context.Context, []Settlement[R]) error
+}
+
+// Request says what to fetch.
+type Request struct {
+	// Rewind lists partitions that start again from their first unsettled message.
+	// Others may be read again too, as the dispatcher skips what it has had.
+	Rewind []int
+	// Full lists partitions that are at their own read-ahead limit.
+	Full []int
+}
+
+// Batch is the result of a fetch.
+type Batch[R any] struct {
+	Messages []*Message[R]
+	More     bool // another fetch may find more, without a Wake
+}
+
+// Message is one event in one client's queue.
+type Message[R any] struct {
+	Event        *driver.Event
+	Subscription *driver.Subscription
+	Err          error // why no handler can take the event, which so becomes a dead letter
+	Unroutable   bool  // only another process has a handler for it, so its key waits
+
+	Partition int
+	Seq       int64    // its place in the client's queue, from 1
+	Version   [2]int64 // differs when the store gives a Seq to a new delivery, as a replay does
+	OrderKey  string   // messages with one OrderKey, which share a partition, run in order
+	Size      int      // in bytes, for the read-ahead limit
+	Attempts  int      // recorded so far
+	RetryAt   time.Time
+	Ref       R
+
+	// The rest is the dispatcher's, under its lock.
+	next        *Message[R] // in its key's queue
+	state       state
+	began       time.Time // of the latest attempt
+	inReadAhead bool      // it counts against the limit, as it does until a worker first takes it
+	needsReload bool      // the store's record may differ from this, so fetch it again before another attempt
+	deleted     bool      // the store no longer has it
+}
+
+type state uint8
+
+const (
+	queued    state = iota // in its key's queue, and not with a worker
+	running                // with a worker, until that asks for the next
+	forgotten              // left to the store, from which it may come again
+	done                   // handled, dead, or counted as dropped
+)
+
+// Settlement is the outcome for one message. For a retry, the message has its new RetryAt.
+type Settlement[R any] struct {
+	*Message[R]
+	driver.Outcome
+}
+
+// Health is what a store that can be down tells the outage rule.
+type Health interface {
+	// LastOutage returns when the store last found its database down.
+	LastOutage(context.Context) time.Time
+	// Caused reports whether a handler's error came from that database, given the last outage.
+	Caused(ctx context.Context, err error, lastOutage time.Time) bool
+}
+
+// Options says how to dispatch for one client.
+type Options[R any] struct {
+	driver.Client
+	Clock      driver.Clock // the default is the real one
+	Partitions int          // numbered from 0; the default is 1
+	ReadAhead  ReadAhead
+	Health     Health // nil if the store cannot be down
+
+	// RetryFreesWorker lets other keys use a worker while its message waits for
+	// a retry. Without it, a failing dependency uses up the attempts of only as
+	// many events at a time as there are workers.
+	RetryFreesWorker bool
+	// Overflowing, if set, reports whether an AtMostOnce client is over its MaxBacklog. Its oldest message is then dropped.
+	Overflowing func() bool
+	// Finished, if set, hears of a message that has left a worker for good, once the bus has counted and logged that.
+	Finished func(*Message[R])
+}
+
+// ReadAhead is the number of messages or bytes, fetched and not yet started, at which fetching pauses.
+type ReadAhead struct {
+	Messages, Bytes int
+	PerPartition    bool // each partition has this limit, so one that is stuck does not hold up the others
+	Elastic         bool // go past the limit rather than leave a worker idle, for a store that is in memory anyway
+}

@@ -1,0 +1,152 @@
+package dispatch
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
+)
+
+// errorPause is the wait before a fetch or an attempt is made again, when the store has failed.
+const errorPause = 250 * time.Millisecond
+
+// Dispatcher hands one client's messages to its workers. All its methods may be called at the same time.
+type Dispatcher[R any] struct {
+	consumer Consumer[R]
+	options  Options[R]
+	fetchNow notify.Signal
+
+	mu         sync.Mutex // guards the rest, and the messages' private fields
+	keys       map[string]keyQueue[R]
+	ready      messageHeap[R] // first messages that may run, oldest first
+	waiting    messageHeap[R] // first messages whose RetryAt has not come, soonest first
+	chosen     *Message[R]    // see RunNext
+	workers    []*worker[R]
+	running    int
+	partitions []partition
+	readAhead  usage
+	more       bool // the store may have messages that are not fetched yet
+
+	paused, stopped bool
+	leased          bool
+	leaseUntil      time.Time
+
+	work        sync.Cond // wakes idle workers
+	idleWorkers int
+	noneRunning notify.Notifier
+	stopTimer   func() bool // of the timer for the soonest retry
+	timerAt     time.Time   // when that timer fires; zero if none is set
+}
+
+// New returns a dispatcher that fetches nothing until Run or Fetch is called.
+func New[R any](consumer Consumer[R], options Options[R]) *Dispatcher[R] {
+	if options.Clock == nil {
+		options.Clock = driver.RealClock{}
+	}
+	d := &Dispatcher[R]{
+		consumer: consumer, options: options, fetchNow: notify.NewSignal(),
+		keys: map[string]keyQueue[R]{}, partitions: make([]partition, max(options.Partitions, 1)),
+	}
+	d.ready.less = func(x, y *Message[R]) bool { return x.Seq < y.Seq }
+	d.waiting.less = func(x, y *Message[R]) bool { return x.RetryAt.Before(y.RetryAt) }
+	d.work.L = &d.mu
+	return d
+}
+
+// SetPaused stops or resumes fetching and starting attempts. Those under way finish.
+func (d *Dispatcher[R]) SetPaused(paused bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.paused = paused
+	d.wakeWorker()
+	d.wakeFetcher()
+}
+
+// SetLease lets no attempt start after the given time, from which another process may have the messages.
+func (d *Dispatcher[R]) SetLease(until time.Time) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.leased, d.leaseUntil = true, until
+	d.wakeWorker()
+}
+
+// Stop lets no further attempt start, and makes the workers' Next return nil.
+func (d *Dispatcher[R]) Stop() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.stopped = true
+	d.setRetryTimer()
+	d.work.Broadcast()
+}
+
+// WaitForAttempts waits until no worker has a message.
+func (d *Dispatcher[R]) WaitForAttempts(ctx context.Context) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for d.running > 0 {
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		d.noneRunning.Wait(ctx, &d.mu, notify.Forever)
+	}
+	return nil
+}
+
+// Attempt is a message that a worker has.
+type Attempt[R any] struct {
+	*Message[R]
+	Began time.Time
+}
+
+// Running returns the messages that workers have. A store must not give their partitions to another process.
+func (d *Dispatcher[R]) Running() (attempts []Attempt[R]) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, w := range d.workers {
+		if m := w.message; m != nil {
+			attempts = append(attempts, Attempt[R]{m, m.began})
+		}
+	}
+	return attempts
+}
+
+// Idle reports whether no message is running or ready to.
+func (d *Dispatcher[R]) Idle() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.running == 0 && d.ready.Len() == 0
+}
+
+// Unroutable returns, for each partition in which a key waits for another process's handler, the topic that it waits for.
+func (d *Dispatcher[R]) Unroutable() map[int]string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	topics := map[int]string{}
+	for _, q := range d.keys {
+		if q.first.Unroutable {
+			topics[q.first.Partition] = q.first.Event.Topic
+		}
+	}
+	return topics
+}
+
+// Ready returns up to limit messages that may run next, the oldest first and
+// the rest in no order. With RunNext, it lets a test choose among them.
+func (d *Dispatcher[R]) Ready(limit int) []*Message[R] {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.paused {
+		return nil
+	}
+	return slices.Clone(d.ready.items[:min(limit, d.ready.Len())])
+}
+
+// RunNext makes a message from Ready the one that the next worker takes.
+func (d *Dispatcher[R]) RunNext(m *Message[R]) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.chosen = m
+}

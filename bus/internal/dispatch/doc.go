@@ -1,0 +1,20 @@
+// Package dispatch decides which of a client's events runs next, and when. Each
+// client has one [Dispatcher] in each process, whatever the store.
+//
+//	Consumer.Fetch → a queue for each key → ready → running → Consumer.Settle
+//	                                          ↑        ↓
+//	                                        waiting for a retry
+//
+// Only the first message of a key's queue is ever ready, running or waiting. So
+// messages with one key run one at a time, in the order of their Seq, and a
+// failed one is retried before the next. Of the ready ones, the oldest goes first.
+//
+// The store's [Consumer] only fetches messages and records outcomes. The store
+// also reports facts: there is more to fetch, the client is paused, the lease
+// runs until then, what was fetched is out of date. It may do so under its own
+// lock, as a dispatcher never calls a store while it holds its own.
+//
+// The store is the truth, and a dispatcher only a cache of the start of its
+// queue. Whenever the two may differ, as after a failed Settle, the dispatcher
+// forgets that partition's messages and fetches them again.
+package dispatch

@@ -1,0 +1,147 @@
+package dispatch
+
+import (
+	"context"
+	"slices"
+
+	"github.com/plugbus/plugbus/bus/internal/notify"
+)
+
+// partition is how far one partition has been fetched.
+type partition struct {
+	readAhead usage
+	fetchedTo int64 // the Seq of the latest message
+	rewind    bool  // its messages were forgotten, and no fetch has begun since
+
+	// inFlight has the messages that workers had when the others were forgotten.
+	// The store returns these again, and they must not be queued twice.
+	inFlight []identity
+}
+
+type identity struct {
+	seq     int64
+	version [2]int64
+}
+
+func (m *Message[R]) identity() identity { return identity{m.Seq, m.Version} }
+
+// usage is an amount of read-ahead.
+type usage struct{ messages, bytes int }
+
+func (u usage) plus(messages, bytes int) usage { return usage{u.messages + messages, u.bytes + bytes} }
+
+func (u usage) reaches(limit ReadAhead) bool {
+	return u.messages >= limit.Messages || u.bytes >= limit.Bytes
+}
+
+// Wake tells the dispatcher that the store has more to fetch.
+func (d *Dispatcher[R]) Wake() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.more = true
+	d.wakeFetcher()
+}
+
+// Run reads ahead until the context ends. The store runs it on a goroutine of its own.
+func (d *Dispatcher[R]) Run(ctx context.Context) {
+	for ctx.Err() == nil {
+		if err := d.Fetch(ctx); err != nil {
+			notify.Sleep(ctx, errorPause) // the store has logged it
+			continue
+		}
+		d.fetchNow.Wait(ctx, notify.Forever)
+	}
+}
+
+// Fetch reads until the store has no more, or the read-ahead is at its limit. Use it or Run, not both.
+func (d *Dispatcher[R]) Fetch(ctx context.Context) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for d.wantsFetch() {
+		request := d.beginFetch()
+		d.mu.Unlock()
+		batch, err := d.consumer.Fetch(ctx, request)
+		d.mu.Lock()
+		if err != nil {
+			for _, p := range request.Rewind {
+				d.partitions[p].rewind = true
+			}
+			d.more = true
+			return err
+		}
+		d.more = d.more || batch.More
+		for _, m := range batch.Messages {
+			d.add(m)
+		}
+		d.wakeWorker()
+	}
+	return nil
+}
+
+// The methods below need d.mu.
+
+func (d *Dispatcher[R]) wakeFetcher() {
+	if d.wantsFetch() {
+		d.fetchNow.Send()
+	}
+}
+
+func (d *Dispatcher[R]) wantsFetch() bool {
+	if !d.more || d.paused || d.stopped {
+		return false
+	}
+	limit := d.options.ReadAhead
+	starving := d.idleWorkers > 0 && d.ready.Len() == 0 && d.mayStartAnother()
+	return limit.PerPartition || !d.readAhead.reaches(limit) || limit.Elastic && starving
+}
+
+func (d *Dispatcher[R]) beginFetch() (request Request) {
+	d.more = false
+	for i := range d.partitions {
+		p := &d.partitions[i]
+		if p.rewind {
+			request.Rewind = append(request.Rewind, i)
+			p.rewind = false
+		}
+		if d.isFull(p) {
+			request.Full = append(request.Full, i)
+		}
+	}
+	return request
+}
+
+func (d *Dispatcher[R]) isFull(p *partition) bool {
+	return d.options.ReadAhead.PerPartition && p.readAhead.reaches(d.options.ReadAhead)
+}
+
+// add queues a fetched message, unless it is out of date or known.
+func (d *Dispatcher[R]) add(m *Message[R]) {
+	p := &d.partitions[m.Partition]
+	if p.rewind || m.Seq <= p.fetchedTo {
+		return
+	}
+	p.fetchedTo = m.Seq
+	if slices.Contains(p.inFlight, m.identity()) {
+		return
+	}
+	m.inReadAhead = true
+	p.readAhead = p.readAhead.plus(1, m.Size)
+	d.readAhead = d.readAhead.plus(1, m.Size)
+	d.enqueue(m)
+}
+
+// leaveReadAhead stops counting the message against the limit.
+func (d *Dispatcher[R]) leaveReadAhead(m *Message[R]) {
+	if !m.inReadAhead {
+		return
+	}
+	p := &d.partitions[m.Partition]
+	wasFull := d.isFull(p)
+	m.inReadAhead = false
+	p.readAhead = p.readAhead.plus(-1, -m.Size)
+	d.readAhead = d.readAhead.plus(-1, -m.Size)
+	if wasFull && !d.isFull(p) {
+		d.more = true // fetches have been passing over this partition
+	}
+	d.wakeFetcher()
+}

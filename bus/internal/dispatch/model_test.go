@@ -1,0 +1,342 @@
+package dispatch_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/plugbus/plugbus/bus/internal/dispatch"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+)
+
+const (
+	partitions, keys = 3, 6
+	batchSize        = 3
+	longestWait      = 3 * time.Second
+)
+
+var errStore = errors.New("the store failed on purpose")
+
+// row is an event in the model's queue.
+type row struct {
+	seq, version int64
+	key          int
+	attempts     int
+	retryAt      time.Time
+	removed      bool // handled, dead, dropped or deleted
+	deliveries   int
+}
+
+func (r *row) partition() int { return r.key % partitions }
+
+type message = dispatch.Message[*row]
+
+// fault is what the store does to its next call.
+type fault int
+
+const (
+	none        fault = iota
+	failsBefore       // it has no effect
+	failsAfter        // it has its effect, and still returns an error
+)
+
+// store is the model: a plain list of rows. It is also the dispatcher's driver,
+// which fails, is slow, and loses partitions when the test says so.
+type store struct {
+	mu                      sync.Mutex
+	dispatcher              *dispatch.Dispatcher[*row]
+	rows                    []*row
+	owned                   [partitions]bool
+	cursors                 [partitions]int64
+	fetchFault, settleFault fault
+	slowFetch               bool
+	rewindsAll              bool // as SQL does, it reads every partition again
+}
+
+func (s *store) Fetch(_ context.Context, request dispatch.Request) (batch dispatch.Batch[*row], err error) {
+	s.mu.Lock()
+	if s.fetchFault != none {
+		s.fetchFault = none
+		s.mu.Unlock()
+		return batch, errStore
+	}
+	for p := range partitions {
+		if slices.Contains(request.Rewind, p) || s.rewindsAll && len(request.Rewind) > 0 {
+			s.cursors[p] = 0
+		}
+	}
+	for _, r := range s.rows {
+		p := r.partition()
+		if r.removed || !s.owned[p] || r.seq <= s.cursors[p] || slices.Contains(request.Full, p) {
+			continue
+		}
+		if batch.More = len(batch.Messages) == batchSize; batch.More {
+			break
+		}
+		s.cursors[p] = r.seq
+		batch.Messages = append(batch.Messages, &message{
+			Partition: p, Seq: r.seq, Version: [2]int64{r.version}, OrderKey: fmt.Sprint(r.key), Attempts: r.attempts, RetryAt: r.retryAt, Ref: r,
+		})
+	}
+	slow := s.slowFetch
+	s.slowFetch = false
+	s.mu.Unlock()
+	if slow {
+		time.Sleep(time.Second) // the batch may be out of date when it arrives
+	}
+	return batch, nil
+}
+
+func (s *store) Settle(_ context.Context, settlements []dispatch.Settlement[*row]) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	one, fault := settlements[0], s.settleFault
+	s.settleFault = none
+	r := one.Ref
+	switch {
+	case fault == failsBefore:
+		return errStore
+	case !s.owned[one.Partition]:
+		return dispatch.ErrClaimLost
+	case r.version != one.Version[0]: // it has been replayed, and this outcome is for the earlier delivery
+	case one.Action == driver.Retry, one.Action == driver.Begin:
+		r.attempts, r.retryAt = r.attempts+1, one.RetryAt
+	case one.Action == driver.Drop:
+		r.removed = true
+		s.dispatcher.Deleted(one.Message)
+	case one.Action != driver.Postpone:
+		r.removed = true
+	}
+	if fault == failsAfter {
+		return errStore
+	}
+	return nil
+}
+
+// first returns the oldest row of the key that is still queued, or nil.
+func (s *store) first(key int) *row {
+	for _, r := range s.rows {
+		if r.key == key && !r.removed {
+			return r
+		}
+	}
+	return nil
+}
+
+// attempt is a delivery whose handler waits for the test to give its outcome.
+type attempt struct {
+	*message
+	outcome chan driver.Outcome
+}
+
+// machine drives a dispatcher, and checks each delivery against the store.
+type machine struct {
+	*store
+	options    dispatch.Options[*row]
+	running    []attempt
+	paused     bool
+	leaseUntil time.Time
+	broken     []string
+}
+
+func (m *machine) work(ctx context.Context, w driver.Worker) {
+	for d := w.Next(ctx); d != nil; d = w.Next(ctx) {
+		a := attempt{d.Claim.(*message), make(chan driver.Outcome)}
+		m.mu.Lock()
+		m.checkDelivery(a.message, d.Attempt)
+		a.Ref.deliveries++
+		m.running = append(m.running, a)
+		m.mu.Unlock()
+		select {
+		case outcome := <-a.outcome:
+			_ = w.Settle(ctx, outcome)
+		case <-ctx.Done():
+			_ = w.Settle(ctx, driver.Outcome{Action: driver.Postpone})
+		}
+	}
+}
+
+func (m *machine) checkDelivery(delivered *message, number int) {
+	r, now := delivered.Ref, time.Now()
+	expectedNumber := r.attempts + 1
+	if m.options.AtMostOnce {
+		expectedNumber = r.attempts // it is recorded beforehand
+	}
+	for rule, holds := range map[string]bool{
+		"it is the first of its key":      m.first(r.key) == r && r.version == delivered.Version[0],
+		"no other of its key is running":  !m.isRunning(r.key),
+		"its partition is owned":          m.owned[r.partition()],
+		"its wait is over":                !now.Before(r.retryAt),
+		"it has the stored attempt count": number == expectedNumber,
+		"the client is not paused":        !m.paused,
+		"the lease is valid":              now.Before(m.leaseUntil),
+		"AtMostOnce delivers it once":     !m.options.AtMostOnce || r.deliveries == 0,
+	} {
+		if !holds {
+			m.broken = append(m.broken, fmt.Sprintf("attempt %d at %+v breaks the rule that %s", number, *r, rule))
+		}
+	}
+}
+
+func (m *machine) isRunning(key int) bool {
+	return slices.ContainsFunc(m.running, func(a attempt) bool { return a.Ref.key == key })
+}
+
+// settle ends the running attempt with that index. It needs m.mu.
+func (m *machine) settle(i int, outcome driver.Outcome) {
+	a := m.running[i]
+	m.running = slices.Delete(m.running, i, i+1)
+	a.outcome <- outcome
+}
+
+// actions each run under m.mu, while all other goroutines are blocked.
+func (m *machine) actions() map[string]func(*rapid.T) {
+	d := m.dispatcher
+	wait := func(t *rapid.T) time.Duration {
+		return rapid.SampledFrom([]time.Duration{0, time.Second / 10, time.Second, longestWait}).Draw(t, "wait")
+	}
+	publish := func(t *rapid.T) {
+		for _, key := range rapid.SliceOfN(rapid.IntRange(0, keys-1), 1, 5).Draw(t, "keys") {
+			m.rows = append(m.rows, &row{seq: int64(len(m.rows) + 1), key: key})
+		}
+		d.Wake()
+	}
+	finish := func(t *rapid.T) {
+		if len(m.running) == 0 {
+			return
+		}
+		outcome := driver.Outcome{Action: driver.Ack}
+		if !m.options.AtMostOnce {
+			outcome.Action = rapid.SampledFrom([]driver.Action{driver.Ack, driver.Retry, driver.Postpone, driver.GiveUp}).Draw(t, "action")
+			outcome.Wait = wait(t)
+		}
+		m.settle(rapid.IntRange(0, len(m.running)-1).Draw(t, "attempt"), outcome)
+	}
+	return map[string]func(*rapid.T){
+		"publish": publish, "publish more": publish, "finish": finish, "finish another": finish, "finish a third": finish,
+		"sleep": func(t *rapid.T) {
+			m.mu.Unlock()
+			defer m.mu.Lock()
+			time.Sleep(wait(t))
+		},
+		"fail a fetch":  func(*rapid.T) { m.fetchFault = failsBefore },
+		"slow a fetch":  func(*rapid.T) { m.slowFetch = true },
+		"fail a settle": func(t *rapid.T) { m.settleFault = fault(rapid.IntRange(1, 2).Draw(t, "fault")) },
+		"pause or resume": func(t *rapid.T) {
+			m.paused = rapid.IntRange(0, 3).Draw(t, "paused") == 3
+			d.SetPaused(m.paused)
+		},
+		"set the lease": func(t *rapid.T) {
+			m.leaseUntil = time.Now().Add(10 * wait(t))
+			d.SetLease(m.leaseUntil)
+		},
+		"lose or regain a partition": func(t *rapid.T) {
+			p := rapid.IntRange(0, partitions-1).Draw(t, "partition")
+			m.owned[p] = !m.owned[p]
+			d.Reload(p)
+			if r := m.first(p); r != nil && !m.owned[p] && rapid.Bool().Draw(t, "handled elsewhere") {
+				r.removed = true
+			}
+		},
+		"replay": func(t *rapid.T) {
+			for _, r := range m.rows[rapid.IntRange(0, len(m.rows)).Draw(t, "from"):] {
+				*r = row{seq: r.seq, key: r.key, version: r.version + 1}
+			}
+			d.Reload()
+		},
+	}
+}
+
+// checkNoWorkerIsWasted lets all waits and faults pass. Then, as long as a worker is free, every key with an event must be running.
+func (m *machine) checkNoWorkerIsWasted(t *rapid.T) {
+	time.Sleep(2 * longestWait)
+	synctest.Wait()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	require.Empty(t, m.broken)
+	limit := m.options.ReadAhead
+	for key := range keys {
+		// Within a fixed read-ahead, a busy key's events may hide those of others.
+		mustRun := len(m.running) == 0 || limit.Elastic && len(m.running) < m.options.Workers
+		if r := m.first(key); r != nil && mustRun {
+			require.True(t, m.isRunning(key), "%+v is left waiting", *r)
+		}
+	}
+}
+
+func TestDispatcherFollowsTheModelWhileItsDriverFailsAndLosesPartitions(t *testing.T) {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "1000", "rapid.steps": "60"} {
+		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
+			require.NoError(t, f.Value.Set(value))
+		}
+	}
+	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, checkAgainstModel) })
+}
+
+func checkAgainstModel(t *rapid.T) {
+	m := &machine{store: &store{owned: [partitions]bool{true, true, true}, rewindsAll: rapid.Bool().Draw(t, "rewinds all")}}
+	m.options = dispatch.Options[*row]{
+		Client: driver.Client{
+			Workers: rapid.IntRange(1, 4).Draw(t, "workers"), AtMostOnce: rapid.IntRange(0, 4).Draw(t, "at most once") == 4,
+			Dropped: func(int) {},
+		},
+		Partitions:       partitions,
+		RetryFreesWorker: rapid.Bool().Draw(t, "retry frees worker"),
+		ReadAhead: rapid.SampledFrom([]dispatch.ReadAhead{
+			{Messages: 4, Bytes: 1}, {Messages: 2, Bytes: 1, PerPartition: true}, {Messages: 2, Bytes: 1, Elastic: true},
+		}).Draw(t, "read-ahead"),
+	}
+	d := dispatch.New(m.store, m.options)
+	m.dispatcher, m.leaseUntil = d, time.Now().Add(time.Hour)
+
+	ctx, cancel := context.WithCancel(context.Background())
+	var goroutines sync.WaitGroup
+	defer goroutines.Wait()
+	defer cancel()
+	defer d.Stop()
+	goroutines.Go(func() { d.Run(ctx) })
+	for range m.options.Workers {
+		goroutines.Go(func() { m.work(ctx, d.Worker()) })
+	}
+
+	step := func(action func(*rapid.T)) func(*rapid.T) {
+		return func(t *rapid.T) {
+			defer synctest.Wait()
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			require.Empty(t, m.broken)
+			action(t)
+		}
+	}
+	actions := m.actions()
+	for name, action := range actions {
+		actions[name] = step(action)
+	}
+	synctest.Wait()
+	t.Repeat(actions)
+
+	// With the store well again, all that is left must be delivered.
+	step(func(*rapid.T) {
+		m.paused, m.leaseUntil, m.settleFault = false, time.Now().Add(time.Hour), none
+		d.SetLease(m.leaseUntil)
+		d.SetPaused(false)
+		for p, owned := range m.owned {
+			if !owned {
+				m.owned[p] = true
+				d.Reload(p)
+			}
+		}
+	})(t)
+	for m.checkNoWorkerIsWasted(t); len(m.running) > 0; m.checkNoWorkerIsWasted(t) {
+		step(func(*rapid.T) { m.settle(0, driver.Outcome{Action: driver.Ack}) })(t)
+	}
+}
