@@ -1,12 +1,16 @@
-// Package conformance is the suite that every store passes. It uses only the
-// public API of package bus.
+// Package conformance is the suite that every store passes, and the fake bus too.
+// It uses only the public API of package bus.
 package conformance
 
 import (
 	"database/sql"
+	"io"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
 )
@@ -17,6 +21,8 @@ type Subject struct {
 	Durable bool
 	// New returns an empty backend that lasts until the test ends. Cases run in parallel.
 	New func(t *testing.T) Backend
+	// Skip gives the reason for each case that is not to run, by "Group/Case".
+	Skip map[string]string
 }
 
 // Backend is one set of stored data.
@@ -25,6 +31,8 @@ type Backend struct {
 	DB *sql.DB
 	// Open returns a store on that data, as a newly started process would.
 	Open func(t *testing.T) bus.Store
+	// OpenFake, if set, replaces Open. It returns a new fake whose bus logs to log.
+	OpenFake func(t *testing.T, log io.Writer) Fake
 }
 
 // Run runs every case that applies to the subject.
@@ -50,9 +58,16 @@ func Run(t *testing.T, subject Subject) {
 		groups["AppsOwnSavepoints"], groups["DropsElsewhere"] = ownSavepoints(), dropsElsewhere()
 		groups["LoopsAcrossProcesses"] = loopsAcrossProcesses()
 	}
+	for skipped := range subject.Skip {
+		group, name, _ := strings.Cut(skipped, "/")
+		require.NotNil(t, groups[group][name], "Subject.Skip names %q, which is no case; correct or remove it", skipped)
+	}
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
 		for _, name := range slices.Sorted(maps.Keys(groups[group])) {
 			t.Run(group+"/"+name, func(t *testing.T) {
+				if reason, ok := subject.Skip[group+"/"+name]; ok {
+					t.Skip(reason)
+				}
 				t.Parallel()
 				groups[group][name](newWorld(t, subject))
 			})

@@ -41,14 +41,14 @@ func atLeastOnce() map[string]func(*world) {
 			}
 			r := w.listen("listener", "a", "b", "c")
 			w.start()
-			before := time.Now()
+			before := w.now()
 			w.publish("a", "x")
 			w.flush()
 
 			got := r.events()
 			require.Len(w, got, 3)
 			first := got[0]
-			require.WithinRange(w, first.PublishedAt, before.Add(-time.Second), time.Now().Add(time.Second))
+			require.WithinRange(w, first.PublishedAt, before.Add(-time.Second), w.now().Add(time.Second))
 			require.Equal(w, byte('7'), first.ID.String()[14], "a version 7 UUID")
 			for i, want := range []event{
 				{Topic: "a", Source: "producer"},

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -174,11 +173,9 @@ func restart() map[string]func(*world) {
 			require.JSONEq(w, `{"key":"k","text":"2"}`, string(recent[0].JSON()))
 		},
 
-		"WhatCannotBeStoredIsRefusedAtPublish": func(w *world) {
+		"ATransactionOnAnotherDatabaseCannotPublish": func(w *world) {
 			r, p := w.listen("c", "a"), w.publisher("a")
 			w.start()
-			require.ErrorContains(w, p.Publish(w.ctx, said(strings.Repeat("x", 512<<10))), "512 KiB")
-
 			other := testenv.SQLite(w)
 			send := func(ctx context.Context, _ *sql.Tx) error { return p.Publish(ctx, said("not atomic")) }
 			require.ErrorContains(w, bus.Transact(w.ctx, other, send), "database")

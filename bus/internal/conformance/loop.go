@@ -55,6 +55,7 @@ func loops() map[string]func(*world) {
 			w.countDown("right", "pong", "ping", bus.After(time.Microsecond))
 			w.start()
 			w.publish("ping", strconv.Itoa(longChain))
+			w.advanceFake(longChain * time.Microsecond)
 			receive(w, ended)
 			require.Zero(w, w.log.Count(loopWarning))
 		},

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -55,15 +56,16 @@ func publishOptions() map[string]func(*world) {
 			var r recorder
 			w.handle("c", bus.ClientOptions{}, "a", func(ctx context.Context, e event) error {
 				if e.Payload.Text == "soon" {
-					arrived <- time.Now()
+					arrived <- w.now()
 				}
 				return r.record(ctx, e)
 			})
 			w.start()
-			p, before := w.publisher("a"), time.Now()
+			p, before := w.publisher("a"), w.now()
 			require.NoError(w, p.Publish(w.ctx, said("tomorrow"), bus.After(24*time.Hour)))
 			require.NoError(w, p.Publish(w.ctx, said("soon"), bus.After(delay)))
 			w.publish("a", "now")
+			w.advanceFake(delay)
 			require.GreaterOrEqual(w, receive(w, arrived).Sub(before), delay-10*time.Millisecond)
 			w.flush()
 			require.ElementsMatch(w, []string{"now", "soon"}, r.texts())
@@ -92,7 +94,12 @@ func publishOptions() map[string]func(*world) {
 			require.NoError(w, p.Publish(w.ctx, said("first"), bus.After(-longest)))
 			w.until("the follow-on event has failed", func() bool { return w.stats("c").Retried > 0 })
 			<-w.soon().Done() // time in which a wrong store would deliver
-			require.Equal(w, []string{"first", "fails"}, r.texts())
+			want := []string{"first", "fails"}
+			if w.fake != nil { // it retries at once, and gives up after 100 attempts
+				w.flush()
+				want = append(want, slices.Repeat([]string{"fails"}, 99)...)
+			}
+			require.Equal(w, want, r.texts())
 			require.Equal(w, math.MaxInt, w.stats("c").MaxBacklog)
 			_ = w.bus.Stop(w.soon()) // memory would wait for the retry
 		},
@@ -119,6 +126,7 @@ func operating() map[string]func(*world) {
 			w.publish("a", "1", "2")
 			w.until("the other has both", func() bool { return len(other.events()) == 2 })
 			<-w.soon().Done() // time in which a wrong store would deliver
+			w.advanceFake(100 * time.Millisecond)
 			s := w.stats("paused")
 			require.Equal(w, []any{true, 2, 1 << 20}, []any{s.Paused, s.Backlog, s.MaxBacklog})
 			require.GreaterOrEqual(w, s.OldestAge, 50*time.Millisecond)

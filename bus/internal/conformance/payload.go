@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"database/sql"
+	"strings"
 
 	"github.com/stretchr/testify/require"
 
@@ -35,7 +36,7 @@ func payloads() map[string]func(*world) {
 			require.NoError(w, p.Publish(w.ctx, bill{draft: true}))
 			w.flush()
 
-			if !w.durable {
+			if !w.usesJSON() {
 				require.Equal(w, []any{nil, nil, 3, int64(1999)}, []any{direct, inTransaction, len(arrived), <-arrived})
 				require.Empty(w, w.log.String())
 				return
@@ -44,6 +45,21 @@ func payloads() map[string]func(*world) {
 			require.ErrorContains(w, inTransaction, "payload.Total.cents")
 			require.Len(w, arrived, 1)
 			require.Equal(w, 1, w.log.Count("bill.draft"))
+		},
+
+		"AValueOverTheSizeLimitIsRefusedUnlessItStaysInMemory": func(w *world) {
+			r, p := w.listen("c", "a"), w.publisher("a")
+			w.start()
+			err := p.Publish(w.ctx, said(strings.Repeat("x", 512<<10)))
+			w.flush()
+
+			if !w.usesJSON() {
+				require.NoError(w, err)
+				require.Len(w, r.events(), 1)
+				return
+			}
+			require.ErrorContains(w, err, "512 KiB")
+			require.Empty(w, r.texts())
 		},
 	}
 }

@@ -48,6 +48,7 @@ type world struct {
 	durable  bool
 	ctx      context.Context
 	bus      *bus.Bus
+	fake     *fakeRunner // nil on a real store
 	producer *bus.Client
 	log      *testenv.Log // of all the case's buses
 }
@@ -63,9 +64,17 @@ func newWorld(t *testing.T, subject Subject) *world {
 
 func (w *world) open() {
 	w.Helper()
-	b, err := bus.New(bus.Options{Store: w.Open(w.T), Logger: slog.New(slog.NewTextHandler(io.MultiWriter(w.Output(), w.log), nil))})
-	require.NoError(w, err)
-	w.bus = b
+	log := io.MultiWriter(w.Output(), w.log)
+	if w.OpenFake != nil {
+		w.fake = &fakeRunner{Fake: w.OpenFake(w.T, log), created: time.Now()}
+		w.bus = w.fake.Bus()
+		w.Cleanup(w.fake.flusher.Wait) // runs after the Stop below, which ends the flusher
+	} else {
+		var err error
+		w.bus, err = bus.New(bus.Options{Store: w.Open(w.T), Logger: slog.New(slog.NewTextHandler(log, nil))})
+		require.NoError(w, err)
+	}
+	b := w.bus
 	w.Cleanup(func() { _ = b.Stop(w.ctx) }) // cases about Stop check its result themselves
 	w.producer = w.client("producer", bus.ClientOptions{})
 }
@@ -80,7 +89,13 @@ func (w *world) reopen() {
 func (w *world) start() {
 	w.Helper()
 	require.NoError(w, w.bus.Start(w.ctx))
+	if w.fake != nil {
+		w.fake.flushInBackground(w.ctx)
+	}
 }
+
+// usesJSON reports whether payloads travel as JSON, and not as Go values.
+func (w *world) usesJSON() bool { return w.durable || w.fake != nil }
 
 func (w *world) flush() {
 	w.Helper()
