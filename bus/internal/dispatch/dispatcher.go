@@ -23,8 +23,7 @@ type Dispatcher[R any] struct {
 	keys       map[string]keyQueue[R]
 	ready      messageHeap[R] // first messages that may run, oldest first
 	waiting    messageHeap[R] // first messages whose RetryAt has not come, soonest first
-	chosen     *Message[R]    // see RunNext
-	workers    []*worker[R]
+	workers    []*Worker[R]
 	running    int
 	partitions []partition
 	readAhead  usage
@@ -120,21 +119,18 @@ func (d *Dispatcher[R]) Idle() bool {
 	return d.running == 0 && d.ready.Len() == 0
 }
 
-// Unroutable returns, for each partition in which a key waits for another process's handler, the topic that it waits for.
-func (d *Dispatcher[R]) Unroutable() map[int]string {
+// Firsts returns the first message of each key.
+func (d *Dispatcher[R]) Firsts() (firsts []*Message[R]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	topics := map[int]string{}
 	for _, q := range d.keys {
-		if q.first.Unroutable {
-			topics[q.first.Partition] = q.first.Event.Topic
-		}
+		firsts = append(firsts, q.first)
 	}
-	return topics
+	return firsts
 }
 
 // Ready returns up to limit messages that may run next, the oldest first and
-// the rest in no order. With RunNext, it lets a test choose among them.
+// the rest in no order. It lets a test choose one for [Worker.Take].
 func (d *Dispatcher[R]) Ready(limit int) []*Message[R] {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -142,11 +138,4 @@ func (d *Dispatcher[R]) Ready(limit int) []*Message[R] {
 		return nil
 	}
 	return slices.Clone(d.ready.items[:min(limit, d.ready.Len())])
-}
-
-// RunNext makes a message from Ready the one that the next worker takes.
-func (d *Dispatcher[R]) RunNext(m *Message[R]) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.chosen = m
 }

@@ -78,6 +78,17 @@ func (d *Dispatcher[R]) Fetch(ctx context.Context) error {
 	return nil
 }
 
+// Add queues messages as if Fetch had returned them. It is for a store that
+// cannot fetch a message twice, and so must hand it over under its own lock.
+func (d *Dispatcher[R]) Add(messages []Message[R]) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for i := range messages {
+		d.add(&messages[i])
+	}
+	d.wakeWorker()
+}
+
 // The methods below need d.mu.
 
 func (d *Dispatcher[R]) wakeFetcher() {

@@ -305,7 +305,7 @@ func checkAgainstModel(t *rapid.T) {
 	defer d.Stop()
 	goroutines.Go(func() { d.Run(ctx) })
 	for range m.options.Workers {
-		goroutines.Go(func() { m.work(ctx, d.Worker()) })
+		goroutines.Go(func() { m.work(ctx, d.NewWorker()) })
 	}
 
 	step := func(action func(*rapid.T)) func(*rapid.T) {
