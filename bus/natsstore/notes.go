@@ -20,7 +20,7 @@ type notes struct {
 }
 
 func readNotes(db sqldb.Session, stream string) (n notes, err error) {
-	err = db.Row(`SELECT partitions FROM plugbus_streams WHERE name = $1`, stream).Scan(&n.partitions)
+	err = db.Row("ReadStream", stream).Scan(&n.partitions)
 	if err != nil && !errors.Is(err, sql.ErrNoRows) {
 		return n, fmt.Errorf("natsstore: reading plugbus_streams: %w", err)
 	}
@@ -35,7 +35,7 @@ func readNotes(db sqldb.Session, stream string) (n notes, err error) {
 		}
 		n.records = append(n.records, r)
 		return nil
-	}, `SELECT client, record FROM plugbus_records WHERE stream = $1 ORDER BY client`, stream)
+	}, "ReadRecords", stream)
 	if err != nil {
 		return n, fmt.Errorf("natsstore: reading plugbus_records: %w", err)
 	}
@@ -83,8 +83,7 @@ func (s *store) noteStream(ctx context.Context, l layout) error {
 	if l.partitions == s.notes.partitions {
 		return nil
 	}
-	err := s.db.OnPool(ctx).Exec(`INSERT INTO plugbus_streams (name, partitions) VALUES ($1, $2)
-		ON CONFLICT (name) DO UPDATE SET partitions = excluded.partitions`, l.name, l.partitions)
+	err := s.db.OnPool(ctx).Exec("SaveStream", l.name, l.partitions)
 	if err != nil {
 		return fmt.Errorf("natsstore: writing plugbus_streams: %w", err)
 	}
@@ -121,6 +120,5 @@ func (q *queue) note(ctx context.Context) error {
 		return err
 	}
 	s := q.store
-	return s.db.OnPool(ctx).Exec(`INSERT INTO plugbus_records (stream, client, record) VALUES ($1, $2, $3)
-		ON CONFLICT (stream, client) DO UPDATE SET record = excluded.record`, s.layout.name, s.notes.localID(known.id), string(data))
+	return s.db.OnPool(ctx).Exec("SaveRecord", s.layout.name, s.notes.localID(known.id), string(data))
 }

@@ -67,8 +67,7 @@ func (m marks) sourcePrefix() string { return m.client + " " }
 // add marks the source's event as done, and reports whether it was not done before.
 func (m marks) add(source string) (first bool, err error) {
 	now, row := time.Now().UnixMicro(), m.sourcePrefix()+source
-	added, err := m.db.Count(`INSERT INTO plugbus_inbox (event_id, client, done_at) VALUES ($1, $2, $4), ($1, $3, $4) ON CONFLICT DO NOTHING`,
-		m.id[:], m.client, row, now)
+	added, err := m.db.Count("MarkOnceWithSource", m.id[:], m.client, row, now)
 	if err != nil || added != 1 {
 		return added == 2, err
 	}
@@ -84,7 +83,7 @@ func (m marks) add(source string) (first bool, err error) {
 	}
 	// A mark with no source row is from format 1 or from sqlstore, and stands for every source.
 	if len(others) == 0 || slices.ContainsFunc(others, func(other string) bool { return samePublisher(source, other) }) {
-		return false, m.db.Exec(`DELETE FROM plugbus_inbox WHERE event_id = $1 AND client = $2`, m.id[:], row)
+		return false, m.db.Exec("DeleteMark", m.id[:], row)
 	}
 	return true, nil
 }
@@ -97,13 +96,11 @@ func (m marks) sourcesBeside(row string) (sources []string, err error) {
 			sources = append(sources, source)
 		}
 		return err
-	}, `SELECT client FROM plugbus_inbox WHERE event_id = $1 AND client <> $2`, m.id[:], row)
+	}, "OtherMarks", m.id[:], row)
 	return sources, err
 }
 
 // keep dates the rows no earlier than doneAt, which is what pruning goes by.
-// The "+ 0" stops the planner from using the index on done_at.
 func (m marks) keep(doneAt int64) error {
-	return m.db.Exec(`UPDATE plugbus_inbox SET done_at = $1 WHERE event_id = $2 AND substr(client || ' ', 1, $3) = $4 AND done_at + 0 < $1`,
-		doneAt, m.id[:], len(m.sourcePrefix()), m.sourcePrefix())
+	return m.db.Exec("KeepMarks", doneAt, m.id[:], len(m.sourcePrefix()), m.sourcePrefix())
 }

@@ -41,7 +41,7 @@ func openOutbox(ctx context.Context, s *store) (o *outbox, err error) {
 
 func earliestDue(db sqldb.Session, after int64) (int64, error) {
 	var due sql.NullInt64
-	if err := db.Row(`SELECT min(due) FROM plugbus_relay WHERE due > $1`, after).Scan(&due); !due.Valid {
+	if err := db.Row("NextRelayDue", after).Scan(&due); !due.Valid {
 		return never, err
 	}
 	return due.Int64, nil
@@ -66,15 +66,14 @@ func insert(db sqldb.Session, batch []outgoing) error {
 			rows = append(rows, []any{due, e.messageID, sqldb.Encode(e.Event)})
 		}
 	}
-	return db.Insert("plugbus_relay (due, message_id, envelope)", rows)
+	return db.Insert("InsertRelay", rows)
 }
 
 // put stores the events in a transaction of their own. The context covers only the wait for a connection.
 func (o *outbox) put(ctx context.Context, batch []outgoing) error {
-	db := o.store.db
-	return db.WithConn(ctx, func(conn *sql.Conn) error {
+	return o.store.db.WithConn(ctx, func(conn sqldb.Conn) error {
 		return o.write(batch, func() error {
-			return db.WriteOn(context.WithoutCancel(ctx), conn, func(db sqldb.Session) error { return insert(db, batch) })
+			return conn.Write(context.WithoutCancel(ctx), func(db sqldb.Session) error { return insert(db, batch) })
 		})
 	})
 }

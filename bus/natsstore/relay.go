@@ -3,9 +3,6 @@ package natsstore
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -70,7 +67,7 @@ func (o *outbox) pass(ctx context.Context) (nextDue int64, err error) {
 	}
 	for more := true; more; {
 		var rows []row
-		var damaged rowTokens
+		var damaged sqldb.RowTokens
 		now := time.Now().UnixMicro()
 		err := s.db.Read(ctx, func(db sqldb.Session) (err error) {
 			if rows, damaged, more, err = readDue(db, now); err == nil {
@@ -92,8 +89,8 @@ func (o *outbox) pass(ctx context.Context) (nextDue int64, err error) {
 var errBatchFull = errors.New("the batch is full")
 
 // readDue always reads from the start, as PostgreSQL shows rows out of the order of their ids.
-func readDue(db sqldb.Session, now int64) (rows []row, damaged rowTokens, more bool, err error) {
-	size, damaged := 0, rowTokens{}
+func readDue(db sqldb.Session, now int64) (rows []row, damaged sqldb.RowTokens, more bool, err error) {
+	size, damaged := 0, sqldb.RowTokens{}
 	err = db.Each(func(result driver.Rows) error {
 		var r row
 		var envelope []byte
@@ -110,7 +107,7 @@ func readDue(db sqldb.Session, now int64) (rows []row, damaged rowTokens, more b
 			return errBatchFull
 		}
 		return nil
-	}, `SELECT id, message_id, envelope FROM plugbus_relay WHERE due <= $1 ORDER BY due, id LIMIT $2`, now, relayRows)
+	}, "ReadRelay", now, relayRows)
 	if errors.Is(err, errBatchFull) {
 		return rows, damaged, true, nil
 	}
@@ -118,8 +115,8 @@ func readDue(db sqldb.Session, now int64) (rows []row, damaged rowTokens, more b
 }
 
 // sendRows sends different keys side by side, and returns the rows that are through.
-func (s *store) sendRows(ctx context.Context, rows []row) (sent rowTokens, err error) {
-	sent = rowTokens{}
+func (s *store) sendRows(ctx context.Context, rows []row) (sent sqldb.RowTokens, err error) {
+	sent = sqldb.RowTokens{}
 	var keys []string
 	byKey := map[string][]row{}
 	for _, r := range rows {
@@ -145,7 +142,7 @@ func (s *store) sendRows(ctx context.Context, rows []row) (sent rowTokens, err e
 }
 
 // removeRows deletes the rows that were sent, and sets damaged ones aside.
-func (s *store) removeRows(ctx context.Context, sent, damaged rowTokens) error {
+func (s *store) removeRows(ctx context.Context, sent, damaged sqldb.RowTokens) error {
 	if len(sent)+len(damaged) == 0 {
 		return nil
 	}
@@ -153,44 +150,19 @@ func (s *store) removeRows(ctx context.Context, sent, damaged rowTokens) error {
 	ctx, cancel := outlast(ctx, requestTimeout)
 	defer cancel()
 	return s.db.Write(ctx, func(db sqldb.Session) error {
-		listed := db.ByID("plugbus_relay", "$1")
-		query := `SELECT id, message_id FROM plugbus_relay WHERE ` + listed
-		ids, err := damaged.unchanged(db, query)
+		ids, err := damaged.Unchanged(db, "RelayTokens")
 		if len(ids) > 0 && err == nil {
 			s.log.Error("natsstore: damaged events stay in the table plugbus_relay", "ids", ids)
-			err = db.Exec(fmt.Sprint(`UPDATE plugbus_relay SET due = `, int64(never), ` WHERE `, listed), db.List(ids))
+			err = db.Exec("SetRelayAside", sqldb.List(ids))
 		}
 		if err != nil {
 			return err
 		}
-		if ids, err = sent.unchanged(db, query); err != nil {
+		if ids, err = sent.Unchanged(db, "RelayTokens"); err != nil {
 			return err
 		}
-		return db.Exec(`DELETE FROM plugbus_relay WHERE `+listed, db.List(ids))
+		return db.Exec("DeleteRelay", sqldb.List(ids))
 	}, sqldb.LockOutbox)
-}
-
-// rowTokens has, by the number of a row that was read, a text that only that row
-// holds. A database that goes back to an earlier state gives the numbers to other rows.
-type rowTokens map[int64]string
-
-// unchanged returns the numbers that still belong to the rows that were read.
-// The query selects number and token for the list in $1. The session must be
-// the transaction that then changes those rows.
-func (read rowTokens) unchanged(db sqldb.Session, query string) (numbers []int64, err error) {
-	if len(read) == 0 {
-		return nil, nil
-	}
-	err = db.Each(func(rows driver.Rows) error {
-		var number int64
-		var token string
-		err := rows.Scan(&number, &token)
-		if err == nil && read[number] == token {
-			numbers = append(numbers, number)
-		}
-		return err
-	}, query, db.List(slices.Collect(maps.Keys(read))))
-	return numbers, err
 }
 
 // inParallel does the job for each input, until it fails for one.

@@ -230,7 +230,7 @@ func (w *worker) blame(ctx context.Context, failure driver.Failure) error {
 	if err := w.claim.check(); err != nil {
 		return err
 	}
-	if w.store.db.Caused(ctx, failure.Err, w.store.lastOutage()) {
+	if w.store.db.CausedByOutage(ctx, failure.Err, w.store.lastOutage()) {
 		return errors.New("natsstore: a database is down, read-only or full")
 	}
 	ctx, cancel := context.WithTimeout(ctx, retryPause)

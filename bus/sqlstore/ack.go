@@ -95,11 +95,8 @@ func deleteRows(tx sqldb.Session, rows []entry) error {
 		key := clientRevision{e.client, e.revision}
 		groups[key] = append(groups[key], e.seq)
 	}
-	// Given a list for the key's second column, PostgreSQL may scan the client's whole backlog instead.
-	listed := tx.Pick(`client = $1 AND `+tx.In("seq", "$3"),
-		`ctid = ANY(ARRAY(SELECT (SELECT ctid FROM plugbus_queue WHERE client = $1 AND seq = n) FROM unnest($3::text::bigint[]) n))`)
 	for key, seqs := range groups {
-		if err := tx.Exec(`DELETE FROM plugbus_queue WHERE revision = $2 AND `+listed, key.client, key.revision, tx.List(seqs)); err != nil {
+		if err := tx.Exec("Acknowledge", key.client, key.revision, sqldb.List(seqs)); err != nil {
 			return err
 		}
 	}

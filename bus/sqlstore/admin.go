@@ -47,7 +47,7 @@ func (s *store) Pause(ctx context.Context, name string, paused bool) error {
 		}
 	}
 	return s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
-		return tx.Exec(`UPDATE plugbus_clients SET paused = $2 WHERE id = $1`, id, paused)
+		return tx.Exec("SetPaused", id, paused)
 	})
 }
 
@@ -61,26 +61,18 @@ func (s *store) Recent(ctx context.Context, limit int) (events []*driver.Event, 
 		err := rows.Scan(&row.id, &row.topic, &row.envelope)
 		e, _ := row.decode() // a damaged event is shown raw
 		if events, bytes = append(events, e), bytes+len(row.envelope); err == nil && bytes > recentBytes {
-			return sqldb.ErrEnough
+			return sqldb.ErrSkipRest
 		}
 		return err
-	}, `SELECT event_id, topic, envelope FROM plugbus_events ORDER BY seq DESC LIMIT $1`, limit)
+	}, "RecentEvents", limit)
 	return events, err
 }
 
 func (s *store) Replay(ctx context.Context, name string, from time.Time) error {
 	return s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
-		if err := requeue(tx, id, `e.dated >= $2 AND `+subscribed("e"), from.UnixMicro()); err != nil {
+		if err := tx.Exec("RequeueSince", id, from.UnixMicro()); err != nil {
 			return err
 		}
-		return deleteRequeuedLetters(tx, id)
+		return tx.Exec("DeleteRequeuedLetters", id)
 	})
-}
-
-// requeue puts the retained events e that meet the condition in the queue of
-// client $1, at their old places and with fresh attempts.
-func requeue(tx sqldb.Session, client int64, condition string, args ...any) error {
-	return tx.Exec(`INSERT INTO plugbus_queue (client, seq, revision, part, topic)
-		SELECT c.id, e.seq, c.revision, e.part, e.topic FROM plugbus_clients c CROSS JOIN plugbus_events e WHERE c.id = $1 AND `+condition+`
-		ON CONFLICT (client, seq) DO UPDATE SET revision = excluded.revision, attempts = 0, retry_at = 0`, append([]any{client}, args...)...)
 }

@@ -57,7 +57,7 @@ func (s *store) alterClient(ctx context.Context, name string, change func(tx sql
 
 // raiseRevision makes the client's processes read its queue afresh.
 func raiseRevision(tx sqldb.Session, client int64) error {
-	return tx.Exec(`UPDATE plugbus_clients SET revision = revision + 1 WHERE id = $1`, client)
+	return tx.Exec("RaiseRevision", client)
 }
 
 // findClient returns the id of a stored client. For one of this process that
@@ -73,7 +73,7 @@ func (s *store) findClient(tx sqldb.Session, name string) (id int64, err error) 
 		local = q.id
 	}
 	s.mu.Unlock()
-	err = tx.Row(`SELECT id FROM plugbus_clients WHERE id = $1 OR name = $2 ORDER BY id <> $1 LIMIT 1`, local, name).Scan(&id)
+	err = tx.Row("FindClient", local, name).Scan(&id)
 	switch {
 	case !errors.Is(err, sql.ErrNoRows):
 		return id, err
@@ -81,13 +81,4 @@ func (s *store) findClient(tx sqldb.Session, name string) (id int64, err error) 
 		return 0, driver.ErrNoClient
 	}
 	return 0, nil
-}
-
-func execAll(tx sqldb.Session, args []any, statements ...string) error {
-	for _, statement := range statements {
-		if err := tx.Exec(statement, args...); err != nil {
-			return err
-		}
-	}
-	return nil
 }

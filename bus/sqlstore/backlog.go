@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
-	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 const (
@@ -142,7 +141,7 @@ func (s *store) account(row newRow) {
 			s.dropped(c.name, 1)
 		}
 	}
-	if s.db.Dialect == sqldb.SQLite {
+	if s.db.OneWriter {
 		s.wakeReaders(row.Topic)
 	} else {
 		s.releaseNow.ring()

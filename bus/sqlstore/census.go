@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 // tally is what one snapshot of the database holds for a client.
@@ -67,13 +68,7 @@ func (s *store) countGroups(ctx context.Context, exempt []int64) (groups []group
 		groups = append(groups, group{})
 		g := &groups[len(groups)-1]
 		return rows.Scan(&g.kind, &g.client, &g.topic, &g.missedBy, &g.size, &g.oldest)
-	}, `SELECT 'due', client, '', '', size, coalesce((SELECT dated FROM plugbus_events WHERE seq = q.head), 0)
-			FROM (SELECT client, count(*) AS size, min(seq) AS head FROM plugbus_queue GROUP BY client) q
-		UNION ALL SELECT 'exempt', s.client, '', '', (SELECT count(*) FROM plugbus_queue q WHERE q.client = s.client AND q.topic = s.topic), 0
-			FROM plugbus_subscriptions s WHERE `+s.db.In("s.id", "$1")+`
-		UNION ALL SELECT 'dead', client, '', '', count(*), 0 FROM plugbus_dead GROUP BY client
-		UNION ALL SELECT CASE WHEN due <= $2 THEN 'due' ELSE 'delayed' END, 0, topic, missed_by, count(*), min(dated)
-			FROM plugbus_outbox GROUP BY 1, 3, 4`, s.db.List(exempt), time.Now().UnixMicro())
+	}, "CountBacklogs", sqldb.List(exempt), time.Now().UnixMicro())
 	return groups, err
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"strconv"
 
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
@@ -32,24 +31,13 @@ type checkpoint struct {
 	covered int64  // the seq that the commit of expires had, which so needs no test of its own
 }
 
-// serverMark is an SQL expression for checkpoint.server.
-func serverMark(tx sqldb.Session) string {
-	return tx.Pick(`''`, tx.InstanceName()+` || (SELECT token FROM plugbus_uptime WHERE id = 1)`)
-}
-
-// intact returns an SQL condition on plugbus_leases, and its parameters: this
-// is the lease's row, and the database has not gone back before the checkpoint.
-func (l lease) intact(tx sqldb.Session) (string, []any) {
-	const renewed = `id = $1 AND expires_at >= $2`
-	switch {
-	case tx.Dialect == sqldb.Postgres:
-		return renewed + ` AND ` + serverMark(tx) + ` = $3`, []any{l.id, l.expires, l.server}
-	case l.seq == l.covered:
-		return renewed, []any{l.id, l.expires}
+// intact runs a query that finds the lease's row unless the database has gone back before
+// the checkpoint. It takes the second form while the newest event needs a test of its own.
+func (l lease) intact(tx sqldb.Session, query, withEvent sqldb.Query) sqldb.Row {
+	if l.seq != l.covered {
+		query = withEvent
 	}
-	// An event that is gone was pruned, if its number is still spent.
-	return renewed + ` AND coalesce((SELECT hex(event_id) = $4 FROM plugbus_events WHERE seq = $3),
-		(SELECT seq >= $3 FROM sqlite_sequence WHERE name = 'plugbus_events'))`, []any{l.id, l.expires, l.seq, l.event}
+	return tx.Row(query, l.id, l.expires, l.server, l.seq, l.event)
 }
 
 // verify returns errClaimLost unless the lease is intact. The transaction must
@@ -58,43 +46,37 @@ func (l lease) verify(tx sqldb.Session) error {
 	if l.renewedAt.IsZero() {
 		return errClaimLost // the clients have not been read under it yet
 	}
-	intact, args := l.intact(tx)
-	return lostIfNoRow(tx.Row(`SELECT 1 FROM plugbus_leases WHERE `+intact, args...).Scan(new(int)))
+	return lostIfNoRow(l.intact(tx, "VerifyLease", "VerifyLeaseAndEvent").Scan(new(int)))
 }
 
 // fence is verify for a transaction that writes, and keeps the lease's row until
-// that ends. A key lock conflicts with the deletion and not with renewals, at
-// every isolation level.
+// that ends.
 func (l lease) fence(tx sqldb.Session) error {
-	if tx.Dialect == sqldb.SQLite {
+	if !tx.Has("LockLease") {
 		return l.verify(tx)
 	}
-	intact, args := l.intact(tx)
-	return lostIfNoRow(tx.Row(`SELECT `+sqldb.IdleLimit+` FROM plugbus_leases WHERE `+intact+` FOR KEY SHARE`, args...).Scan(new(string)))
+	return lostIfNoRow(l.intact(tx, "LockLease", "LockLease").Scan(new(string)))
 }
 
 // renew extends the lease, if it is intact. After the commit, give the result to store.advance.
 // As it cannot shorten a lease, it gives up one that a fast clock has made too long.
 func (l lease) renew(tx sqldb.Session) (lease, error) {
-	later := tx.Pick(`max`, `greatest`) + `(expires_at + 1, ` + expiry(tx) + `)`
-	plausible := ` AND expires_at < ` + expiry(tx) + ` + ` + strconv.FormatInt(clockStep.Microseconds(), 10)
-	return l.raise(tx, later, plausible)
+	return l.raise(tx, "RenewLease", "RenewLeaseAndEvent")
 }
 
-// raise sets expires_at to a later value, if the lease is intact and meets the further condition.
-func (l lease) raise(tx sqldb.Session, later, condition string) (lease, error) {
-	intact, args := l.intact(tx)
-	err := tx.Row(`UPDATE plugbus_leases SET expires_at = `+later+` WHERE `+intact+condition+` RETURNING expires_at`, args...).Scan(&l.expires)
+// raise runs a query that sets expires_at to a later value if the lease is intact.
+func (l lease) raise(tx sqldb.Session, query, withEvent sqldb.Query) (lease, error) {
+	err := l.intact(tx, query, withEvent).Scan(&l.expires)
 	l.covered = l.seq
 	return l, lostIfNoRow(err)
 }
 
 // verifyRead is verify for a transaction that has read events. Give the result to store.advance.
 func (l lease) verifyRead(tx sqldb.Session) (lease, error) {
-	if err := l.verify(tx); err != nil || tx.Dialect == sqldb.Postgres {
+	if err := l.verify(tx); err != nil {
 		return l, err
 	}
-	err := tx.Row(`SELECT seq, hex(event_id) FROM plugbus_events ORDER BY seq DESC LIMIT 1`).Scan(&l.seq, &l.event)
+	err := tx.Row("NewestEvent").Scan(&l.seq, &l.event)
 	if errors.Is(err, sql.ErrNoRows) {
 		return l, nil
 	}
@@ -115,8 +97,8 @@ func (s *store) fenceWrite(tx sqldb.Session, id int64) (lease, error) {
 	switch {
 	case held.id != id:
 		return held, errClaimLost
-	case tx.Dialect == sqldb.SQLite:
-		return held.raise(tx, `expires_at + 1`, ``)
+	case tx.Has("RaiseLease"):
+		return held.raise(tx, "RaiseLease", "RaiseLeaseAndEvent")
 	}
 	return held, held.fence(tx)
 }
@@ -156,8 +138,6 @@ func (s *store) withKnownClients(ctx context.Context, job func(verify func(sqldb
 
 // watchDatabase notices a failover also in a process that only publishes, and so has no lease.
 func (s *store) watchDatabase(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, stepLimit)
-	defer cancel()
 	replaced, err := s.db.Refresh(ctx)
 	if replaced {
 		s.log.Warn("the database has had a failover, a restore or a restart; events whose commit it no longer has are gone with their transactions")

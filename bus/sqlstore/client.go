@@ -59,8 +59,7 @@ func readRecords(tx sqldb.Session) (map[int64]*record, error) {
 			records[r.id].subscriptions[topic.String] = id.Int64
 		}
 		return nil
-	}, `SELECT c.id, c.revision, c.name, c.max_backlog, c.at_most_once, c.paused, s.id, s.topic
-		FROM plugbus_clients c LEFT JOIN plugbus_subscriptions s ON s.client = c.id`)
+	}, "ReadClients")
 	if err != nil {
 		return nil, err
 	}
@@ -72,8 +71,7 @@ func readRecords(tx sqldb.Session) (map[int64]*record, error) {
 			records[id].members = append(records[id].members, m)
 		}
 		return err
-	}, `SELECT m.client, m.lease, m.topics, m.elsewhere, m.runs, m.parts, l.expires_at >= `+tx.Now()+`
-		FROM plugbus_members m JOIN plugbus_leases l ON l.id = m.lease ORDER BY m.lease`)
+	}, "ReadMembers")
 }
 
 // observe takes in the client's revision, and reports whether it was news.

@@ -27,8 +27,7 @@ func (s *store) DeadLetters(ctx context.Context, name string, after int64, limit
 			d.DiedAt = time.UnixMicro(diedAt)
 			page = append(page, d)
 			return err
-		}, `SELECT d.id, d.attempts, d.error, d.stack, d.died_at, e.event_id, e.topic, e.envelope
-			FROM plugbus_dead d`+tx.Lookup("plugbus_events", "e", "e.seq = d.seq")+`WHERE d.client = $1 AND d.id > $2 ORDER BY d.id LIMIT $3`, id, after, limit)
+		}, "ReadDeadLetters", id, after, limit)
 	})
 	return page, err
 }
@@ -40,10 +39,10 @@ func (s *store) Redrive(ctx context.Context, name string, which driver.Selection
 		if selected = len(seqs); err != nil {
 			return err
 		}
-		if err := requeue(tx, id, tx.In("e.seq", "$2")+` AND `+subscribed("e"), tx.List(seqs)); err != nil {
+		if err := tx.Exec("RequeueListed", id, sqldb.List(seqs)); err != nil {
 			return err
 		}
-		moved, err = tx.Count(`DELETE FROM plugbus_dead WHERE client = $1 AND `+tx.In("seq", "$2")+` AND `+subscribed("plugbus_dead"), id, tx.List(seqs))
+		moved, err = tx.Count("DeleteRedrivenLetters", id, sqldb.List(seqs))
 		return err
 	})
 	switch {
@@ -59,7 +58,7 @@ func (s *store) Discard(ctx context.Context, name string, which driver.Selection
 	err = s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
 		seqs, err := selectLetters(tx, id, which)
 		if err == nil {
-			n, err = tx.Count(`DELETE FROM plugbus_dead WHERE client = $1 AND `+tx.In("seq", "$2"), id, tx.List(seqs))
+			n, err = tx.Count("DeleteDeadLetters", id, sqldb.List(seqs))
 		}
 		return err
 	})
@@ -72,15 +71,14 @@ func (s *store) Discard(ctx context.Context, name string, which driver.Selection
 // selectLetters returns the seq of each selected dead letter, once.
 func selectLetters(tx sqldb.Session, client int64, which driver.Selection) (seqs []int64, err error) {
 	if which.All {
-		return tx.Numbers(`SELECT seq FROM plugbus_dead WHERE client = $1`, client)
+		return tx.Numbers("AllDeadLetters", client)
 	}
 	for ids := range slices.Chunk(which.IDs, idsPerQuery) {
-		args := []any{client}
+		var args []any
 		for _, id := range ids {
 			args = append(args, id[:])
 		}
-		found, err := tx.Numbers(`SELECT e.seq FROM plugbus_events e`+tx.Lookup("plugbus_dead", "d", "d.seq = e.seq")+`
-			WHERE d.client = $1 AND e.event_id IN (`+tx.Parameters(1, len(args))+`)`, args...)
+		found, err := tx.Numbers("FindDeadLetters", client, sqldb.Values{args})
 		if err != nil {
 			return nil, err
 		}
@@ -88,9 +86,4 @@ func selectLetters(tx sqldb.Session, client int64, which driver.Selection) (seqs
 	}
 	slices.Sort(seqs)
 	return slices.Compact(seqs), nil
-}
-
-func deleteRequeuedLetters(tx sqldb.Session, client int64) error {
-	return tx.Exec(`DELETE FROM plugbus_dead WHERE client = $1 AND `+
-		sqldb.Exists(`plugbus_queue q WHERE q.client = $1 AND q.seq = plugbus_dead.seq`), client)
 }

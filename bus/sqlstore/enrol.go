@@ -27,11 +27,11 @@ func (q *queue) enrol(tx sqldb.Session) (id int64, err error) {
 	switch {
 	case len(ids) > 0:
 		id = ids[0]
-		err = tx.Exec(`UPDATE plugbus_clients SET name = $1, former_names = $2, max_backlog = $3, at_most_once = $4 WHERE id = $5`, append(columns, id)...)
+		err = tx.Exec("UpdateClient", append(columns, id)...)
 	case formerlyNamed[q.Name] != 0:
 		id = formerlyNamed[q.Name]
 	default:
-		err = tx.Row(`INSERT INTO plugbus_clients (name, former_names, max_backlog, at_most_once) VALUES ($1, $2, $3, $4) RETURNING id`, columns...).Scan(&id)
+		err = tx.Row("InsertClient", columns...).Scan(&id)
 	}
 	if err == nil {
 		err = raiseRevision(tx, id)
@@ -56,7 +56,7 @@ func readNames(tx sqldb.Session) (named, formerlyNamed map[string]int64, err err
 			formerlyNamed[former] = id
 		}
 		return err
-	}, `SELECT id, name, former_names FROM plugbus_clients`)
+	}, "ReadClientNames")
 }
 
 // enrolAlone is enrol for a client that is new to this process, and must not share another's queue.
@@ -76,20 +76,12 @@ func (q *queue) enrolAlone(tx sqldb.Session) (int64, error) {
 
 // merge moves all that one client has to another, for a rename that was declared late.
 func merge(tx sqldb.Session, from, into int64) error {
-	err := execAll(tx, []any{from, into},
-		`INSERT INTO plugbus_subscriptions (client, topic)
-			SELECT c.id, s.topic FROM plugbus_clients c, plugbus_subscriptions s WHERE s.client = $1 AND c.id = $2 ON CONFLICT DO NOTHING`,
-		`INSERT INTO plugbus_queue (client, seq, revision, part, topic)
-			SELECT c.id, q.seq, c.revision, q.part, q.topic FROM plugbus_clients c, plugbus_queue q WHERE q.client = $1 AND c.id = $2 ON CONFLICT DO NOTHING`,
-		`UPDATE plugbus_dead SET client = $2 WHERE client = $1
-			AND NOT EXISTS (SELECT 1 FROM plugbus_dead o WHERE o.seq = plugbus_dead.seq AND o.client = $2)`)
+	err := tx.ExecAll([]any{from, into}, "MergeSubscriptions", "MergeQueue", "MergeLetters")
 	if err == nil {
 		err = moveMarks(tx, from, into)
 	}
 	if err != nil {
 		return err
 	}
-	return execAll(tx, []any{from},
-		`DELETE FROM plugbus_subscriptions WHERE client = $1`, `DELETE FROM plugbus_queue WHERE client = $1`,
-		`DELETE FROM plugbus_dead WHERE client = $1`, `DELETE FROM plugbus_clients WHERE id = $1`)
+	return tx.ExecAll([]any{from}, "DeleteClientSubscriptions", "DeleteClientQueue", "DeleteClientLetters", "DeleteClient")
 }

@@ -53,10 +53,7 @@ func (s *store) anythingLeft(ctx context.Context) (left bool, err error) {
 		return false, err
 	}
 	err = s.inspect(ctx, func(tx sqldb.Session) error {
-		return tx.Row(`SELECT EXISTS (SELECT 1 FROM plugbus_subscriptions s WHERE `+tx.In("s.id", "$1")+` AND (
-			(SELECT 1 FROM plugbus_outbox o WHERE o.due <= $2 AND s.topic IN (o.topic, '*') LIMIT 1) = 1 OR
-			(SELECT 1 FROM plugbus_queue q WHERE q.client = s.client AND s.topic IN (q.topic, '*') LIMIT 1) = 1))`,
-			tx.List(s.handledSubscriptions()), time.Now().UnixMicro()).Scan(&left)
+		return tx.Row("AnythingLeft", sqldb.List(s.handledSubscriptions()), time.Now().UnixMicro()).Scan(&left)
 	})
 	return left, err
 }

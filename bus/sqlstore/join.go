@@ -57,20 +57,17 @@ func (s *store) join(ctx context.Context) error {
 // another process could take a partition in which an attempt is running here.
 func replaceLease(tx sqldb.Session, former int64) (lease, error) {
 	l := lease{id: 1 + rand.Int64N(math.MaxInt64)}
-	if tx.Dialect == sqldb.Postgres {
-		if err := tx.Exec(`INSERT INTO plugbus_uptime (id) VALUES (1) ON CONFLICT DO NOTHING`); err != nil {
-			return l, err
-		}
+	if err := tx.Exec("MarkUptime"); err != nil {
+		return l, err
 	}
-	err := tx.Row(`INSERT INTO plugbus_leases (id, expires_at) VALUES ($1, `+expiry(tx)+`) RETURNING expires_at, `+serverMark(tx), l.id).
-		Scan(&l.expires, &l.server)
+	err := tx.Row("InsertLease", l.id).Scan(&l.expires, &l.server)
 	if err != nil {
 		return l, err
 	}
-	if err := tx.Exec(`UPDATE plugbus_members SET lease = $1 WHERE lease = $2`, l.id, former); err != nil {
+	if err := tx.Exec("MoveMembers", l.id, former); err != nil {
 		return l, err
 	}
-	return l, tx.Exec(`DELETE FROM plugbus_leases WHERE id = $1`, former)
+	return l, tx.Exec("DeleteLease", former)
 }
 
 // restoreClients returns the ids of the clients that it had to store again.
@@ -122,8 +119,7 @@ func (s *store) findDamage(tx sqldb.Session, former lease) (damaged []damage, er
 	}
 	// If the database has the last renewal, it has all that came before. What
 	// differs from that was then changed on purpose, by another process.
-	var hasRenewal bool
-	err = tx.Row(`SELECT EXISTS (SELECT 1 FROM plugbus_leases WHERE id = $1 AND expires_at >= $2)`, former.id, former.expires).Scan(&hasRenewal)
+	hasRenewal, err := tx.Bool("HasRenewal", former.id, former.expires)
 	if err != nil {
 		return nil, err
 	}
@@ -158,7 +154,7 @@ func resubscribe(tx sqldb.Session, client int64, subscription *driver.Subscripti
 		return err
 	}
 	for _, name := range added {
-		if err := requeue(tx, client, `$2 IN (e.topic, '*') AND e.dated >= $3`, name, since.UnixMicro()); err != nil {
+		if err := tx.Exec("RequeueTopicSince", client, name, since.UnixMicro()); err != nil {
 			return err
 		}
 	}

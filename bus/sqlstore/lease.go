@@ -3,19 +3,13 @@ package sqlstore
 import (
 	"context"
 	"errors"
-	"strconv"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-const (
-	renewEvery    = 500 * time.Millisecond
-	postgresLease = 10 * time.Second
-	sqliteLease   = 3 * time.Second // no network can be late, and a restart waits for it
-	clockStep     = 2 * time.Second // how far the database's clock may go back under a lease
-)
+const renewEvery = 500 * time.Millisecond
 
 var errClaimLost = errors.New("bus: this process was out of touch with the database, or the database has had a failover, so the event may have passed to another")
 
@@ -31,18 +25,6 @@ type lease struct {
 }
 
 func (l lease) valid() bool { return time.Now().Before(l.until) }
-
-func leaseLength(dialect sqldb.Dialect) time.Duration {
-	if dialect == sqldb.SQLite {
-		return sqliteLease
-	}
-	return postgresLease
-}
-
-// expiry is an SQL expression for the end of a lease that begins now.
-func expiry(tx sqldb.Session) string {
-	return tx.Now() + ` + ` + strconv.FormatInt(leaseLength(tx.Dialect).Microseconds(), 10)
-}
 
 // confirm is fence for work on another database, which this process's own clock
 // has to judge. On SQLite the handler's own long transaction lets the lease lapse,
@@ -173,8 +155,7 @@ func (s *store) standing() (held lease, takesPart bool) {
 
 // endExpired ends the expired leases of others, but for those that a commit has fenced.
 func endExpired(tx sqldb.Session, own int64) (ended []int64, err error) {
-	ended, err = tx.Numbers(`DELETE FROM plugbus_leases WHERE id IN
-		(SELECT id FROM plugbus_leases WHERE id <> $1 AND expires_at < `+tx.Now()+tx.Pick(``, ` FOR UPDATE SKIP LOCKED`)+`) RETURNING id`, own)
+	ended, err = tx.Numbers("DeleteExpiredLeases", own)
 	if err != nil || len(ended) == 0 {
 		return nil, err
 	}
@@ -182,7 +163,7 @@ func endExpired(tx sqldb.Session, own int64) (ended []int64, err error) {
 }
 
 func deleteFormerMembers(tx sqldb.Session) error {
-	return tx.Exec(`DELETE FROM plugbus_members WHERE lease NOT IN (SELECT id FROM plugbus_leases)`)
+	return tx.Exec("DeleteFormerMembers")
 }
 
 func (s *store) dropClaims() {
@@ -206,9 +187,7 @@ func (s *store) claim(tx sqldb.Session, lease int64, records map[int64]*record) 
 	s.mu.Unlock()
 	for id, members := range changed {
 		for _, m := range members {
-			err := tx.Exec(`INSERT INTO plugbus_members (lease, client, topics, elsewhere, runs, parts) VALUES ($1, $2, $3, $4, $5, $6)
-				ON CONFLICT (lease, client) DO UPDATE SET topics = excluded.topics, runs = excluded.runs, parts = excluded.parts`,
-				m.lease, id, m.topics, m.elsewhere, m.runs, int64(m.parts))
+			err := tx.Exec("SaveMember", m.lease, id, m.topics, m.elsewhere, m.runs, int64(m.parts))
 			if err != nil {
 				return err
 			}
@@ -223,7 +202,7 @@ func (s *store) useClaims(began time.Time) {
 	defer s.mu.Unlock()
 	lapsed := !s.lease.valid()
 	s.lease.renewedAt = began
-	s.lease.until = began.Add(leaseLength(s.db.Dialect))
+	s.lease.until = began.Add(s.db.LeaseLength)
 	for _, q := range s.queues {
 		q.own(q.wanted)
 		if lapsed {
@@ -240,7 +219,7 @@ func (s *store) endLease(ctx context.Context) error {
 			return nil
 		}
 		return s.db.Write(ctx, func(tx sqldb.Session) error {
-			if err := tx.Exec(`DELETE FROM plugbus_leases WHERE id = $1`, held.id); err != nil {
+			if err := tx.Exec("DeleteLease", held.id); err != nil {
 				return err
 			}
 			return deleteFormerMembers(tx)

@@ -91,12 +91,12 @@ func (s *store) Forget(ctx context.Context, name string) (lost int, err error) {
 		orphaned := records[id].orphaned(q)
 		s.mu.Unlock()
 		for _, topic := range orphaned {
-			if err := tx.Exec(`DELETE FROM plugbus_subscriptions WHERE client = $1 AND topic = $2`, id, topic); err != nil {
+			if err := tx.Exec("ForgetSubscription", id, topic); err != nil {
 				return err
 			}
 		}
-		for _, table := range []string{"plugbus_queue", "plugbus_dead"} {
-			n, err := tx.Count(`DELETE FROM `+table+` WHERE client = $1 AND NOT `+subscribed(table), id)
+		for _, query := range []sqldb.Query{"DeleteUnsubscribedQueue", "DeleteUnsubscribedLetters"} {
+			n, err := tx.Count(query, id)
 			if lost += n; err != nil {
 				return err
 			}
@@ -105,7 +105,7 @@ func (s *store) Forget(ctx context.Context, name string) (lost int, err error) {
 		if q != nil || len(orphaned) < len(r.subscriptions) || slices.ContainsFunc(r.members, func(m member) bool { return m.live }) {
 			return nil
 		}
-		return tx.Exec(`DELETE FROM plugbus_clients WHERE id = $1`, id)
+		return tx.Exec("DeleteClient", id)
 	})
 	if err != nil {
 		return 0, err

@@ -11,6 +11,8 @@ import (
 	"github.com/plugbus/plugbus/internal/testenv"
 )
 
+const eventColumns = "event_id, topic, part, dated, missed_by, envelope"
+
 // A healthy queue is empty when vacuum sees it, so that is what the planner
 // believes when a backlog comes. Each statement must still cost only its batch.
 func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
@@ -41,17 +43,21 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 	}
 
 	// Entries that an index scan passes over show only as pages.
-	const work = `SELECT sum(pg_stat_get_xact_tuples_returned(oid)), sum(pg_stat_get_xact_blocks_fetched(oid)) FROM pg_class WHERE relname LIKE 'plugbus%'`
+	const work = `SELECT sum(pg_stat_get_xact_tuples_returned(oid)) AS tuples, sum(pg_stat_get_xact_blocks_fetched(oid)) AS pages FROM pg_class WHERE relname LIKE 'plugbus%'`
 	measure := func(name string, batch int, statement func(sqldb.Session) error) {
-		var tuples, pages [2]int
 		require.NoError(t, db.Write(t.Context(), func(tx sqldb.Session) error {
-			require.NoError(t, tx.Exec(`SET LOCAL statement_timeout = '60s'`))
-			require.NoError(t, tx.Row(work).Scan(&tuples[0], &pages[0]))
+			_, err := tx.Raw(`SET LOCAL statement_timeout = '60s'; CREATE TABLE work_before AS ` + work)
+			require.NoError(t, err)
 			require.NoError(t, statement(tx), name)
-			return tx.Row(work).Scan(&tuples[1], &pages[1])
+			_, err = tx.Raw(`CREATE TABLE work_after AS ` + work)
+			return err
 		}))
-		assert.Less(t, tuples[1]-tuples[0], 6*batch, "rows to %s", name)
-		assert.Less(t, pages[1]-pages[0], 25*batch, "pages to %s", name)
+		var tuples, pages int
+		require.NoError(t, db.Pool.QueryRow(`SELECT a.tuples - b.tuples, a.pages - b.pages FROM work_after a, work_before b`).Scan(&tuples, &pages))
+		run(`DROP TABLE work_before, work_after`)
+		assert.Positive(t, tuples, "rows to %s", name)
+		assert.Less(t, tuples, 6*batch, "rows to %s", name)
+		assert.Less(t, pages, 25*batch, "pages to %s", name)
 	}
 	var seqs []int64
 	var entries []entry
@@ -65,7 +71,7 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 	})
 	measure("acknowledge", 100, func(tx sqldb.Session) error { return deleteRows(tx, entries) })
 	measure("relay", 100, func(tx sqldb.Session) error {
-		n, err := tx.Count(`DELETE FROM plugbus_relay WHERE `+tx.ByID("plugbus_relay", "$1"), tx.List(seqs))
+		n, err := tx.Count("DeleteRelay", sqldb.List(seqs))
 		assert.Equal(t, 100, n)
 		return err
 	})

@@ -90,7 +90,7 @@ func (s *store) fenceWork(tx sqldb.Session, work *driver.UnitOfWork) (seen lease
 		return seen, nil
 	}
 	claimed := s.claimOf(work)
-	if tx.Dialect == sqldb.SQLite && (work.Once || len(work.Events) > 0) {
+	if tx.Has("RaiseLease") && (work.Once || len(work.Events) > 0) {
 		return s.fenceWrite(tx, claimed.id)
 	}
 	return seen, claimed.fence(tx)

@@ -54,7 +54,7 @@ func (q *queue) read(ctx context.Context, limit *int) (int, error) {
 	err := s.db.Read(ctx, func(tx sqldb.Session) (err error) {
 		if parts.size() < partitionCount {
 			// Read first, this lets the next read skip the backlog of other processes.
-			if err := tx.Row(`SELECT coalesce((SELECT seq FROM plugbus_queue WHERE client = $1 ORDER BY seq DESC LIMIT 1), 0)`, id).Scan(&last); err != nil {
+			if err := tx.Row("LastQueued", id).Scan(&last); err != nil {
 				return err
 			}
 		}
@@ -67,7 +67,7 @@ func (q *queue) read(ctx context.Context, limit *int) (int, error) {
 			return err
 		}
 		// Read second, this shows any pause or replay that came before those rows.
-		return tx.Row(`SELECT revision, paused FROM plugbus_clients WHERE id = $1`, id).Scan(&revision, &paused)
+		return tx.Row("ReadRevision", id).Scan(&revision, &paused)
 	})
 	if err == nil {
 		s.advance(held)
@@ -98,13 +98,10 @@ func readItems(tx sqldb.Session, client, after int64, parts partitions, limit in
 	err = tx.Each(func(rows driver.Rows) error {
 		it, err := scanItem(rows)
 		if items, bytes = append(items, it), bytes+it.size; err == nil && bytes > windowBytes/2 {
-			return sqldb.ErrEnough
+			return sqldb.ErrSkipRest
 		}
 		return err
-	}, `SELECT q.seq, q.revision, q.part, q.attempts, q.retry_at, e.event_id, e.topic, e.envelope
-		FROM plugbus_queue q `+tx.Lookup("plugbus_events", "e", "e.seq = q.seq")+`
-		WHERE q.client = $1 AND q.seq > $2 AND (CAST($3 AS BIGINT) >> q.part) & 1 = 1 ORDER BY q.seq LIMIT $4`,
-		client, after, int64(parts), limit)
+	}, "ReadQueue", client, after, int64(parts), limit)
 	return items, bytes, err
 }
 

@@ -16,10 +16,14 @@ func withEvents(t *testing.T, n, size int) *store {
 	db, err := sqldb.Open(t.Context(), testenv.SQLite(t), sqldb.Options{})
 	require.NoError(t, err)
 	tx := db.OnPool(t.Context())
-	require.NoError(t, tx.Exec(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $1)
-		INSERT INTO plugbus_events (`+eventColumns+`) SELECT '', 'a', 0, 0, '', zeroblob($2) FROM n`, n, size))
-	require.NoError(t, tx.Exec(`INSERT INTO plugbus_queue (client, seq, part, topic) SELECT 1, seq, part, topic FROM plugbus_events`))
-	require.NoError(t, tx.Exec(`INSERT INTO plugbus_clients (name, max_backlog, at_most_once) VALUES ('c', 1, FALSE)`))
+	run := func(statement string, args ...any) {
+		_, err := tx.Raw(statement, args...)
+		require.NoError(t, err)
+	}
+	run(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?)
+		INSERT INTO plugbus_events (`+eventColumns+`) SELECT '', 'a', 0, 0, '', zeroblob(?) FROM n`, n, size)
+	run(`INSERT INTO plugbus_queue (client, seq, part, topic) SELECT 1, seq, part, topic FROM plugbus_events`)
+	run(`INSERT INTO plugbus_clients (name, max_backlog, at_most_once) VALUES ('c', 1, FALSE)`)
 	s := newStore(db, defaultRetention)
 	s.lease, err = replaceLease(tx, 0)
 	require.NoError(t, err)

@@ -20,42 +20,21 @@ func gather(n int) time.Duration {
 	return min(time.Duration(n)*time.Millisecond/2, 15*time.Millisecond)
 }
 
-// fanOut is a statement that puts events in their subscribers' queues. Its transaction
-// holds LockOutbox, so a reader that has seen one row has seen all before it.
-// Just after a failover, an id in missed_by may have become that of a client that must miss nothing.
-func fanOut(events, order string) string {
-	return `INSERT INTO plugbus_queue (client, seq, part, topic)
-		SELECT s.client, e.seq, e.part, e.topic FROM ` + events + ` e CROSS JOIN plugbus_subscriptions s
-		WHERE s.topic IN (e.topic, '*') AND (e.missed_by = '' OR e.missed_by NOT LIKE '%,' || s.client || ',%'
-			OR NOT (SELECT at_most_once FROM plugbus_clients WHERE id = s.client)) ` + order + ` ON CONFLICT DO NOTHING`
-}
-
-// fanOutNewest is for SQLite, which cannot use an INSERT's rows in the same statement.
-func fanOutNewest(tx sqldb.Session, n int) error {
-	return tx.Exec(fanOut(`(SELECT seq, part, topic, missed_by FROM plugbus_events ORDER BY seq DESC LIMIT $1)`, ""), n)
-}
-
 // release moves one batch of due events from the outbox to the queues, and
 // returns their topics. Its transaction holds LockOutbox.
 func release(tx sqldb.Session) (topics []string, err error) {
-	const due = ` FROM plugbus_outbox WHERE due <= $1 ORDER BY due, id LIMIT $2`
-	const number = `INSERT INTO plugbus_events (` + eventColumns + `) SELECT ` + eventColumns
 	now := time.Now().UnixMicro()
 	err = tx.Each(func(rows driver.Rows) error {
 		topics = append(topics, "")
 		return rows.Scan(&topics[len(topics)-1])
-	}, tx.Pick(number+due+` RETURNING topic`,
-		`WITH taken AS (DELETE FROM plugbus_outbox WHERE ctid = ANY(ARRAY(SELECT ctid`+due+`)) RETURNING *),
-			numbered AS (`+number+` FROM taken ORDER BY due, id RETURNING seq, part, topic, missed_by),
-			queued AS (`+fanOut("numbered", "ORDER BY s.client, e.seq")+`)
-		SELECT topic FROM numbered`), now, releaseBatch)
-	if err != nil || len(topics) == 0 || tx.Dialect == sqldb.Postgres {
+	}, "ReleaseDue", now, releaseBatch)
+	if err != nil || len(topics) == 0 {
 		return topics, err
 	}
-	if err := tx.Exec(`DELETE FROM plugbus_outbox WHERE id IN (SELECT id`+due+`)`, now, releaseBatch); err != nil {
+	if err := tx.Exec("DeleteReleased", now, releaseBatch); err != nil {
 		return nil, err
 	}
-	return topics, fanOutNewest(tx, len(topics))
+	return topics, tx.Exec("FanOutNewest", len(topics))
 }
 
 // releaseAll releases what was committed before its transaction began.
@@ -102,8 +81,7 @@ func (s *store) keepReleasing() {
 // one seen, and reports whether some are due in the outbox.
 func (s *store) poll(ctx context.Context, newest *int64) (due bool, err error) {
 	seen := *newest
-	err = s.db.OnPool(ctx).Row(`SELECT coalesce((SELECT max(seq) FROM plugbus_events), 0),
-		coalesce((SELECT min(due) FROM plugbus_outbox) <= $1, FALSE)`, time.Now().UnixMicro()).Scan(newest, &due)
+	err = s.db.OnPool(ctx).Row("PollEvents", time.Now().UnixMicro()).Scan(newest, &due)
 	if *newest != seen {
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -34,7 +34,6 @@ func (s *store) prune(ctx context.Context) error {
 // a batch without an old one is the last.
 func pruneAfter(tx sqldb.Session, after int64, cutoff time.Time) (last int64, more bool, err error) {
 	var unused []int64
-	queued := sqldb.Exists(`plugbus_clients c` + tx.Lookup("plugbus_queue", "q", "q.client = c.id AND q.seq = e.seq"))
 	err = tx.Each(func(rows driver.Rows) error {
 		var old, needed bool
 		err := rows.Scan(&last, &old, &needed)
@@ -42,14 +41,9 @@ func pruneAfter(tx sqldb.Session, after int64, cutoff time.Time) (last int64, mo
 			unused = append(unused, last)
 		}
 		return err
-	}, `SELECT seq, dated < $2, `+queued+` OR `+sqldb.Exists(`plugbus_dead d WHERE d.seq = e.seq`)+`
-		FROM plugbus_events e WHERE seq > $1 ORDER BY seq LIMIT $3`, after, cutoff.UnixMicro(), pruneBatch)
+	}, "FindPrunable", after, cutoff.UnixMicro(), pruneBatch)
 	if err != nil || len(unused) == 0 {
 		return last, more, err
 	}
-	lastOfID := `SELECT e.event_id FROM plugbus_events e WHERE ` + tx.In("e.seq", "$1") +
-		` AND NOT ` + sqldb.Exists(`plugbus_events o WHERE o.event_id = e.event_id AND NOT `+tx.In("o.seq", "$1"))
-	return last, more, execAll(tx, []any{tx.List(unused)},
-		`DELETE FROM plugbus_inbox WHERE event_id `+tx.Pick(`IN (`+lastOfID+`)`, `= ANY(ARRAY(`+lastOfID+`))`),
-		`DELETE FROM plugbus_events WHERE `+tx.In("seq", "$1"))
+	return last, more, tx.ExecAll([]any{sqldb.List(unused)}, "DeleteMarksOfEvents", "DeleteEvents")
 }

@@ -5,16 +5,13 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// eventColumns are those that plugbus_outbox and plugbus_events share.
-const eventColumns = "event_id, topic, part, dated, missed_by, envelope"
-
 // newRow is an event on its way into a table.
 type newRow struct {
 	*driver.Event
 	missedBy string
 }
 
-// values are for eventColumns.
+// values are for the fragment EventColumns of the queries.
 func (r newRow) values() []any {
 	dated := r.PublishedAt()
 	if !r.Due.IsZero() {
@@ -41,7 +38,7 @@ func appendRows(tx sqldb.Session, rows []newRow) error {
 	for _, row := range rows {
 		switch {
 		case row.Repeat:
-		case tx.Dialect == sqldb.SQLite && row.Due.IsZero():
+		case tx.OneWriter && row.Due.IsZero():
 			now = append(now, row.values())
 		default:
 			later = append(later, row)
@@ -50,10 +47,10 @@ func appendRows(tx sqldb.Session, rows []newRow) error {
 	if err := appendOutbox(tx, later); err != nil || len(now) == 0 {
 		return err
 	}
-	if err := tx.Insert("plugbus_events ("+eventColumns+")", now); err != nil {
+	if err := tx.Insert("InsertEvents", now); err != nil {
 		return err
 	}
-	return fanOutNewest(tx, len(now))
+	return tx.Exec("FanOutNewest", len(now))
 }
 
 // appendOutbox adds the rows to the outbox, in order.
@@ -70,7 +67,7 @@ func appendOutbox(tx sqldb.Session, rows []newRow) error {
 		}
 		values[i] = append(row.values(), due)
 	}
-	return tx.Insert("plugbus_outbox ("+eventColumns+", due)", values)
+	return tx.Insert("InsertOutbox", values)
 }
 
 // eventRow is the columns that make an event.
@@ -81,10 +78,5 @@ type eventRow struct {
 
 // decode always returns an event. With an error, its payload is the raw envelope.
 func (r eventRow) decode() (*driver.Event, error) {
-	e, err := sqldb.Decode(r.envelope)
-	if err != nil {
-		e = &driver.Event{Origin: &driver.Origin{Topic: r.topic}, Key: r.topic, Extra: &driver.Extra{Data: r.envelope}}
-		copy(e.ID[:], r.id)
-	}
-	return e, err
+	return sqldb.DecodeOrRaw(r.id, r.topic, r.envelope)
 }

@@ -63,8 +63,8 @@ func newStore(db *sqldb.DB, retention time.Duration) *store {
 	}
 	s.life, s.endLife = context.WithCancel(context.Background())
 	s.publishes = newWriter(s)
-	s.settlements = s.publishes // SQLite has one writer, so all share a commit
-	if db.Dialect == sqldb.Postgres {
+	s.settlements = s.publishes // with one writer, all share a commit
+	if !db.OneWriter {
 		s.settlements = newWriter(s)
 	}
 	return s
@@ -180,7 +180,7 @@ func (s *store) noteOutage(err error) error {
 	return err
 }
 
-func isOutage(err error) bool { return err != nil && (sqldb.Outage(err) || sqldb.Disconnected(err)) }
+func isOutage(err error) bool { return err != nil && (sqldb.IsOutage(err) || sqldb.IsDisconnect(err)) }
 
 // sleep waits for the time or the bell, and reports false if the store is closing.
 func (s *store) sleep(d time.Duration, b bell) bool {

@@ -56,7 +56,7 @@ func (q *queue) handle(subscription *driver.Subscription) {
 func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription) (added []string, err error) {
 	names := slices.Compact(slices.Sorted(slices.Values(namesOf(subscription))))
 	for _, name := range names {
-		n, err := tx.Count(`INSERT INTO plugbus_subscriptions (client, topic) VALUES ($1, $2) ON CONFLICT DO NOTHING`, client, name)
+		n, err := tx.Count("Subscribe", client, name)
 		if err != nil {
 			return nil, err
 		}
@@ -68,7 +68,7 @@ func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription
 		return added, nil
 	}
 	for _, name := range names {
-		if err := requeue(tx, client, `$2 IN (e.topic, '*')`, name); err != nil {
+		if err := tx.Exec("RequeueTopic", client, name); err != nil {
 			return nil, err
 		}
 	}
@@ -82,7 +82,7 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscripti
 	var dropped int
 	err := s.alterClient(ctx, q.Name, func(tx sqldb.Session, id int64) (err error) {
 		for _, name := range namesOf(subscription) {
-			if err := tx.Exec(`DELETE FROM plugbus_subscriptions WHERE client = $1 AND $2 IN (topic, '*')`, id, name); err != nil {
+			if err := tx.Exec("Unsubscribe", id, name); err != nil {
 				return err
 			}
 		}
@@ -91,7 +91,7 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscripti
 		if err := deleteRows(tx, rows); err != nil {
 			return err
 		}
-		dropped, err = tx.Count(`DELETE FROM plugbus_queue WHERE client = $1 AND NOT `+subscribed("plugbus_queue"), id)
+		dropped, err = tx.Count("DeleteUnsubscribedQueue", id)
 		return err
 	})
 	s.mu.Lock()
@@ -129,9 +129,4 @@ func (q *queue) underWay(subscription *driver.Subscription) (items []*item, rows
 		}
 	}
 	return items, rows
-}
-
-// subscribed is an SQL condition: client $1 subscribes to the topic of the table's row.
-func subscribed(table string) string {
-	return sqldb.Exists(`plugbus_subscriptions s WHERE s.client = $1 AND s.topic IN (` + table + `.topic, '*')`)
 }

@@ -152,8 +152,7 @@ func (w *worker) recordAttempt(ctx context.Context, retryAt time.Time) error {
 	q, it := w.queue, w.item
 	var rows int
 	err := q.settle(ctx, &write{lease: it.lease, settle: func(tx sqldb.Session) (err error) {
-		rows, err = tx.Count(`UPDATE plugbus_queue SET attempts = attempts + 1, retry_at = $4 WHERE client = $1 AND seq = $2 AND revision = $3`,
-			it.client, it.seq, it.revision, max(0, retryAt.UnixMicro()))
+		rows, err = tx.Count("RecordAttempt", it.client, it.seq, it.revision, max(0, retryAt.UnixMicro()))
 		return err
 	}})
 	if err != nil {
@@ -169,8 +168,7 @@ func (w *worker) Bury(ctx context.Context, failure driver.Failure) error {
 	}
 	it := w.item
 	return w.remove(ctx, &write{settle: func(tx sqldb.Session) error {
-		return tx.Exec(`INSERT INTO plugbus_dead (client, seq, topic, attempts, died_at, error, stack)
-			VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`,
+		return tx.Exec("InsertDeadLetter",
 			it.client, it.seq, it.event.Topic, it.attempts+1, time.Now().UnixMicro(), []byte(failure.Text), []byte(failure.Stack))
 	}}, 0)
 }
@@ -208,7 +206,7 @@ func (w *worker) excuse(ctx context.Context, failure driver.Failure) error {
 	s.mu.Lock()
 	outage := s.lastOutage
 	s.mu.Unlock()
-	if outage.After(w.item.began) || lostClaim(failure.Err) || s.db.Caused(ctx, failure.Err, outage) {
+	if outage.After(w.item.began) || lostClaim(failure.Err) || s.db.CausedByOutage(ctx, failure.Err, outage) {
 		return w.unrecorded(errors.New("the database was unavailable, so the attempt does not count"))
 	}
 	return nil

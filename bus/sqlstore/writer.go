@@ -3,13 +3,11 @@ package sqlstore
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"runtime"
 	"slices"
 	"sync"
 
-	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -79,7 +77,7 @@ func (w *writer) lead(ctx context.Context) {
 	var group []*write
 	refused := map[int64]error{0: nil}
 	connected := false
-	err := w.store.db.WithConn(ctx, func(conn *sql.Conn) error {
+	err := w.store.db.WithConn(ctx, func(conn sqldb.Conn) error {
 		connected, group = true, w.takeGroup()
 		return w.commit(ctx, conn, group, refused)
 	})
@@ -107,7 +105,7 @@ func (w *writer) takeGroup() []*write {
 	return group
 }
 
-func (w *writer) commit(ctx context.Context, conn *sql.Conn, group []*write, refused map[int64]error) error {
+func (w *writer) commit(ctx context.Context, conn sqldb.Conn, group []*write, refused map[int64]error) error {
 	s := w.store
 	if slices.ContainsFunc(group, func(each *write) bool { return !each.onlyAcks }) {
 		ctx = context.WithoutCancel(ctx)
@@ -115,10 +113,10 @@ func (w *writer) commit(ctx context.Context, conn *sql.Conn, group []*write, ref
 	ctx, cancel := context.WithTimeout(ctx, stepLimit)
 	defer cancel()
 	if rows, ok := oneStatement(s.db, group); ok {
-		return appendOutbox(s.db.On(ctx, driver.SQL{On: conn}), rows)
+		return appendOutbox(conn.Session(ctx), rows)
 	}
 	var seen lease
-	err := s.db.WriteOn(ctx, conn, func(tx sqldb.Session) (err error) {
+	err := conn.Write(ctx, func(tx sqldb.Session) (err error) {
 		if seen, err = s.fenceGroup(tx, group, refused); err != nil {
 			return err
 		}
@@ -133,7 +131,7 @@ func (w *writer) commit(ctx context.Context, conn *sql.Conn, group []*write, ref
 // oneStatement returns the group's rows if they need no transaction around them.
 func oneStatement(db *sqldb.DB, group []*write) (rows []newRow, ok bool) {
 	for _, each := range group {
-		if each.settle != nil || db.Dialect == sqldb.SQLite {
+		if each.settle != nil || db.OneWriter {
 			return nil, false
 		}
 		rows = append(rows, each.rows...)

@@ -7,20 +7,24 @@ import (
 	"errors"
 	"fmt"
 	"time"
-)
 
-const (
-	// discardLimit bounds one round of closing the pool's unusable connections.
-	discardLimit = time.Second
-	// staleConnections is how long after an outage a pool may still hand out connections that it has ruined.
-	staleConnections = 10 * time.Second
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 var errReadOnly = errors.New("the database is read-only, as a standby is; the store replaces such connections until one can write")
 
+// Conn is one of the pool's connections, for the length of a call of [DB.WithConn].
+type Conn struct {
+	db   *DB
+	conn *sql.Conn
+}
+
+// Session returns a session on the connection, outside any transaction.
+func (c Conn) Session(ctx context.Context) Session { return c.db.On(ctx, driver.SQL{On: c.conn}) }
+
 // WithConn runs fn, which writes, on one of the pool's connections.
-func (db *DB) WithConn(ctx context.Context, fn func(*sql.Conn) error) error {
-	if err := db.followFile(ctx); err != nil {
+func (db *DB) WithConn(ctx context.Context, fn func(Conn) error) error {
+	if err := db.reopenIfReplaced(ctx); err != nil {
 		return err
 	}
 	conn, err := db.Pool.Conn(ctx)
@@ -28,8 +32,8 @@ func (db *DB) WithConn(ctx context.Context, fn func(*sql.Conn) error) error {
 		return err
 	}
 	defer conn.Close()
-	err = fn(conn)
-	if !refusedWrite(err) {
+	err = fn(Conn{db, conn})
+	if !isReadOnlyError(err) {
 		return err
 	}
 	db.discardIfReadOnly(ctx, conn)
@@ -37,15 +41,10 @@ func (db *DB) WithConn(ctx context.Context, fn func(*sql.Conn) error) error {
 	return fmt.Errorf("%w: %w", errReadOnly, err)
 }
 
-// readOnly is an SQL condition: the transaction cannot write.
-func (db *DB) readOnly() string {
-	return db.Pick(`FALSE`, `current_setting('transaction_read_only') = 'on'`)
-}
-
 // discardReadOnly closes the idle connections that cannot write. After a
 // failover they may lead to a standby for ever, while new ones reach the primary.
 func (db *DB) discardReadOnly(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, discardLimit)
+	ctx, cancel := context.WithTimeout(ctx, discardTimeout)
 	defer cancel()
 	for left := db.Pool.Stats().Idle; left > 0 && db.Pool.Stats().Idle > 0; left-- {
 		conn, err := db.Pool.Conn(ctx)
@@ -57,10 +56,9 @@ func (db *DB) discardReadOnly(ctx context.Context) {
 	}
 }
 
-// discardIfReadOnly has the server end its side too. Behind a pooler, or a pool
-// of the driver's own, closing this side would leave that in use.
+// discardIfReadOnly closes both sides of a connection that cannot write.
 func (db *DB) discardIfReadOnly(ctx context.Context, conn *sql.Conn) {
-	err := conn.QueryRowContext(ctx, `SELECT pg_terminate_backend(pg_backend_pid()) WHERE `+db.readOnly()).Scan(new(bool))
+	err := Conn{db, conn}.Session(ctx).Row("EndIfReadOnly").Scan(new(bool))
 	if errors.Is(err, sql.ErrNoRows) || ctx.Err() != nil {
 		return
 	}

@@ -1,6 +1,7 @@
-// Package sqldb is what the durable stores keep in a user's SQLite or
-// PostgreSQL database: the schema, the stored form of an event, the marks of
-// Once, and idempotency keys. It imports no driver, and never waits for a
+// Package sqldb holds all the SQL of the durable stores, and runs it on the
+// user's database. Each statement is a named [Query] in the folder queries, and
+// a [Session] runs it. The package also has the schema, the stored form of an
+// event, and idempotency keys. It imports no driver, and never waits for a
 // connection while it has one, so a pool of one is enough.
 //
 // The pool is the user's, so no statement may rely on a connection's state or
@@ -9,24 +10,37 @@
 package sqldb
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// Dialect is a kind of database, and the name of its folder in [Migrations].
-type Dialect string
-
-// The dialects.
+// The package's timings. Those that the database applies are in the query files.
 const (
-	SQLite   Dialect = "sqlite"
-	Postgres Dialect = "postgres"
+	// discardTimeout bounds one round of closing the pool's unusable connections.
+	discardTimeout = time.Second
+	// discardPoll is the pause while that round waits for connections that are in use.
+	discardPoll = time.Millisecond
+	// rollbackTimeout bounds a rollback, which outlasts the caller's context.
+	rollbackTimeout = 5 * time.Second
+	// refreshTimeout ends a Refresh whose connection has gone silent.
+	refreshTimeout = 30 * time.Second
+	// outageGrace is how long after an outage a pool may still hand out broken connections.
+	outageGrace = 10 * time.Second
 )
+
+// maxSchemaName is where PostgreSQL would cut a name, so that two could become one.
+const maxSchemaName = 63
 
 // Options are those that both durable stores have.
 type Options struct {
@@ -36,19 +50,18 @@ type Options struct {
 
 // DB is a user's database that has the current schema.
 type DB struct {
-	Pool    *sql.DB
-	Dialect Dialect
+	Pool *sql.DB
+	*dialect
 
 	manualSchema bool
-	schema       string // where the tables are, on PostgreSQL
-	tablePrefix  string // what "plugbus_" becomes in a statement, on PostgreSQL
+	schema       string // where the tables are, if the dialect has schemas
 	warnings     []string
 	log          *slog.Logger // set by Attach
 	warnOfRows   sync.Once
 
 	instance   atomic.Pointer[instance]
-	file       atomic.Pointer[sqliteFile] // nil unless the database is a file that can be watched
-	readOnlyAt atomic.Pointer[time.Time]  // when a pooled connection last proved read-only
+	file       atomic.Pointer[watchedFile] // nil unless the database is a file that can be watched
+	readOnlyAt atomic.Pointer[time.Time]   // when a pooled connection last proved read-only
 }
 
 // Open checks the database and brings its schema up to date. With
@@ -60,17 +73,11 @@ func Open(ctx context.Context, pool *sql.DB, options Options) (*DB, error) {
 	if err := pool.PingContext(ctx); err != nil {
 		return nil, fmt.Errorf("reaching the database: %w", err)
 	}
-	dialect, err := dialectOf(ctx, pool)
-	if err != nil {
+	db := &DB{Pool: pool, manualSchema: options.ManualSchema}
+	if err := db.detectDialect(ctx); err != nil {
 		return nil, err
 	}
-	db := &DB{Pool: pool, Dialect: dialect, manualSchema: options.ManualSchema}
-	if dialect == SQLite {
-		err = db.openSQLite(ctx, options)
-	} else {
-		err = db.openPostgres(ctx, options)
-	}
-	if err != nil {
+	if err := db.readSettings(ctx, options.Schema); err != nil {
 		return nil, err
 	}
 	if err := db.migrate(ctx); err != nil {
@@ -82,16 +89,27 @@ func Open(ctx context.Context, pool *sql.DB, options Options) (*DB, error) {
 	return db, nil
 }
 
-func dialectOf(ctx context.Context, pool *sql.DB) (Dialect, error) {
-	var version string
-	notPostgres := pool.QueryRowContext(ctx, `SELECT current_setting('server_version')`).Scan(&version)
-	if notPostgres == nil {
-		return Postgres, nil
+// readSettings checks the database's settings, and binds the statements to the schema of the tables.
+func (db *DB) readSettings(ctx context.Context, schema string) error {
+	if len(schema) > maxSchemaName || !utf8.ValidString(schema) || strings.Contains(schema, "\x00") || schema != strings.Trim(schema, "\" \t\r\n") {
+		return fmt.Errorf("option Schema is %.80q; give the name as PostgreSQL stores it, in up to %d bytes of UTF-8, without quotes or spaces around it", schema, maxSchemaName)
 	}
-	if err := pool.QueryRowContext(ctx, `SELECT sqlite_version()`).Scan(&version); err != nil {
-		return "", fmt.Errorf("the database answers neither as PostgreSQL (%w) nor as SQLite (%w)", withRemedy(notPostgres), err)
+	found := map[string][]string{}
+	err := db.OnPool(ctx).Each(func(rows driver.Rows) error {
+		var kind, text string
+		err := rows.Scan(&kind, &text)
+		found[kind] = append(found[kind], text)
+		return err
+	}, "Settings", schema, db.Pool.Stats().MaxOpenConnections == 1)
+	if err != nil {
+		return fmt.Errorf("reading the database's settings: %w", err)
 	}
-	return SQLite, nil
+	if refusals := found["error"]; len(refusals) > 0 {
+		return errors.New(refusals[0])
+	}
+	db.schema, db.warnings = cmp.Or(found["schema"]...), found["warning"]
+	db.dialect, err = loadDialect(db.name, db.schema)
+	return err
 }
 
 // Attach sets the bus's logger, and logs the unsafe settings that Open found.

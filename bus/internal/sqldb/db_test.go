@@ -105,7 +105,8 @@ func TestKeysAndMarksLastUntilTheyArePruned(t *testing.T) {
 		require.Equal(t, []bool{false, true}, []bool{first.Repeat, second.Repeat})
 		require.NoError(t, db.PruneKeys(t.Context()))
 		require.True(t, s.KeyTaken(first))
-		require.NoError(t, s.Exec(`UPDATE plugbus_keys SET expires_at = 1`))
+		_, err := db.Pool.Exec(`UPDATE plugbus_keys SET expires_at = 1`)
+		require.NoError(t, err)
 		require.NoError(t, s.ClaimKeys([]*driver.Event{second}))
 		require.False(t, second.Repeat)
 
@@ -114,9 +115,9 @@ func TestKeysAndMarksLastUntilTheyArePruned(t *testing.T) {
 			first bool
 		}{{-time.Hour, true}, {-time.Hour, false}, {time.Hour, true}} {
 			require.NoError(t, db.PruneOnce(t.Context(), time.Now().Add(step.prune)))
-			got, err := s.Once("shipping", first.ID)
+			added, err := s.Count("MarkOnce", first.ID[:], "shipping", time.Now().UnixMicro(), 1)
 			require.NoError(t, err)
-			require.Equal(t, step.first, got)
+			require.Equal(t, step.first, added == 1)
 		}
 	})
 }

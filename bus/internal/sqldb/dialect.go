@@ -1,57 +1,154 @@
 package sqldb
 
 import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"regexp"
 	"strconv"
+	"strings"
+	"time"
 )
 
-// Pick returns the text for the database's dialect.
-func (db *DB) Pick(sqlite, postgres string) string {
-	if db.Dialect == SQLite {
-		return sqlite
+//go:embed queries
+var queryFiles embed.FS
+
+// Query is the name of an entry in the folder queries. The head of common.sql explains their format.
+type Query string
+
+// statement is a query in the form that the database runs.
+type statement struct {
+	text       string
+	parameters int // the highest number among them
+}
+
+// slot is what {?} becomes. A schema's name may hold any other character.
+const slot = "\x00"
+
+// dialect is the SQL for one kind of database and one schema.
+type dialect struct {
+	name       string // of its query file, and of its folder in [Migrations]
+	statements map[Query]statement
+
+	// OneWriter is set if only one transaction at a time can write.
+	OneWriter bool
+	// LeaseLength is how long a process keeps its claims without a renewal.
+	LeaseLength time.Duration
+}
+
+// Has reports whether the dialect has any text for the query or setting.
+func (d *dialect) Has(query Query) bool { return d.statements[query].text != "" }
+
+// fill returns the query's text, with a number in place of each {?}.
+func (d *dialect) fill(query Query, numbers ...int64) string {
+	text := d.statements[query].text
+	for _, n := range numbers {
+		text = strings.Replace(text, slot, strconv.FormatInt(n, 10), 1)
 	}
-	return postgres
+	return text
 }
 
-// Now is an SQL expression for the database's clock, in microseconds.
-func (db *DB) Now() string {
-	return db.Pick(`CAST((julianday('now') - 2440587.5) * 86400000000 AS INTEGER)`, `(extract(epoch FROM clock_timestamp()) * 1000000)::bigint`)
-}
-
-// In is an SQL condition: the column is among the numbers of a parameter, such
-// as "$2", whose value comes from [DB.List].
-func (db *DB) In(column, parameter string) string {
-	return column + db.Pick(` IN (SELECT value FROM json_each(`+parameter+`))`, ` = ANY((SELECT `+parameter+`::text::bigint[])::bigint[])`)
-}
-
-// List makes one parameter of many numbers, in a form that every driver can send.
-func (db *DB) List(numbers []int64) string {
-	text := []byte(db.Pick("[", "{"))
-	for i, n := range numbers {
-		if i > 0 {
-			text = append(text, ',')
+// dialectNames lists the query files, but for common.sql.
+func dialectNames() (names []string) {
+	files, _ := fs.ReadDir(queryFiles, "queries") // an embedded folder is always there
+	for _, file := range files {
+		if file.Name() != "common.sql" {
+			names = append(names, strings.TrimSuffix(file.Name(), ".sql"))
 		}
-		text = strconv.AppendInt(text, n, 10)
 	}
-	return string(text) + db.Pick("]", "}")
+	return names
 }
 
-// A queue's table is empty when vacuum sees it, and huge a moment later. With
-// such statistics every plan looks free to PostgreSQL, and it may pick one that
-// scans a table for each row of another. What follows leaves it no such choice,
-// within [DB.Write] and [DB.Read].
-
-// Lookup is a join that finds the table's rows by an index, for each row before it.
-func (db *DB) Lookup(table, alias, condition string) string {
-	table += " " + alias
-	return db.Pick(` CROSS JOIN `+table+` ON `+condition+` `,
-		` CROSS JOIN LATERAL (SELECT * FROM `+table+` WHERE `+condition+` OFFSET 0) `+alias+` `)
+// detectDialect loads the first dialect whose Detect query the database answers.
+func (db *DB) detectDialect(ctx context.Context) (err error) {
+	refusals, conjunction := errors.New("the database answers"), "neither"
+	for _, name := range dialectNames() {
+		db.dialect, err = loadDialect(name, "")
+		if err != nil {
+			return err
+		}
+		err = db.OnPool(ctx).Row("Detect").Scan(new(any))
+		if err == nil {
+			return nil
+		}
+		refusals, conjunction = fmt.Errorf("%w %s as %s (%w)", refusals, conjunction, name, err), "nor"
+	}
+	return refusals
 }
 
-// ByID is [DB.In] for a table's primary key id, if another index has that column too.
-func (db *DB) ByID(table, parameter string) string {
-	in := db.In("id", parameter)
-	return db.Pick(in, `ctid = ANY(ARRAY(SELECT ctid FROM `+table+` WHERE `+in+` ORDER BY id))`)
+// loadDialect builds every statement of a dialect, for tables in the given schema, if any.
+func loadDialect(name, schema string) (*dialect, error) {
+	texts := readQueries("common", name)
+	prefix := "plugbus_"
+	if schema != "" {
+		prefix = quoteIdentifier(schema) + ".plugbus_"
+	}
+	// This is the last step and makes one pass, so nothing in the schema's name is interpreted.
+	bind := strings.NewReplacer(`'plugbus_`, `'plugbus_`, `"plugbus_`, `"plugbus_`, "plugbus_", prefix,
+		"{schema}", quoteIdentifier(schema), "{?}", slot, "$", texts["Placeholder"])
+	include, parameter := regexp.MustCompile(`\{([A-Z]\w*) ?([^{}]*)\}`), regexp.MustCompile(`\$(\d+)`)
+
+	d := &dialect{name: name, statements: map[Query]statement{}}
+	for query, text := range texts {
+		text, err := expand(text, texts, include)
+		if err != nil {
+			return nil, fmt.Errorf("query %s of dialect %s: %w", query, name, err)
+		}
+		bound := statement{text: bind.Replace(text)}
+		for _, match := range parameter.FindAllStringSubmatch(text, -1) {
+			n, _ := strconv.Atoi(match[1]) // it is all digits
+			bound.parameters = max(bound.parameters, n)
+		}
+		d.statements[query] = bound
+	}
+	microseconds, err := strconv.Atoi(texts["LeaseLength"])
+	if err != nil {
+		return nil, fmt.Errorf("setting LeaseLength of dialect %s: %w", name, err)
+	}
+	d.OneWriter, d.LeaseLength = d.Has("OneWriter"), time.Duration(microseconds)*time.Microsecond
+	return d, nil
 }
 
-// Exists is an SQL condition whose query runs for each row, and never as a join.
-func Exists(from string) string { return `EXISTS (SELECT 1 FROM ` + from + ` LIMIT 1 OFFSET 0)` }
+// readQueries returns each entry of the files on one line, without comments. A later file wins.
+func readQueries(files ...string) map[Query]string {
+	header := regexp.MustCompile(`^-- (?:name|fragment|setting): (\w+)`)
+	texts := map[Query]string{}
+	for _, file := range files {
+		content, _ := queryFiles.ReadFile("queries/" + file + ".sql") // the names come from that folder
+		var query Query
+		for line := range strings.Lines(string(content)) {
+			line = strings.TrimSpace(line)
+			if match := header.FindStringSubmatch(line); match != nil {
+				query = Query(match[1])
+				texts[query] = ""
+			} else if line != "" && !strings.HasPrefix(line, "--") {
+				texts[query] = strings.TrimSpace(texts[query] + " " + line)
+			}
+		}
+	}
+	return texts
+}
+
+// expand replaces each {Fragment a | b} with its text, the innermost first.
+func expand(text string, texts map[Query]string, include *regexp.Regexp) (string, error) {
+	const maxIncludes = 100
+	for range maxIncludes {
+		match := include.FindStringSubmatch(text)
+		if match == nil {
+			return text, nil
+		}
+		fragment, found := texts[Query(match[1])]
+		if !found {
+			return "", fmt.Errorf("the fragment %s is not defined", match[1])
+		}
+		for i, argument := range strings.Split(match[2], " | ") {
+			fragment = strings.ReplaceAll(fragment, "@"+strconv.Itoa(i+1), argument)
+		}
+		text = strings.Replace(text, match[0], fragment, 1)
+	}
+	return "", fmt.Errorf("it includes over %d fragments; look for one that includes itself", maxIncludes)
+}
+
+func quoteIdentifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }

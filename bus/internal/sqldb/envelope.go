@@ -29,7 +29,8 @@ func Encode(e *driver.Event) []byte {
 	b = append(b, envelopeFormat)
 	chain := e.Ancestry()
 	b = append(append(append(b, e.ID[:]...), chain.Cause[:]...), chain.Flow[:]...)
-	if b = append(b, 0); e.ChosenID {
+	b = append(b, 0)
+	if e.ChosenID {
 		b[len(b)-1] = 1
 	}
 	for _, t := range [...]time.Time{e.PublishedAt(), e.Due} {
@@ -49,7 +50,8 @@ func Encode(e *driver.Event) []byte {
 // Decode reads what Encode wrote. The event's Data is a part of stored.
 func Decode(stored []byte) (*driver.Event, error) {
 	r := reader{rest: stored}
-	if format := r.take(1); len(format) == 1 && format[0] != envelopeFormat {
+	format := r.take(1)
+	if len(format) == 1 && format[0] != envelopeFormat {
 		return nil, fmt.Errorf("bus: the stored event has format %d, and this program knows only %d", format[0], envelopeFormat)
 	}
 	all := &struct {
@@ -80,7 +82,18 @@ func Decode(stored []byte) (*driver.Event, error) {
 	return e, nil
 }
 
-// reader gives zero values for what is not there, and remembers that it did.
+// DecodeOrRaw always returns an event. With an error, that is a stand-in with
+// the ID and topic of the row, whose payload is the damaged envelope.
+func DecodeOrRaw(id []byte, topic string, envelope []byte) (*driver.Event, error) {
+	e, err := Decode(envelope)
+	if err != nil {
+		e = &driver.Event{Origin: &driver.Origin{Topic: topic}, Key: topic, Extra: &driver.Extra{Data: envelope}}
+		copy(e.ID[:], id)
+	}
+	return e, err
+}
+
+// reader reads an envelope's fields. Past its end, it returns zero values and sets damaged.
 type reader struct {
 	rest    []byte
 	damaged bool
@@ -108,7 +121,8 @@ func (r *reader) number() int64 {
 func (r *reader) text() string { return string(r.take(r.number())) }
 
 func (r *reader) time() time.Time {
-	if t := time.Unix(r.number(), r.number()); !t.IsZero() {
+	t := time.Unix(r.number(), r.number())
+	if !t.IsZero() {
 		return t
 	}
 	return time.Time{}

@@ -35,8 +35,12 @@ func (db *DB) migrate(ctx context.Context) error {
 		case version > format:
 			return fmt.Errorf("the database has format %d, and this program knows formats up to %d; upgrade plugbus", version, format)
 		case db.manualSchema:
+			where := ""
+			if db.schema != "" {
+				where = " with search_path set to " + quoteIdentifier(db.schema)
+			}
 			return fmt.Errorf("the database has format %d, and this program needs %d; apply the %s files of sqlstore.Migrations from number %d on%s, or turn ManualSchema off",
-				version, format, db.Dialect, version+1, db.Pick("", " with search_path set to "+quoteIdentifier(db.schema)))
+				version, format, db.name, version+1, where)
 		case version == before:
 			return errors.Join(fmt.Errorf("applying migration %d failed", version+1), failure)
 		}
@@ -47,12 +51,17 @@ func (db *DB) migrate(ctx context.Context) error {
 
 // applyAfter runs all later migrations, in the session's transaction.
 func (s Session) applyAfter(version int) error {
-	if s.Dialect == Postgres {
-		if err := s.enterSchema(); err != nil {
-			return err
-		}
+	missing, err := s.Bool("SchemaIsMissing", s.schema)
+	if missing {
+		err = s.Exec("CreateSchema")
 	}
-	files, err := fs.Glob(Migrations(), string(s.Dialect)+"/*.sql")
+	if err != nil {
+		return err
+	}
+	if err := s.Exec("UseSchema", quoteIdentifier(s.schema)); err != nil {
+		return err
+	}
+	files, err := fs.Glob(Migrations(), s.name+"/*.sql")
 	if err != nil {
 		return err
 	}
@@ -61,25 +70,22 @@ func (s Session) applyAfter(version int) error {
 		if err != nil {
 			return err
 		}
-		if err := s.verbatim(string(script)); err != nil {
+		if _, err := s.Raw(string(script)); err != nil {
 			return err
 		}
 	}
-	if version == 1 && s.Dialect == Postgres {
-		// Migration 2 can only guess from their rows whether a process of format 1 has these tables.
-		return s.Exec(`UPDATE plugbus_locks SET base = 0`)
+	if version == 1 {
+		return s.Exec("AfterUpgradeFrom1")
 	}
 	return nil
 }
 
 func (db *DB) version(ctx context.Context) (version int, err error) {
 	s := db.OnPool(ctx)
-	var exists bool
-	err = s.Row(db.Pick(`SELECT count(*) FROM sqlite_master WHERE name = $1 AND $2 = ''`,
-		`SELECT EXISTS (SELECT 1 FROM pg_tables WHERE tablename = $1 AND schemaname = $2)`), "plugbus_schema", db.schema).Scan(&exists)
+	exists, err := s.Bool("HasTables", db.schema)
 	if err != nil || !exists {
 		return 0, err
 	}
-	err = s.Row(`SELECT coalesce(max(version), 0) FROM plugbus_schema`).Scan(&version)
+	err = s.Row("SchemaVersion").Scan(&version)
 	return version, err
 }

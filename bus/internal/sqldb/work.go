@@ -12,25 +12,26 @@ import (
 // ErrOtherDatabase is the error of [DB.Check].
 var ErrOtherDatabase = errors.New("bus: the transaction is read-only or not on the store's database, so it cannot be atomic with events; use the database that the store was opened on")
 
-// Check returns ErrOtherDatabase unless the work's transaction can write to
-// this database, and leaves that transaction usable. Work that already has
-// events or a mark has passed before, and costs no query.
+// Check returns ErrOtherDatabase unless the transaction can write to this database,
+// and leaves it usable. A unit of work that already has events or a mark of Once
+// has passed before, and costs no query.
 func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
 	if work.Pool == db.Pool || len(work.Events) > 0 || work.Once {
 		return nil
 	}
 	s := db.On(ctx, work.Tx)
-	if err := s.verbatim(`SAVEPOINT plugbus_check`); err != nil {
+	if err := s.Exec("Savepoint"); err != nil {
 		return fmt.Errorf("bus: checking the transaction's database: %w", err)
 	}
 	var identity string
 	var readOnly bool
-	if s.Row(`SELECT `+db.identity()+`, `+db.readOnly()).Scan(&identity, &readOnly) != nil {
-		if err := s.verbatim(`ROLLBACK TO SAVEPOINT plugbus_check`); err != nil {
+	err := s.Row("CheckIdentity").Scan(&identity, &readOnly)
+	if err != nil { // another database may lack the tables
+		if err := s.Exec("RollbackToSavepoint"); err != nil {
 			return fmt.Errorf("bus: checking the transaction's database: %w", err)
 		}
 	}
-	if err := s.verbatim(`RELEASE SAVEPOINT plugbus_check`); err != nil {
+	if err := s.Exec("ReleaseSavepoint"); err != nil {
 		return fmt.Errorf("bus: checking the transaction's database: %w", err)
 	}
 	if identity != db.instance.Load().identity || readOnly {
@@ -39,17 +40,17 @@ func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
 	return nil
 }
 
-// Stage is Check for an event that is about to join the work. A transaction that
-// the app began may have savepoints that the bus never hears of, such as GORM's.
+// Stage is Check for an event that is about to join a unit of work. A transaction
+// that the app began may have savepoints that the bus cannot see, such as GORM's.
 // So there each event raises a counter, which a rollback takes back.
 func (db *DB) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Event) error {
 	if err := db.Check(ctx, work); err != nil || work.Pool != nil {
 		return err
 	}
 	number, err := db.On(ctx, work.Tx).nextNumber(work)
-	if errors.Is(err, sqldriver.ErrBadConn) || err != nil && mentions(err, "already a query being processed") {
+	if errors.Is(err, sqldriver.ErrBadConn) || err != nil && errorContains(err, "already a query being processed") {
 		// That is how pgx and lib/pq refuse a statement while rows are open. The
-		// event stands, and if the connection has really failed, so will the commit.
+		// event is kept, and if the connection has really failed, so will the commit.
 		db.warnOfRows.Do(func() {
 			db.log.Warn("an event will not follow a savepoint that rolls back, as its transaction could run no statement; close the rows that it is reading before Publish", "topic", e.Topic)
 		})

@@ -1,0 +1,347 @@
+-- The SQL that all dialects share. A dialect's file adds to it, and replaces entries of the same name.
+--
+-- To add a dialect, write queries/<dialect>.sql and migrations/<dialect>/. Start from sqlite.sql. Open
+-- takes the first file, by name, whose Detect returns a row. queries_test.go lists what a file lacks.
+--
+-- "-- name: X (a, b)" begins a query that Go runs, with the parameters $1 = a and $2 = b. It may leave
+-- the last ones unused. A query without text is skipped: it changes nothing and returns no row.
+-- "-- fragment: X" begins text that others include as {X}, or as {X a | b}, where @1 is a and @2 is b.
+-- "-- setting: X" is a fragment that Go reads. One without text is off.
+-- {?} is filled for each call. {schema} is the quoted schema, which is also put before each plugbus_
+-- that does not follow a quote. Comments need lines of their own. Times are microseconds since 1970.
+--
+-- Every dialect defines:
+--   Detect          returns a row of one column on this kind of database alone
+--   Settings        (Options.Schema, whether the pool has one connection) returns rows of a kind and a
+--                   text: the 'schema' of the tables, a 'warning' to log, or an 'error' that fails Open
+--   HasTables       (schema) reports whether plugbus_schema exists
+--   ReadInstance    returns InstanceName, Identity, the base of the lock numbers and the file to watch
+--   BeginWrite, BeginRead   begin a transaction of the store's own
+--   RaiseCounter    adds 1 to a counter that a rollback to a savepoint takes back, and returns it
+--   ReleaseDue      (now, limit) numbers the outbox's due events, in order, and returns their topics
+--   Placeholder     the sign before a parameter's number
+--   LeaseLength     how long a lease lasts without a renewal
+--   Now             the database's clock
+--   In              tests for one of the numbers in @1, a JSON array: "seq {In $1}"
+--   Identity        a text that tells databases apart, but not a server from its standby
+--   InstanceName    a text that changes with a failover or a restore
+--   LeaseIntact     tests a row of plugbus_leases: see "leases" below
+
+---- Settings, and steps that only some dialects have. Their files explain them.
+
+-- setting: OneWriter
+-- setting: RollsBackItself
+-- name: SchemaIsMissing
+-- name: CreateSchema
+-- name: UseSchema
+-- name: AfterUpgradeFrom1
+-- name: EndIfReadOnly
+-- name: LockOutbox
+-- name: LockQueues
+-- name: ShareQueues
+-- name: LockClaims
+-- name: RaiseCounterFrom
+-- name: TakeCounterLock
+-- name: HasCounterLock
+-- name: DeleteReleased
+-- name: FanOutNewest
+-- name: MarkUptime
+-- name: LockLease
+-- name: RaiseLease
+-- name: NewestEvent
+-- name: VerifyLeaseAndEvent
+-- name: RenewLeaseAndEvent
+-- name: RaiseLeaseAndEvent
+-- name: EndOnces
+
+---- Fragments
+
+-- fragment: ReadOnly
+FALSE
+-- fragment: ServerMark
+''
+-- fragment: SkipLocked
+-- fragment: Greatest
+greatest
+-- fragment: Lookup (table | alias | condition) finds the table's rows by an index, for each row before it.
+CROSS JOIN @1 @2 ON @3
+-- fragment: ByID (table | list) tests the primary key, where another index has that column too.
+id {In @2}
+-- fragment: InRows (query)
+IN (@1)
+-- fragment: Exists (tables and condition) runs for each row, and never as a join.
+EXISTS (SELECT 1 FROM @1 LIMIT 1 OFFSET 0)
+-- fragment: Subscribed (table) tests that client $1 subscribes to the row's topic.
+{Exists plugbus_subscriptions s WHERE s.client = $1 AND s.topic IN (@1.topic, '*')}
+-- fragment: EventColumns
+event_id, topic, part, dated, missed_by, envelope
+
+---- The database and its transactions
+
+-- name: SchemaVersion
+SELECT coalesce(max(version), 0) FROM plugbus_schema
+-- name: CheckInstance
+SELECT {InstanceName}, (SELECT max(version) FROM plugbus_schema), {ReadOnly}
+-- name: CheckIdentity
+SELECT {Identity}, {ReadOnly}
+-- name: Commit
+COMMIT
+-- name: Rollback
+ROLLBACK
+-- name: Savepoint
+SAVEPOINT "plugbus_check"
+-- name: RollbackToSavepoint
+ROLLBACK TO SAVEPOINT "plugbus_check"
+-- name: ReleaseSavepoint
+RELEASE SAVEPOINT "plugbus_check"
+
+---- Idempotency keys and the marks of Once
+
+-- name: ClaimKey (hash, expiry, now) changes no row if the key is taken.
+INSERT INTO plugbus_keys (hash, expires_at) VALUES ($1, $2)
+ON CONFLICT (hash) DO UPDATE SET expires_at = excluded.expires_at WHERE plugbus_keys.expires_at <= $3
+-- name: KeyTaken (hash, now)
+SELECT EXISTS (SELECT 1 FROM plugbus_keys WHERE hash = $1 AND expires_at > $2)
+-- name: MarkOnce (event ID, owner, now, lease) changes no row if the mark exists.
+INSERT INTO plugbus_inbox (event_id, client, done_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING
+-- name: MoveMarks (old owner, new owner)
+UPDATE plugbus_inbox SET client = $2 WHERE client = $1 AND NOT {Exists plugbus_inbox o WHERE o.event_id = plugbus_inbox.event_id AND o.client = $2}
+-- name: PruneKeys (before, limit)
+-- A row may be renewed meanwhile, so its time is tested again. "+ 0" keeps that test off the index.
+DELETE FROM plugbus_keys WHERE expires_at + 0 < $1 AND {Among hash | plugbus_keys WHERE expires_at < $1 LIMIT $2}
+-- name: PruneMarks (before, limit)
+DELETE FROM plugbus_inbox WHERE done_at + 0 < $1 AND {Among event_id, client | plugbus_inbox WHERE done_at < $1 LIMIT $2}
+-- fragment: Among (key columns | table and condition)
+(@1) IN (SELECT @1 FROM @2)
+
+---- sqlstore: publishing
+
+-- name: InsertOutbox (rows)
+INSERT INTO plugbus_outbox ({EventColumns}, due) VALUES {?}
+-- name: InsertEvents (rows)
+INSERT INTO plugbus_events ({EventColumns}) VALUES {?}
+-- name: PollEvents (now) returns the newest event's number, and whether any in the outbox is due.
+SELECT coalesce((SELECT max(seq) FROM plugbus_events), 0), coalesce((SELECT min(due) FROM plugbus_outbox) <= $1, FALSE)
+-- fragment: DueEvents
+plugbus_outbox WHERE due <= $1 ORDER BY due, id LIMIT $2
+-- fragment: FanOut (events) puts events in their subscribers' queues.
+-- Its transaction holds LockOutbox, so a reader that has seen one row has seen all before it.
+-- Just after a failover, an id in missed_by may have become that of a client that must miss nothing.
+INSERT INTO plugbus_queue (client, seq, part, topic) SELECT s.client, e.seq, e.part, e.topic FROM @1 e CROSS JOIN plugbus_subscriptions s
+WHERE s.topic IN (e.topic, '*') AND (e.missed_by = '' OR e.missed_by NOT LIKE '%,' || s.client || ',%'
+    OR NOT (SELECT at_most_once FROM plugbus_clients WHERE id = s.client))
+
+---- sqlstore: queues
+
+-- name: ReadQueue (client, after, partitions as bits, limit)
+SELECT q.seq, q.revision, q.part, q.attempts, q.retry_at, e.event_id, e.topic, e.envelope FROM plugbus_queue q {Lookup plugbus_events | e | e.seq = q.seq}
+WHERE q.client = $1 AND q.seq > $2 AND (CAST($3 AS BIGINT) >> q.part) & 1 = 1 ORDER BY q.seq LIMIT $4
+-- name: LastQueued (client)
+SELECT coalesce((SELECT seq FROM plugbus_queue WHERE client = $1 ORDER BY seq DESC LIMIT 1), 0)
+-- name: RecordAttempt (client, seq, revision, retry time)
+UPDATE plugbus_queue SET attempts = attempts + 1, retry_at = $4 WHERE client = $1 AND seq = $2 AND revision = $3
+-- name: Acknowledge (client, revision, seqs)
+DELETE FROM plugbus_queue WHERE revision = $2 AND client = $1 AND seq {In $3}
+-- name: AnythingLeft (subscription ids, now) reports whether any of them has an event due or queued.
+SELECT EXISTS (SELECT 1 FROM plugbus_subscriptions s WHERE s.id {In $1} AND (
+    (SELECT 1 FROM plugbus_outbox o WHERE o.due <= $2 AND s.topic IN (o.topic, '*') LIMIT 1) = 1 OR
+    (SELECT 1 FROM plugbus_queue q WHERE q.client = s.client AND s.topic IN (q.topic, '*') LIMIT 1) = 1))
+-- name: CountBacklogs (ids of the subscriptions that take no capacity, now)
+-- Each row is a kind, a client (0 in the outbox), a topic, missed_by, a count and the oldest event's time.
+SELECT 'due', client, '', '', size, coalesce((SELECT dated FROM plugbus_events WHERE seq = q.head), 0)
+    FROM (SELECT client, count(*) AS size, min(seq) AS head FROM plugbus_queue GROUP BY client) q
+UNION ALL SELECT 'exempt', s.client, '', '', (SELECT count(*) FROM plugbus_queue q WHERE q.client = s.client AND q.topic = s.topic), 0
+    FROM plugbus_subscriptions s WHERE s.id {In $1}
+UNION ALL SELECT 'dead', client, '', '', count(*), 0 FROM plugbus_dead GROUP BY client
+UNION ALL SELECT CASE WHEN due <= $2 THEN 'due' ELSE 'delayed' END, 0, topic, missed_by, count(*), min(dated) FROM plugbus_outbox GROUP BY 1, 3, 4
+
+-- fragment: Requeue (condition) puts retained events e in client $1's queue, at their old places and with fresh attempts.
+INSERT INTO plugbus_queue (client, seq, revision, part, topic)
+SELECT c.id, e.seq, c.revision, e.part, e.topic FROM plugbus_clients c CROSS JOIN plugbus_events e WHERE c.id = $1 AND @1
+ON CONFLICT (client, seq) DO UPDATE SET revision = excluded.revision, attempts = 0, retry_at = 0
+-- name: RequeueTopic (client, topic)
+{Requeue $2 IN (e.topic, '*')}
+-- name: RequeueTopicSince (client, topic, time)
+{Requeue $2 IN (e.topic, '*') AND e.dated >= $3}
+-- name: RequeueSince (client, time)
+{Requeue e.dated >= $2 AND {Subscribed e}}
+-- name: RequeueListed (client, seqs)
+{Requeue e.seq {In $2} AND {Subscribed e}}
+
+---- sqlstore: dead letters and retained events
+
+-- name: InsertDeadLetter (client, seq, topic, attempts, now, error, stack)
+INSERT INTO plugbus_dead (client, seq, topic, attempts, died_at, error, stack) VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING
+-- name: ReadDeadLetters (client, after, limit)
+SELECT d.id, d.attempts, d.error, d.stack, d.died_at, e.event_id, e.topic, e.envelope
+FROM plugbus_dead d {Lookup plugbus_events | e | e.seq = d.seq} WHERE d.client = $1 AND d.id > $2 ORDER BY d.id LIMIT $3
+-- name: AllDeadLetters (client)
+SELECT seq FROM plugbus_dead WHERE client = $1
+-- name: FindDeadLetters (client, one row of event IDs)
+SELECT e.seq FROM plugbus_events e {Lookup plugbus_dead | d | d.seq = e.seq} WHERE d.client = $1 AND e.event_id IN {?}
+-- name: DeleteDeadLetters (client, seqs)
+DELETE FROM plugbus_dead WHERE client = $1 AND seq {In $2}
+-- name: DeleteRedrivenLetters (client, seqs)
+{DeleteDeadLetters} AND {Subscribed plugbus_dead}
+-- name: DeleteRequeuedLetters (client)
+DELETE FROM plugbus_dead WHERE client = $1 AND {Exists plugbus_queue q WHERE q.client = $1 AND q.seq = plugbus_dead.seq}
+
+-- name: RecentEvents (limit)
+SELECT event_id, topic, envelope FROM plugbus_events ORDER BY seq DESC LIMIT $1
+-- name: FindPrunable (after, cutoff, limit) returns each event's seq, whether it is old, and whether a client needs it.
+SELECT seq, dated < $2, {Exists plugbus_clients c {Lookup plugbus_queue | q | q.client = c.id AND q.seq = e.seq}}
+    OR {Exists plugbus_dead d WHERE d.seq = e.seq} FROM plugbus_events e WHERE seq > $1 ORDER BY seq LIMIT $3
+-- name: DeleteMarksOfEvents (seqs) keeps a mark while another event has the same ID.
+DELETE FROM plugbus_inbox WHERE event_id {InRows SELECT e.event_id FROM plugbus_events e WHERE e.seq {In $1}
+    AND NOT {Exists plugbus_events o WHERE o.event_id = e.event_id AND NOT o.seq {In $1}}}
+-- name: DeleteEvents (seqs)
+DELETE FROM plugbus_events WHERE seq {In $1}
+
+---- sqlstore: clients and subscriptions
+
+-- name: ReadClients
+SELECT c.id, c.revision, c.name, c.max_backlog, c.at_most_once, c.paused, s.id, s.topic FROM plugbus_clients c LEFT JOIN plugbus_subscriptions s ON s.client = c.id
+-- name: ReadClientNames
+SELECT id, name, former_names FROM plugbus_clients
+-- name: ReadRevision (client)
+SELECT revision, paused FROM plugbus_clients WHERE id = $1
+-- name: FindClient (id, name) prefers the id, as a newer replica may have renamed the client.
+SELECT id FROM plugbus_clients WHERE id = $1 OR name = $2 ORDER BY id <> $1 LIMIT 1
+-- name: InsertClient (name, former names, backlog limit, at most once)
+INSERT INTO plugbus_clients (name, former_names, max_backlog, at_most_once) VALUES ($1, $2, $3, $4) RETURNING id
+-- name: UpdateClient (the same, client)
+UPDATE plugbus_clients SET name = $1, former_names = $2, max_backlog = $3, at_most_once = $4 WHERE id = $5
+-- name: SetPaused (client, paused)
+UPDATE plugbus_clients SET paused = $2 WHERE id = $1
+-- name: RaiseRevision (client)
+UPDATE plugbus_clients SET revision = revision + 1 WHERE id = $1
+
+-- name: Subscribe (client, topic)
+INSERT INTO plugbus_subscriptions (client, topic) VALUES ($1, $2) ON CONFLICT DO NOTHING
+-- name: Unsubscribe (client, topic), where the topic '*' ends every subscription.
+DELETE FROM plugbus_subscriptions WHERE client = $1 AND $2 IN (topic, '*')
+-- name: ForgetSubscription (client, topic)
+DELETE FROM plugbus_subscriptions WHERE client = $1 AND topic = $2
+-- name: DeleteUnsubscribedQueue (client)
+{DeleteClientQueue} AND NOT {Subscribed plugbus_queue}
+-- name: DeleteUnsubscribedLetters (client)
+{DeleteClientLetters} AND NOT {Subscribed plugbus_dead}
+
+-- name: MergeSubscriptions (from client, into client)
+INSERT INTO plugbus_subscriptions (client, topic)
+SELECT c.id, s.topic FROM plugbus_clients c, plugbus_subscriptions s WHERE s.client = $1 AND c.id = $2 ON CONFLICT DO NOTHING
+-- name: MergeQueue (from client, into client)
+INSERT INTO plugbus_queue (client, seq, revision, part, topic)
+SELECT c.id, q.seq, c.revision, q.part, q.topic FROM plugbus_clients c, plugbus_queue q WHERE q.client = $1 AND c.id = $2 ON CONFLICT DO NOTHING
+-- name: MergeLetters (from client, into client)
+UPDATE plugbus_dead SET client = $2 WHERE client = $1 AND NOT EXISTS (SELECT 1 FROM plugbus_dead o WHERE o.seq = plugbus_dead.seq AND o.client = $2)
+-- name: DeleteClientSubscriptions (client)
+DELETE FROM plugbus_subscriptions WHERE client = $1
+-- name: DeleteClientQueue (client)
+DELETE FROM plugbus_queue WHERE client = $1
+-- name: DeleteClientLetters (client)
+DELETE FROM plugbus_dead WHERE client = $1
+-- name: DeleteClient (client)
+DELETE FROM plugbus_clients WHERE id = $1
+
+---- sqlstore: leases
+-- A checkpoint is five parameters: the lease, its expiry, the ServerMark, and the seq and hex ID of the
+-- newest event read. LeaseIntact holds for that lease's row, unless the database has gone back before it.
+
+-- name: InsertLease (lease)
+INSERT INTO plugbus_leases (id, expires_at) VALUES ($1, {Now} + {LeaseLength}) RETURNING expires_at, {ServerMark}
+-- name: VerifyLease (checkpoint)
+SELECT 1 FROM plugbus_leases WHERE {LeaseIntact}
+-- name: RenewLease (checkpoint)
+{Renew {LeaseIntact}}
+-- fragment: Renew (condition)
+-- An expiry only rises. So a lease is given up if the clock has since gone back by more than two seconds.
+UPDATE plugbus_leases SET expires_at = {Greatest}(expires_at + 1, {Now} + {LeaseLength})
+WHERE @1 AND expires_at < {Now} + {LeaseLength} + 2000000 RETURNING expires_at
+-- name: HasRenewal (lease, expiry)
+SELECT EXISTS (SELECT 1 FROM plugbus_leases WHERE id = $1 AND expires_at >= $2)
+-- name: DeleteLease (lease)
+DELETE FROM plugbus_leases WHERE id = $1
+-- name: DeleteExpiredLeases (own lease) passes over those that a commit has locked.
+DELETE FROM plugbus_leases WHERE id IN (SELECT id FROM plugbus_leases WHERE id <> $1 AND expires_at < {Now} {SkipLocked}) RETURNING id
+
+-- name: ReadMembers
+SELECT m.client, m.lease, m.topics, m.elsewhere, m.runs, m.parts, l.expires_at >= {Now}
+FROM plugbus_members m JOIN plugbus_leases l ON l.id = m.lease ORDER BY m.lease
+-- name: SaveMember (lease, client, topics, elsewhere, runs, partitions as bits)
+INSERT INTO plugbus_members (lease, client, topics, elsewhere, runs, parts) VALUES ($1, $2, $3, $4, $5, $6)
+ON CONFLICT (lease, client) DO UPDATE SET topics = excluded.topics, runs = excluded.runs, parts = excluded.parts
+-- name: MoveMembers (new lease, former lease)
+UPDATE plugbus_members SET lease = $1 WHERE lease = $2
+-- name: DeleteFormerMembers
+DELETE FROM plugbus_members WHERE lease NOT IN (SELECT id FROM plugbus_leases)
+
+---- natsstore
+
+-- name: InsertRelay (rows)
+INSERT INTO plugbus_relay (due, message_id, envelope) VALUES {?}
+-- name: NextRelayDue (after)
+SELECT min(due) FROM plugbus_relay WHERE due > $1
+-- name: ReadRelay (now, limit)
+SELECT id, message_id, envelope FROM plugbus_relay WHERE due <= $1 ORDER BY due, id LIMIT $2
+-- name: RelayTokens (ids)
+SELECT id, message_id FROM plugbus_relay WHERE {ByID plugbus_relay | $1}
+-- name: SetRelayAside (ids) makes the rows never fall due.
+UPDATE plugbus_relay SET due = 9223372036854775807 WHERE {ByID plugbus_relay | $1}
+-- name: DeleteRelay (ids)
+DELETE FROM plugbus_relay WHERE {ByID plugbus_relay | $1}
+
+-- name: ReadStream (stream)
+SELECT partitions FROM plugbus_streams WHERE name = $1
+-- name: SaveStream (stream, partitions)
+INSERT INTO plugbus_streams (name, partitions) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET partitions = excluded.partitions
+-- name: ReadRecords (stream)
+SELECT client, record FROM plugbus_records WHERE stream = $1 ORDER BY client
+-- name: SaveRecord (stream, client, record)
+INSERT INTO plugbus_records (stream, client, record) VALUES ($1, $2, $3) ON CONFLICT (stream, client) DO UPDATE SET record = excluded.record
+
+-- name: MarkOnceWithSource (event ID, owner, owner with source, now)
+INSERT INTO plugbus_inbox (event_id, client, done_at) VALUES ($1, $2, $4), ($1, $3, $4) ON CONFLICT DO NOTHING
+-- name: OtherMarks (event ID, owner)
+SELECT client FROM plugbus_inbox WHERE event_id = $1 AND client <> $2
+-- name: DeleteMark (event ID, owner)
+DELETE FROM plugbus_inbox WHERE event_id = $1 AND client = $2
+-- name: KeepMarks (time, event ID, length of the prefix, owner's prefix). "+ 0" keeps the planner off the index on done_at.
+UPDATE plugbus_inbox SET done_at = $1 WHERE event_id = $2 AND substr(client || ' ', 1, $3) = $4 AND done_at + 0 < $1
+
+---- The handover from sqlstore to another store
+
+-- name: AnyLiveLease
+SELECT EXISTS (SELECT 1 FROM plugbus_leases WHERE expires_at > {Now})
+-- name: FirstClient
+SELECT id FROM plugbus_clients ORDER BY id LIMIT 1
+-- name: ReadClient (client)
+SELECT c.name, c.max_backlog, c.at_most_once, c.paused, coalesce(s.topic, '')
+FROM plugbus_clients c LEFT JOIN plugbus_subscriptions s ON s.client = c.id WHERE c.id = $1
+-- name: HandOverMarks (client, old owner, new owner, time for the marks of unhandled events)
+UPDATE plugbus_inbox SET client = $3, done_at = CASE WHEN event_id IN (SELECT event_id FROM plugbus_events
+    WHERE seq IN (SELECT seq FROM plugbus_queue WHERE client = $1 UNION SELECT seq FROM plugbus_dead WHERE client = $1)) THEN $4 ELSE done_at END
+WHERE client = $2 AND NOT EXISTS (SELECT 1 FROM plugbus_inbox other WHERE other.event_id = plugbus_inbox.event_id AND other.client = $3)
+-- fragment: ClientEvents (table)
+@1 x JOIN plugbus_events e ON e.seq = x.seq WHERE x.client = $1
+-- name: HandOverLetters (client, limit)
+SELECT x.seq, e.topic, e.event_id, e.envelope, x.attempts, x.error, x.stack FROM {ClientEvents plugbus_dead} ORDER BY x.seq LIMIT $2
+-- name: HandOverQueue (client, limit)
+SELECT x.seq, e.topic, e.event_id, e.envelope, 0, '', '' FROM {ClientEvents plugbus_queue} ORDER BY x.seq LIMIT $2
+-- name: ClientHasEvents (client)
+SELECT {Exists {ClientEvents plugbus_queue}} OR {Exists {ClientEvents plugbus_dead}}
+-- name: EventTokens (seqs)
+SELECT seq, event_id FROM plugbus_events WHERE seq {In $1}
+-- name: DeleteQueued (client, seqs)
+DELETE FROM plugbus_queue WHERE client = $1 AND seq {In $2}
+
+-- name: AnyEvents
+SELECT EXISTS (SELECT 1 FROM plugbus_outbox) OR EXISTS (SELECT 1 FROM plugbus_events)
+-- name: FirstInOutbox (limit)
+SELECT id FROM plugbus_outbox ORDER BY id LIMIT $1
+-- name: CopyOutboxToRelay (ids, prefix of the message IDs)
+INSERT INTO plugbus_relay (due, message_id, envelope) SELECT due, CAST($2 AS TEXT) || id, envelope FROM plugbus_outbox WHERE {ByID plugbus_outbox | $1} ORDER BY id
+-- name: DeleteOutbox (ids)
+DELETE FROM plugbus_outbox WHERE {ByID plugbus_outbox | $1}
+-- name: DeleteEventsIfNoClients
+DELETE FROM plugbus_events WHERE NOT EXISTS (SELECT 1 FROM plugbus_clients)

@@ -1,0 +1,125 @@
+-- PostgreSQL. common.sql explains the format, and what every dialect defines.
+
+-- setting: Placeholder
+$
+-- setting: LeaseLength
+10000000
+-- fragment: Now
+(extract(epoch FROM clock_timestamp()) * 1000000)::bigint
+-- fragment: Array (list)
+string_to_array(btrim(@1::text, '[]'), ',')::bigint[]
+-- fragment: In
+= ANY((SELECT {Array @1})::bigint[])
+
+---- Opening
+
+-- name: Detect
+SELECT current_setting('server_version')
+-- name: Settings
+-- Format 1 kept its tables wherever the search_path found them, so those stay in use.
+SELECT kind, message FROM coalesce(current_schema()::text, '') here, coalesce(nullif($1::text, ''),
+    (SELECT n.nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass('plugbus_schema')), here) chosen,
+LATERAL (VALUES (TRUE, 'schema', chosen),
+    (chosen = '', 'error', 'the search_path has no schema that exists and that this role may use; name one in Options.Schema'),
+    ($1 = '' AND chosen <> here, 'warning', format('the bus uses its tables in schema %1$s, not in the current schema %2$s, and so shares events
+        with every app that uses them; set Options.Schema to %2$s for a bus of its own, or to %1$s to go on', to_json(chosen), to_json(here))),
+    (current_setting('synchronous_commit') = 'off', 'warning',
+        'PostgreSQL''s synchronous_commit is off, so a crash can lose events that were published, and work that was acknowledged; turn it on')
+) checks (applies, kind, message) WHERE applies
+-- name: HasTables
+SELECT EXISTS (SELECT 1 FROM pg_tables WHERE tablename = 'plugbus_schema' AND schemaname = $1)
+-- name: SchemaIsMissing (schema). CREATE SCHEMA IF NOT EXISTS would need the right to make one even where it exists.
+SELECT NOT EXISTS (SELECT 1 FROM pg_namespace WHERE nspname = $1)
+-- name: CreateSchema
+CREATE SCHEMA {schema}
+-- name: UseSchema (quoted schema). Migrations name no schema, so that any tool can apply them anywhere.
+SELECT set_config('search_path', $1, true)
+-- name: AfterUpgradeFrom1. Migration 2 can only guess from their rows whether a process of format 1 has these tables.
+UPDATE plugbus_locks SET base = 0
+
+---- Failovers
+
+-- fragment: Identity. A copy has the token, but not the name.
+(SELECT token || current_database() FROM plugbus_schema WHERE version = 1)
+-- fragment: InstanceName
+-- Another or a restarted server has another start time, a copied database another oid, and a restored row another xmin.
+(SELECT concat_ws(' ', (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint,
+    (SELECT oid FROM pg_database WHERE datname = current_database()), xmin) FROM plugbus_schema WHERE version = 1)
+-- name: ReadInstance
+SELECT {InstanceName}, {Identity}, (SELECT base FROM plugbus_locks), ''
+-- fragment: ReadOnly
+current_setting('transaction_read_only') = 'on'
+-- name: EndIfReadOnly ends the server's side of the connection, which a pooler would otherwise keep in use.
+SELECT pg_terminate_backend(pg_backend_pid()) WHERE {ReadOnly}
+-- name: MarkUptime stores a token in an unlogged table, which a recovery from a crash empties.
+INSERT INTO plugbus_uptime (id) VALUES (1) ON CONFLICT DO NOTHING
+-- fragment: ServerMark. Going back always means another instance, or a recovery from a crash.
+{InstanceName} || (SELECT token FROM plugbus_uptime WHERE id = 1)
+-- fragment: LeaseIntact
+id = $1 AND expires_at >= $2 AND {ServerMark} = $3
+
+---- Plans
+-- Queue tables swing between empty and huge faster than their statistics. Every plan then looks free,
+-- and one cached for an empty table would scan it whole. So the store's transactions allow only indexes
+-- and prefer those that give the order, and the forms below leave no other choice. One plan serves all calls.
+
+-- name: BeginWrite
+BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {IdleLimit}, set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+    set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true), set_config('enable_sort', 'off', true),
+    set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true);
+-- name: BeginRead
+{BeginWrite}
+-- fragment: Lookup
+CROSS JOIN LATERAL (SELECT * FROM @1 @2 WHERE @3 OFFSET 0) @2
+-- fragment: InRows
+= ANY(ARRAY(@1))
+-- fragment: Among
+ctid {InRows SELECT ctid FROM @2}
+-- fragment: ByID
+{Among id | @1 WHERE id {In @2} ORDER BY id}
+-- name: Acknowledge. Given a list for the key's second column, PostgreSQL may scan the client's whole backlog.
+DELETE FROM plugbus_queue WHERE revision = $2 AND ctid {InRows SELECT (SELECT ctid FROM plugbus_queue WHERE client = $1 AND seq = n) FROM unnest({Array $3}) n}
+-- name: ReleaseDue also deletes the events from the outbox, and queues them.
+WITH taken AS (DELETE FROM plugbus_outbox WHERE {Among id | {DueEvents}} RETURNING *),
+    numbered AS (INSERT INTO plugbus_events ({EventColumns}) SELECT {EventColumns} FROM taken ORDER BY due, id RETURNING seq, part, topic, missed_by),
+    queued AS ({FanOut numbered} ORDER BY s.client, e.seq ON CONFLICT DO NOTHING)
+SELECT topic FROM numbered
+
+---- Locks
+-- The four named ones are appended to BeginWrite, with the schema's base as {?}. Their numbers are part of the stored format.
+
+-- fragment: LockSpace spells "plug".
+1886156135
+-- name: LockOutbox
+SELECT pg_advisory_xact_lock({LockSpace}, {?} + 1);
+-- name: LockQueues
+SELECT pg_advisory_xact_lock({LockSpace}, {?} + 2);
+-- name: ShareQueues
+SELECT pg_advisory_xact_lock_shared({LockSpace}, {?} + 2);
+-- name: LockClaims
+SELECT pg_advisory_xact_lock({LockSpace}, {?} + 3);
+-- fragment: IdleLimit ends the transaction of a frozen process, whose locks would hold up the others for ever.
+set_config('idle_in_transaction_session_timeout', '10s', true)
+-- name: LockLease (checkpoint). A key lock conflicts with the deletion and not with renewals, at every isolation level.
+SELECT {IdleLimit} FROM plugbus_leases WHERE {LeaseIntact} FOR KEY SHARE
+-- fragment: SkipLocked
+FOR UPDATE SKIP LOCKED
+-- name: MarkOnce also takes a shared lock named after the lease, by which EndOnces finds the transaction.
+INSERT INTO plugbus_inbox (event_id, client, done_at) SELECT $1, $2, $3 FROM pg_advisory_xact_lock_shared($4) ON CONFLICT DO NOTHING
+-- name: EndOnces (leases)
+SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND ((classid::bigint << 32) | objid::bigint) {In $1}
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+
+---- Savepoints
+-- The counter is a setting of the transaction, as a row would make all publishers wait for each other.
+-- RESET ALL clears it just as a rollback does, but leaves the lock that came with its first value.
+
+-- name: RaiseCounter
+SELECT set_config('plugbus.published', (coalesce(nullif(current_setting('plugbus.published', true), ''), '0')::bigint + 1)::text, true)::bigint
+-- name: RaiseCounterFrom sets a new value if the counter has the expected one.
+-- The app may have rows open. pgx then refuses a statement without parameters, where a query would also ruin those rows.
+SELECT set_config('plugbus.published', '{?}', true) WHERE current_setting('plugbus.published', true) = '{?}'
+-- name: TakeCounterLock. Nobody waits for it.
+SELECT pg_advisory_xact_lock_shared({LockSpace}, 0)
+-- name: HasCounterLock
+SELECT EXISTS (SELECT 1 FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory' AND (classid, objid, objsubid) = ({LockSpace}, 0, 2))
