@@ -44,7 +44,7 @@ func (w *worker) run() {
 		w.fail(panicError(recover()), string(debug.Stack()))
 		go w.run()
 	}()
-	for more := b.taking.Err() == nil; more; {
+	for {
 		d := w.source.Next(b.taking)
 		if d == nil {
 			return
@@ -66,7 +66,6 @@ func (w *worker) run() {
 		default:
 			w.succeed()
 		}
-		more = b.taking.Err() == nil
 	}
 }
 

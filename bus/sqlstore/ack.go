@@ -2,124 +2,117 @@ package sqlstore
 
 import (
 	"context"
-	"errors"
-	"maps"
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/sqldb"
+	"github.com/plugbus/plugbus/bus/internal/dispatch"
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
-// ackWithin is how long the row of a handled event may stay. A crash within it repeats the event.
-const ackWithin = 25 * time.Millisecond
+const (
+	ackBatch       = 512  // pending acks that are stored without waiting for ackWithin
+	maxPendingAcks = 8192 // nothing more is fetched until they are stored
+)
 
-// acknowledge settles an item whose attempt left nothing to store, without waiting for the database.
-func (w *worker) acknowledge() error {
-	q, s := w.queue, w.queue.store
+// ack is a handled event whose row is yet to be deleted. Every commit that
+// records an outcome deletes all such rows too. So no event of a key is
+// recorded while an earlier one could still come again.
+type ack struct {
+	origin
+	partition int
+	event     driver.ID
+}
+
+// acknowledge adds the settlements to the pending acks.
+func (q *queue) acknowledge(settlements []settlement) error {
+	s := q.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if w.item.lease != s.lease.id {
-		return errClaimLost
-	}
-	w.item.stage, q.acks = handled, append(q.acks, w.item)
-	w.item.load.step(-1)
-	w.item.load.unsure++
-	s.room.fire()
-	w.moveOn()
-	if len(q.acks) == 1 {
-		q.ackBy = time.Now().Add(ackWithin)
-	}
-	if len(q.acks) == 1 || len(q.acks) == readBatch {
-		q.readNow.ring()
+	for _, each := range settlements {
+		if !removesRow(each) {
+			continue
+		}
+		if each.Ref.lease.id != s.lease.id {
+			return dispatch.ErrClaimLost
+		}
+		s.acks = append(s.acks, ack{each.Ref, each.Partition, each.Event.ID})
+		each.Ref.stored.changesBegun++
+		q.count(each)
+		if len(s.acks) == 1 {
+			s.ackBy = time.Now().Add(ackWithin)
+		}
+		if len(s.acks) == 1 || len(s.acks) == ackBatch {
+			s.ackNow.Send()
+		}
 	}
 	return nil
 }
 
-// settle commits a write together with the deletion of the given rows, and of
-// those of all handled events. So no event of a key is recorded while an
-// earlier one could still come again.
-func (q *queue) settle(ctx context.Context, w *write, rows ...entry) error {
-	s := q.store
-	var acks []*item
-	more := w.settle
-	w.settle = func(tx sqldb.Session) error {
-		// Writes of one commit run in turn, and commits too, so each ack is taken once.
+// pendingAcks returns those of this client. It needs store.mu.
+func (q *queue) pendingAcks() []ack {
+	return slices.DeleteFunc(slices.Clone(q.store.acks), func(a ack) bool { return a.client != q.id })
+}
+
+// keepAcknowledging stores the acks that no other commit has taken along in time.
+func (s *store) keepAcknowledging(life context.Context) {
+	for life.Err() == nil {
 		s.mu.Lock()
-		acks = slices.Clone(q.acks[q.acking:])
-		q.acking = len(q.acks)
+		pending, wait := len(s.acks), time.Until(s.ackBy)
 		s.mu.Unlock()
-		if err := deleteRows(tx, slices.Concat(entriesUnder(w.lease, acks), rows)); err != nil || more == nil {
-			return err
-		}
-		return more(tx)
-	}
-	w.after = func(err error) { q.acked(len(acks), err) }
-	return s.noteOutage(s.settlements.do(ctx, w))
-}
-
-// entriesUnder leaves out the items of other leases. Their events come again, if the database still has them.
-func entriesUnder(lease int64, items []*item) (entries []entry) {
-	for _, it := range items {
-		if it.lease == lease {
-			entries = append(entries, it.entry)
+		switch {
+		case pending == 0:
+			s.ackNow.Wait(life, notify.Forever)
+		case pending < ackBatch && wait > 0:
+			s.ackNow.Wait(life, wait)
+		case s.step("acknowledging events", s.storeAcks) != nil:
+			notify.Sleep(life, errorPause)
 		}
 	}
-	return entries
-}
-
-// acked ends the writing of the first n acknowledgements.
-func (q *queue) acked(n int, err error) {
-	s := q.store
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	q.acking -= n
-	if isOutage(err) {
-		// The outage may end with a new lease, under which all that is handled meanwhile would come again.
-		s.lease.until = time.Time{}
-	}
-	if err != nil || n == 0 {
-		return
-	}
-	for _, it := range q.acks[:n] {
-		q.window.finish(it.entry)
-		it.load.unsure--
-	}
-	q.acks, q.ackBy = slices.Delete(q.acks, 0, n), time.Now().Add(ackWithin)
-	q.wakeIfHungry()
-}
-
-func deleteRows(tx sqldb.Session, rows []entry) error {
-	type clientRevision struct{ client, revision int64 }
-	groups := map[clientRevision][]int64{}
-	for _, e := range rows {
-		key := clientRevision{e.client, e.revision}
-		groups[key] = append(groups[key], e.seq)
-	}
-	for key, seqs := range groups {
-		if err := tx.Exec("Acknowledge", key.client, key.revision, sqldb.List(seqs)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // storeAcks returns once the rows of all events handled so far are gone.
-func (q *queue) storeAcks(ctx context.Context) error {
-	q.store.mu.Lock()
-	none, lease := len(q.acks) == 0, q.store.lease.id
-	q.store.mu.Unlock()
+func (s *store) storeAcks(ctx context.Context) error {
+	s.mu.Lock()
+	none, lease := len(s.acks) == 0, s.lease.id
+	s.mu.Unlock()
 	if none {
 		return nil
 	}
-	return q.settle(ctx, &write{lease: lease, onlyAcks: true})
+	return s.noteError(s.settlements.do(ctx, &write{lease: lease}))
 }
 
-func (s *store) storeAcks(ctx context.Context) (err error) {
+// ackRows returns the rows of the pending acks, if they are under that lease.
+func (s *store) ackRows(lease int64) (rows []rowID) {
 	s.mu.Lock()
-	queues := slices.Collect(maps.Values(s.queues))
-	s.mu.Unlock()
-	for _, q := range queues {
-		err = errors.Join(err, q.storeAcks(ctx))
+	defer s.mu.Unlock()
+	for i := 0; i < len(s.acks) && s.lease.id == lease; i++ {
+		rows = append(rows, s.acks[i].rowID)
 	}
-	return err
+	return rows
+}
+
+// removeAcks forgets the first n pending acks. It needs s.mu.
+func (s *store) removeAcks(n int) {
+	for _, a := range s.acks[:n] {
+		a.stored.changesEnded++
+	}
+	if n > 0 {
+		s.acks, s.ackBy = slices.Delete(s.acks, 0, n), time.Now().Add(ackWithin)
+	}
+}
+
+// dropAcks gives up the pending acks of a lease that is lost, so their events come
+// again. Those of an AtMostOnce client then look interrupted, although each has
+// been counted as handled or dropped, so their IDs are kept. It needs s.mu.
+func (s *store) dropAcks() {
+	for _, q := range s.queues {
+		if acks := q.pendingAcks(); q.AtMostOnce && len(acks) > 0 {
+			q.counted = map[driver.ID]bool{}
+			for _, a := range acks {
+				q.counted[a.event] = true
+			}
+		}
+	}
+	s.removeAcks(len(s.acks))
 }

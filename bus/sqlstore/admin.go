@@ -13,10 +13,10 @@ import (
 func (s *store) Status(ctx context.Context) ([]driver.Status, error) {
 	// An operator needs this most when the disk is full, so it must not depend on writes.
 	s.warn("acknowledging events", s.storeAcks(ctx))
-	if err := s.look(ctx); err != nil {
+	if err := s.loadClients(ctx); err != nil {
 		return nil, err
 	}
-	tallies, err := s.census(ctx)
+	counted, err := s.countBacklogs(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -24,7 +24,7 @@ func (s *store) Status(ctx context.Context) ([]driver.Status, error) {
 	defer s.mu.Unlock()
 	var all []driver.Status
 	for id, c := range s.clients {
-		t := tallies[id]
+		t := counted[id]
 		status := driver.Status{Client: c.name, Backlog: t.due, Dead: t.dead, MaxBacklog: c.maxBacklog, Paused: c.paused, Orphaned: c.orphaned(c.queue)}
 		if t.due > 0 {
 			status.Oldest = time.UnixMicro(t.oldest)
@@ -42,11 +42,11 @@ func (s *store) Pause(ctx context.Context, name string, paused bool) error {
 	s.mu.Unlock()
 	if unstored {
 		// The pause must hold when the client first subscribes.
-		if err := s.alter(ctx, func(tx sqldb.Session) error { _, err := q.enrolAlone(tx); return err }); err != nil {
+		if err := s.changeQueues(ctx, func(tx sqldb.Session) error { _, err := q.registerNew(tx); return err }); err != nil {
 			return err
 		}
 	}
-	return s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
+	return s.changeClient(ctx, name, func(tx sqldb.Session, id int64) error {
 		return tx.Exec("SetPaused", id, paused)
 	})
 }
@@ -56,11 +56,13 @@ const recentBytes = 64 << 20
 
 func (s *store) Recent(ctx context.Context, limit int) (events []*driver.Event, err error) {
 	bytes := 0
-	err = s.db.OnPool(ctx).Each(func(rows driver.Rows) error {
+	err = s.DB.OnPool(ctx).Each(func(rows driver.Rows) error {
 		var row eventRow
 		err := rows.Scan(&row.id, &row.topic, &row.envelope)
 		e, _ := row.decode() // a damaged event is shown raw
-		if events, bytes = append(events, e), bytes+len(row.envelope); err == nil && bytes > recentBytes {
+		events = append(events, e)
+		bytes += len(row.envelope)
+		if err == nil && bytes > recentBytes {
 			return sqldb.ErrSkipRest
 		}
 		return err
@@ -69,7 +71,7 @@ func (s *store) Recent(ctx context.Context, limit int) (events []*driver.Event, 
 }
 
 func (s *store) Replay(ctx context.Context, name string, from time.Time) error {
-	return s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
+	return s.changeClient(ctx, name, func(tx sqldb.Session, id int64) error {
 		if err := tx.Exec("RequeueSince", id, from.UnixMicro()); err != nil {
 			return err
 		}

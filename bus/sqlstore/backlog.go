@@ -1,150 +1,118 @@
 package sqlstore
 
 import (
-	"context"
-	"fmt"
-	"math"
 	"strconv"
 	"strings"
-	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/backlog"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-const (
-	recountEvery = 500 * time.Millisecond
-	unlimited    = math.MaxInt
-)
+// A client's account is exact for this process's own publishes and
+// acknowledgements. count.go adds what other processes have done.
 
-// load is this process's account of a client's backlog. Its own publishes and
-// acknowledgements keep it exact, and recount adds what other processes did.
-type load struct {
-	stored  int // queued, delayed and dead
-	dead    int
-	coming  int // for an AtMostOnce client: being written, with room set aside
-	unsure  int // acknowledgements on their way to the database
-	changes int // how often stored has been stepped
+// accountsOf returns the accounts that the topic's events count against. It needs s.mu.
+func (s *store) accountsOf(topic string) (accounts []*backlog.Account) {
+	for _, c := range s.clients {
+		if c.counts(topic) {
+			accounts = append(accounts, &c.account)
+		}
+	}
+	return accounts
 }
 
-func (l *load) step(n int) { l.stored, l.changes = l.stored+n, l.changes+1 }
-
-// admit holds room for the event with each subscriber whose backlog is below so
-// many times its limit, and waits until the deadline for those that are not.
-func (s *store) admit(ctx context.Context, e *driver.Event, limits int, deadline time.Time) error {
-	var warnings []func()
-	defer func() {
-		for _, warn := range warnings {
-			warn()
-		}
-	}()
+// reserve takes capacity for the event with each subscriber. With ErrFull it returns what to wait for.
+func (s *store) reserve(e *driver.Event, fromHandler bool, isRepeat func(*driver.Event) bool) (freed <-chan struct{}, err error) {
+	s.background.Do(s.runBackground)
+	var warnings backlog.Warnings
+	defer warnings.Log(s.Log)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.runBackground()
-	for !s.closed {
-		var full error
-		warnings = nil
-		for _, c := range s.clients {
-			if c.atMostOnce || !c.counts(e.Topic) {
-				continue
-			}
-			size := c.load.stored + s.heldFor(c)
-			if size/limits >= c.maxBacklog {
-				full = driver.Full(c.name, c.maxBacklog, c.load.dead)
-			}
-			if q := c.queue; q != nil && size+1 >= driver.HighWaterMark(c.maxBacklog) {
-				warnings = append(warnings, func() { q.Crowded(size + 1) })
-			}
-		}
-		switch {
-		case full == nil:
-			s.held[e.Topic]++
-			return nil
-		case !time.Now().Before(deadline):
-			return full
-		case ctx.Err() != nil:
-			return fmt.Errorf("%w (%w)", full, ctx.Err())
-		}
-		s.await(ctx, &s.room, deadline)
+	if s.closed() {
+		return nil, driver.ErrStopped
 	}
-	return driver.ErrStopped
-}
-
-// heldFor needs s.mu.
-func (s *store) heldFor(c *client) (n int) {
-	for topic, held := range s.held {
-		if c.counts(topic) {
-			n += held
+	if full, err := s.topics.Get(e.Topic).Check(fromHandler); err != nil {
+		freed := full.Freed.Next()
+		s.mu.Unlock()
+		repeat := isRepeat != nil && isRepeat(e) // a repeat will not be stored, so it may pass the limit
+		s.mu.Lock()
+		if !repeat {
+			return freed, err
 		}
 	}
-	return n
-}
-
-// unhold needs s.mu.
-func (s *store) unhold(e *driver.Event) {
-	if s.held[e.Topic]--; s.held[e.Topic] == 0 {
-		delete(s.held, e.Topic)
+	topic := s.topics.Get(e.Topic)
+	topic.Reserve(1)
+	for _, account := range topic.Accounts() {
+		warnings.Take(account)
 	}
+	return nil, nil
 }
 
-// storing has held events committed, and moves them from held to stored. After
-// an error they are still held.
-func (s *store) storing(events []*driver.Event, commit func([]newRow) error) error {
+// storeEvents has commit write events that are reserved, and counts them as
+// queued. After an error they are still reserved.
+func (s *store) storeEvents(events []*driver.Event, commit func([]newRow) error) error {
 	rows := make([]newRow, len(events))
-	var reserved []*client
 	s.mu.Lock()
 	for i, e := range events {
-		rows[i].Event = e
-		for _, c := range s.clients {
-			switch {
-			case !c.atMostOnce || !c.counts(e.Topic):
-			case c.load.stored+c.load.coming >= c.maxBacklog:
-				rows[i].missedBy = strings.TrimSuffix(rows[i].missedBy, ",") + c.listed()
-			default:
-				c.load.coming++
-				reserved = append(reserved, c)
-			}
-		}
+		rows[i] = s.planRow(e)
 	}
 	s.mu.Unlock()
 
-	err := s.noteOutage(commit(rows))
+	err := s.noteError(commit(rows))
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, c := range reserved {
-		c.load.coming--
-	}
-	if err != nil {
-		return err
-	}
 	for _, row := range rows {
-		s.unhold(row.Event)
-		if row.Repeat {
-			s.room.fire()
-		} else {
-			s.account(row)
+		for _, c := range row.admittedBy {
+			c.account.Queued--
 		}
+		if err != nil {
+			continue
+		}
+		if !row.Repeat {
+			s.countStored(row)
+		}
+		s.topics.Get(row.Topic).Unreserve(1)
 	}
-	return nil
+	return err
 }
 
-// account counts a stored event, and wakes whoever carries it on. It needs s.mu.
-func (s *store) account(row newRow) {
+// planRow decides which AtMostOnce clients miss the event. The others count it
+// during the write, so that concurrent writes do not overfill them. It needs s.mu.
+func (s *store) planRow(e *driver.Event) newRow {
+	row := newRow{Event: e}
+	for _, c := range s.clients {
+		switch {
+		case !c.atMostOnce || !c.counts(e.Topic):
+		case c.account.Overflows():
+			row.missedBy = strings.TrimSuffix(row.missedBy, ",") + c.listed()
+		default:
+			c.account.Queued++
+			row.admittedBy = append(row.admittedBy, c)
+		}
+	}
+	return row
+}
+
+// countStored counts a stored event, and wakes whoever carries it on. It needs s.mu.
+func (s *store) countStored(row newRow) {
 	for _, c := range s.clients {
 		switch {
 		case !c.counts(row.Topic):
 		case !c.missed(row.missedBy):
-			c.load.step(1)
+			c.account.Queued++
+			c.changesBegun++
+			c.changesEnded++
 		case c.queue != nil:
 			c.queue.Dropped(1)
 		default:
-			s.dropped(c.name, 1)
+			s.Dropped(c.name, 1)
 		}
 	}
-	if s.db.OneWriter {
-		s.wakeReaders(row.Topic)
+	if s.DB.OneWriter {
+		s.wakeSubscribers(row.Topic)
 	} else {
-		s.releaseNow.ring()
+		s.releaseNow.Send()
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 
+	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -40,11 +41,11 @@ func (l lease) intact(tx sqldb.Session, query, withEvent sqldb.Query) sqldb.Row 
 	return tx.Row(query, l.id, l.expires, l.server, l.seq, l.event)
 }
 
-// verify returns errClaimLost unless the lease is intact. The transaction must
+// verify returns dispatch.ErrClaimLost unless the lease is intact. The transaction must
 // have begun to read after this copy of the lease was made.
 func (l lease) verify(tx sqldb.Session) error {
 	if l.renewedAt.IsZero() {
-		return errClaimLost // the clients have not been read under it yet
+		return dispatch.ErrClaimLost // the clients have not been read under it yet
 	}
 	return lostIfNoRow(l.intact(tx, "VerifyLease", "VerifyLeaseAndEvent").Scan(new(int)))
 }
@@ -85,7 +86,7 @@ func (l lease) verifyRead(tx sqldb.Session) (lease, error) {
 
 func lostIfNoRow(err error) error {
 	if errors.Is(err, sql.ErrNoRows) {
-		return errClaimLost
+		return dispatch.ErrClaimLost
 	}
 	return err
 }
@@ -93,10 +94,10 @@ func lostIfNoRow(err error) error {
 // fenceWrite fences a transaction that stores the outcome of an attempt under
 // the given lease. After the commit, give the result to store.advance.
 func (s *store) fenceWrite(tx sqldb.Session, id int64) (lease, error) {
-	held, _ := s.standing()
+	held, _ := s.currentLease()
 	switch {
 	case held.id != id:
-		return held, errClaimLost
+		return held, dispatch.ErrClaimLost
 	case tx.Has("RaiseLease"):
 		return held.raise(tx, "RaiseLease", "RaiseLeaseAndEvent")
 	}
@@ -121,26 +122,17 @@ func (s *store) advance(seen lease) {
 // The job calls verify in its transaction, and if that fails runs again under a new lease.
 func (s *store) withKnownClients(ctx context.Context, job func(verify func(sqldb.Session) error) error) error {
 	try := func() error {
-		held, takesPart := s.standing()
-		if !takesPart {
+		held, subscribes := s.currentLease()
+		if !subscribes {
 			return job(func(sqldb.Session) error { return nil })
 		}
 		return job(held.verify)
 	}
-	if err := try(); !errors.Is(err, errClaimLost) {
+	if err := try(); !errors.Is(err, dispatch.ErrClaimLost) {
 		return err
 	}
 	if err := s.coordinate(ctx); err != nil {
 		return err
 	}
 	return try()
-}
-
-// watchDatabase notices a failover also in a process that only publishes, and so has no lease.
-func (s *store) watchDatabase(ctx context.Context) error {
-	replaced, err := s.db.Refresh(ctx)
-	if replaced {
-		s.log.Warn("the database has had a failover, a restore or a restart; events whose commit it no longer has are gone with their transactions")
-	}
-	return err
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/plugbus/plugbus/bus/internal/backlog"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
@@ -13,7 +14,10 @@ import (
 // client is what this process knows of a stored client, wherever it runs.
 type client struct {
 	record
-	load  load
+	account backlog.Account
+	// This process's writes that change the account. A count may or may not show those that are under way.
+	changesBegun, changesEnded int
+
 	queue *queue // nil unless it subscribes in this process
 
 	orphans map[string]*orphan // by topic
@@ -67,27 +71,31 @@ func readRecords(tx sqldb.Session) (map[int64]*record, error) {
 		var id, parts int64
 		var m member
 		err := rows.Scan(&id, &m.lease, &m.topics, &m.elsewhere, &m.runs, &parts, &m.live)
-		if m.parts = partitions(parts); records[id] != nil {
+		m.parts = partitions(parts)
+		if records[id] != nil {
 			records[id].members = append(records[id].members, m)
 		}
 		return err
 	}, "ReadMembers")
 }
 
-// observe takes in the client's revision, and reports whether it was news.
-func (c *client) observe(revision int64, paused bool) bool {
-	if revision <= c.revision {
-		return false
+// applyRevision makes the dispatcher read the queue afresh if the client has changed. It needs store.mu.
+func (c *client) applyRevision(revision int64, paused bool) {
+	changed := revision > c.revision
+	if changed {
+		c.revision, c.paused = revision, paused
 	}
-	c.revision, c.paused = revision, paused
-	if c.queue != nil {
-		c.queue.reset()
+	if c.queue == nil {
+		return
 	}
-	return true
+	if changed {
+		c.queue.dispatcher.Reload()
+	}
+	c.queue.dispatcher.SetPaused(c.paused)
 }
 
-// adopt replaces what the process knows of the stored clients.
-func (s *store) adopt(records map[int64]*record) {
+// setClients replaces what the process knows of the stored clients.
+func (s *store) setClients(records map[int64]*record) {
 	s.mu.Lock()
 	maps.DeleteFunc(s.clients, func(id int64, _ *client) bool { return records[id] == nil })
 	setAside := map[string][]string{}
@@ -100,17 +108,19 @@ func (s *store) adopt(records map[int64]*record) {
 		c.queue = s.queueOf(id)
 		if c.queue != nil {
 			c.queue.stored = c
-			c.observe(r.revision, r.paused)
-			r.revision, r.paused = c.revision, c.paused // a reader may have seen a later one
+			c.applyRevision(r.revision, r.paused)
+			r.revision, r.paused = c.revision, c.paused // a fetch may have seen a later one
 		}
 		c.record = *r
-		if topics := c.noteOrphans(s.started && !s.closed); topics != nil {
+		c.account.Name, c.account.Limit, c.account.AtMostOnce = r.name, r.maxBacklog, r.atMostOnce
+		if topics := c.noteOrphans(s.started && !s.closed()); topics != nil {
 			setAside[c.name] = topics
 		}
 	}
+	s.topics.Refresh()
 	s.mu.Unlock()
 	for name, topics := range setAside {
-		s.log.Warn("no running process handles these stored subscriptions; their events are kept until one does, or until Forget",
+		s.Log.Warn("no running process handles these stored subscriptions; their events are kept until one does, or until Forget",
 			"client", name, "orphaned", topics)
 	}
 }

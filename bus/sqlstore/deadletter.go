@@ -13,7 +13,7 @@ import (
 const idsPerQuery = 100
 
 func (s *store) DeadLetters(ctx context.Context, name string, after int64, limit int) (page []driver.DeadLetter, err error) {
-	err = s.inspect(ctx, func(tx sqldb.Session) error {
+	err = s.readQueues(ctx, func(tx sqldb.Session) error {
 		id, err := s.findClient(tx, name)
 		if id == 0 {
 			return err
@@ -34,9 +34,10 @@ func (s *store) DeadLetters(ctx context.Context, name string, after int64, limit
 
 func (s *store) Redrive(ctx context.Context, name string, which driver.Selection) (int, error) {
 	var selected, moved int
-	err := s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
+	err := s.changeClient(ctx, name, func(tx sqldb.Session, id int64) error {
 		seqs, err := selectLetters(tx, id, which)
-		if selected = len(seqs); err != nil {
+		selected = len(seqs)
+		if err != nil {
 			return err
 		}
 		if err := tx.Exec("RequeueListed", id, sqldb.List(seqs)); err != nil {
@@ -55,7 +56,7 @@ func (s *store) Redrive(ctx context.Context, name string, which driver.Selection
 }
 
 func (s *store) Discard(ctx context.Context, name string, which driver.Selection) (n int, err error) {
-	err = s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
+	err = s.changeClient(ctx, name, func(tx sqldb.Session, id int64) error {
 		seqs, err := selectLetters(tx, id, which)
 		if err == nil {
 			n, err = tx.Count("DeleteDeadLetters", id, sqldb.List(seqs))

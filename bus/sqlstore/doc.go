@@ -10,9 +10,9 @@
 // mattn/go-sqlite3 and pgx.
 package sqlstore
 
-// An event's way: publish.go admits it, and writes it in the user's transaction
-// or through writer.go. release.go numbers it and puts a row in each
-// subscriber's queue. reader.go reads the rows of the partitions that lease.go
-// has claimed into a window.go, worker.go hands them out, and ack.go deletes a
-// row once its event is handled. checkpoint.go and join.go keep all that true
-// through a failover.
+// An event's way: publish.go writes it, in the app's transaction or in a group
+// commit (writer.go). release.go numbers it and puts a row in each subscriber's
+// queue. fetch.go gives the dispatcher the rows of the partitions that this
+// process has claimed (lease.go, rebalance.go). settle.go records each outcome,
+// and ack.go deletes the rows of handled events in batches. checkpoint.go and
+// join.go keep all that true through a failover.

@@ -6,17 +6,17 @@ import (
 	"errors"
 	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
-
-const flushCheckLimit = 10 * time.Millisecond
 
 // Flush asks the database, so it also waits for the share of a client's events
 // that a replica has, or that this process is yet to claim.
 func (s *store) Flush(ctx context.Context) error {
-	for wait := time.Millisecond; ; wait = min(2*wait, flushCheckLimit) {
-		closing := s.isClosing()
+	for wait := time.Millisecond; ; wait = min(2*wait, maxFlushPoll) {
+		closing := s.closed()
 		if closing || s.idle() {
 			// Through an outage it keeps waiting, as the workers do.
 			left, err := s.anythingLeft(ctx)
@@ -27,10 +27,8 @@ func (s *store) Flush(ctx context.Context) error {
 				return cmp.Or(err, driver.ErrStopped)
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if !notify.Sleep(ctx, wait) {
 			return ctx.Err()
-		case <-time.After(wait):
 		}
 	}
 }
@@ -39,7 +37,7 @@ func (s *store) idle() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, q := range s.queues {
-		if q.out > 0 || len(q.window.ready) > 0 {
+		if !q.dispatcher.Idle() {
 			return false
 		}
 	}
@@ -48,11 +46,11 @@ func (s *store) idle() bool {
 
 // anythingLeft looks in one snapshot, in which a follow-on event is either stored or its cause still queued.
 func (s *store) anythingLeft(ctx context.Context) (left bool, err error) {
-	// With the lease lost, inspect takes a new one, and finds those events queued again.
-	if err := s.storeAcks(ctx); err != nil && !errors.Is(err, errClaimLost) {
+	// With the lease lost, readQueues takes a new one, and finds those events queued again.
+	if err := s.storeAcks(ctx); err != nil && !errors.Is(err, dispatch.ErrClaimLost) {
 		return false, err
 	}
-	err = s.inspect(ctx, func(tx sqldb.Session) error {
+	err = s.readQueues(ctx, func(tx sqldb.Session) error {
 		return tx.Row("AnythingLeft", sqldb.List(s.handledSubscriptions()), time.Now().UnixMicro()).Scan(&left)
 	})
 	return left, err
@@ -64,7 +62,7 @@ func (s *store) handledSubscriptions() (ids []int64) {
 	defer s.mu.Unlock()
 	for _, c := range s.clients {
 		for topic, id := range c.subscriptions {
-			if q := c.queue; q != nil && !q.Elsewhere && q.handlerOf(topic) != nil {
+			if q := c.queue; q != nil && !q.Elsewhere && q.handlers.For(topic) != nil {
 				ids = append(ids, id)
 			}
 		}

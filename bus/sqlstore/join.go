@@ -12,19 +12,16 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// stampMargin is how much earlier than its commit an event may be dated, by
-// waiting for its turn or by another process's clock.
-const stampMargin = time.Minute
-
 // join takes a new lease, with which nothing from an earlier one is trusted. In
 // the same commit it stores again each client and subscription that the database has lost.
 func (s *store) join(ctx context.Context) error {
-	former, _ := s.standing()
+	former, _ := s.currentLease()
 	s.dropClaims()
 	var taken lease
 	var ids map[*queue]int64
-	err := s.db.Write(ctx, func(tx sqldb.Session) (err error) {
-		if ids, err = s.restoreClients(tx, former); err != nil {
+	err := s.DB.Write(ctx, func(tx sqldb.Session) (err error) {
+		ids, err = s.restoreClients(tx, former)
+		if err != nil {
 			return err
 		}
 		taken, err = replaceLease(tx, former.id)
@@ -35,19 +32,17 @@ func (s *store) join(ctx context.Context) error {
 	}
 
 	s.mu.Lock()
+	s.dropAcks()
 	s.lease = taken
 	for q, id := range ids {
 		q.id = id
-	}
-	for _, q := range s.queues {
-		q.noteCounted()
 	}
 	for _, c := range s.clients {
 		c.revision = 0 // the stored one may have gone back
 	}
 	s.mu.Unlock()
 	if former.id != 0 {
-		s.log.Warn("the database no longer vouches for what this process has read, as after a failover, a restore or a long outage; " +
+		s.Log.Warn("the database no longer vouches for what this process has read, as after a failover, a restore or a long outage; " +
 			"the process reads its queues afresh, and the latest events may come again")
 	}
 	return nil
@@ -72,13 +67,13 @@ func replaceLease(tx sqldb.Session, former int64) (lease, error) {
 
 // restoreClients returns the ids of the clients that it had to store again.
 func (s *store) restoreClients(tx sqldb.Session, former lease) (map[*queue]int64, error) {
-	damaged, err := s.findDamage(tx, former)
+	lost, err := s.findLostClients(tx, former)
 	if err != nil {
 		return nil, err
 	}
 	ids := map[*queue]int64{}
-	for _, d := range damaged {
-		id, err := d.queue.enrol(tx)
+	for _, d := range lost {
+		id, err := d.queue.register(tx)
 		if err != nil {
 			return nil, err
 		}
@@ -101,14 +96,14 @@ func (s *store) restoreClients(tx sqldb.Session, former lease) (map[*queue]int64
 	return ids, nil
 }
 
-// damage is a client of this process that is no longer stored as the process left it.
-type damage struct {
+// lostClient is a client of this process that is no longer stored as the process left it.
+type lostClient struct {
 	queue        *queue
 	subscribedAt map[*driver.Subscription]time.Time
 	goneID       int64 // its former id, if that has no row
 }
 
-func (s *store) findDamage(tx sqldb.Session, former lease) (damaged []damage, err error) {
+func (s *store) findLostClients(tx sqldb.Session, former lease) (lost []lostClient, err error) {
 	records, err := readRecords(tx)
 	if err != nil {
 		return nil, err
@@ -130,7 +125,7 @@ func (s *store) findDamage(tx sqldb.Session, former lease) (damaged []damage, er
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, q := range s.queues {
-		d := damage{queue: q, subscribedAt: maps.Clone(q.subscribedAt)}
+		d := lostClient{queue: q, subscribedAt: maps.Clone(q.subscribedAt)}
 		switch r := records[q.id]; {
 		case q.id == 0:
 			continue
@@ -142,9 +137,9 @@ func (s *store) findDamage(tx sqldb.Session, former lease) (damaged []damage, er
 		default:
 			continue
 		}
-		damaged = append(damaged, d)
+		lost = append(lost, d)
 	}
-	return damaged, nil
+	return lost, nil
 }
 
 // resubscribe stores what is missing of a subscription, and queues the events that have passed it by.
@@ -164,7 +159,7 @@ func resubscribe(tx sqldb.Session, client int64, subscription *driver.Subscripti
 // hasAll reports whether the subscriptions are stored, under each of their names.
 func (r *record) hasAll(subscriptions map[*driver.Subscription]time.Time) bool {
 	for subscription := range subscriptions {
-		for _, name := range namesOf(subscription) {
+		for _, name := range subscription.Names() {
 			if r.subscriptions[name] == 0 {
 				return false
 			}
@@ -192,17 +187,4 @@ func (s *store) noteUnsubscribed(records map[int64]*record, asOf time.Time) (cli
 		}
 	}
 	return clientGone
-}
-
-// noteCounted remembers the AtMostOnce events whose acknowledgements are lost with
-// the lease. Their rows come again and look interrupted, but each has been
-// counted as handled or dropped. It needs store.mu.
-func (q *queue) noteCounted() {
-	if !q.AtMostOnce || len(q.acks) == 0 {
-		return
-	}
-	q.counted = map[driver.ID]bool{}
-	for _, it := range q.acks {
-		q.counted[it.eventID] = true
-	}
 }

@@ -5,13 +5,10 @@ import (
 	"errors"
 	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
-
-const renewEvery = 500 * time.Millisecond
-
-var errClaimLost = errors.New("bus: this process was out of touch with the database, or the database has had a failover, so the event may have passed to another")
 
 // lease is the process's right to its claims. A process gives up a partition
 // only when no attempt runs in it, so an attempt's claim is lost only with the
@@ -31,28 +28,32 @@ func (l lease) valid() bool { return time.Now().Before(l.until) }
 // so a lapsed one is fenced in that transaction, or renewed if it has ended.
 func (s *store) confirm(ctx context.Context, claimed lease, outer *driver.UnitOfWork) error {
 	valid := func() bool {
-		held, _ := s.standing()
+		held, _ := s.currentLease()
 		return held.id == claimed.id && held.valid()
 	}
 	if valid() {
 		return nil
 	}
 	for ; outer != nil; outer = outer.Outer {
-		if outer.Pool == s.db.Pool {
-			return claimed.fence(s.db.On(ctx, outer.Tx))
+		if outer.Pool == s.DB.Pool {
+			return claimed.fence(s.DB.On(ctx, outer.Tx))
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*renewEvery)
+	ctx, cancel := context.WithTimeout(ctx, confirmLimit)
 	defer cancel()
 	if s.coordinate(ctx) != nil || !valid() {
-		return errClaimLost
+		return dispatch.ErrClaimLost
 	}
 	return nil
 }
 
-func (s *store) keepClaims() {
-	for s.sleep(renewEvery, s.claimNow) {
-		s.step("renewing claims", s.coordinate)
+func (s *store) keepRenewing(life context.Context) {
+	for {
+		s.renewNow.Wait(life, renewEvery)
+		if life.Err() != nil {
+			return
+		}
+		_ = s.step("renewing claims", s.coordinate) // the next round tries again
 	}
 }
 
@@ -64,73 +65,67 @@ func (s *store) refresh(ctx context.Context) error {
 	return s.recount(ctx)
 }
 
-func (s *store) exclusively(ctx context.Context, fn func() error) error {
-	select {
-	case s.coordinating <- struct{}{}:
-		defer func() { <-s.coordinating }()
-		return fn()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// look reads the stored clients, and writes nothing.
-func (s *store) look(ctx context.Context) error {
-	return s.exclusively(ctx, func() error {
-		records, err := readRecords(s.db.OnPool(ctx))
+// loadClients reads the stored clients, and writes nothing.
+func (s *store) loadClients(ctx context.Context) error {
+	return s.coordinating.Do(ctx, func() error {
+		records, err := readRecords(s.DB.OnPool(ctx))
 		if err == nil {
-			s.adopt(records)
+			s.setClients(records)
 		}
 		return err
 	})
 }
 
-// coordinate is look, and for a process that subscribes it also renews the
+// coordinate is loadClients, and for a process that subscribes it also renews the
 // lease, declares the topics, and takes a share of the partitions.
 func (s *store) coordinate(ctx context.Context) error {
-	if _, takesPart := s.standing(); !takesPart {
-		return s.look(ctx)
+	if _, subscribes := s.currentLease(); !subscribes {
+		return s.loadClients(ctx)
 	}
-	return s.exclusively(ctx, func() error {
-		if _, takesPart := s.standing(); !takesPart {
+	return s.coordinating.Do(ctx, func() error {
+		if _, subscribes := s.currentLease(); !subscribes {
 			return nil // Close has just ended the lease
 		}
-		if err := s.renewClaims(ctx); !errors.Is(err, errClaimLost) {
+		if err := s.renewClaims(ctx); !errors.Is(err, dispatch.ErrClaimLost) {
 			return err
 		}
 		if err := s.join(ctx); err != nil {
 			return err
 		}
-		if err := s.renewClaims(ctx); !errors.Is(err, errClaimLost) {
+		if err := s.renewClaims(ctx); !errors.Is(err, dispatch.ErrClaimLost) {
 			return err
 		}
 		return errors.New("sqlstore: the pool reaches more than one database server; give it an address that leads only to the primary")
 	})
 }
 
-// renewClaims returns errClaimLost if the process needs a new lease.
+// renewClaims returns dispatch.ErrClaimLost if the process needs a new lease.
 func (s *store) renewClaims(ctx context.Context) error {
-	held, _ := s.standing()
+	held, _ := s.currentLease()
 	if held.id == 0 {
-		return errClaimLost
+		return dispatch.ErrClaimLost
 	}
 	var began time.Time
 	var records map[int64]*record
 	var ended []int64
-	err := s.db.Write(ctx, func(tx sqldb.Session) (err error) {
+	err := s.DB.Write(ctx, func(tx sqldb.Session) (err error) {
 		began = time.Now()
-		held, _ = s.standing() // the checkpoint may have moved during the wait for the lock
-		if held, err = held.renew(tx); err != nil {
+		held, _ = s.currentLease() // the checkpoint may have moved during the wait for the lock
+		held, err = held.renew(tx)
+		if err != nil {
 			return err
 		}
-		if ended, err = endExpired(tx, held.id); err != nil {
+		ended, err = endExpired(tx, held.id)
+		if err != nil {
 			return err
 		}
-		if records, err = readRecords(tx); err != nil {
+		records, err = readRecords(tx)
+		if err != nil {
 			return err
 		}
-		if clientGone := s.noteUnsubscribed(records, began); clientGone {
-			return errClaimLost
+		clientGone := s.noteUnsubscribed(records, began)
+		if clientGone {
+			return dispatch.ErrClaimLost
 		}
 		return s.claim(tx, held.id, records)
 	}, sqldb.LockClaims)
@@ -138,19 +133,20 @@ func (s *store) renewClaims(ctx context.Context) error {
 		return err
 	}
 	s.advance(held)
-	s.adopt(records)
+	s.setClients(records)
 	s.useClaims(began)
 	s.warn("ending the transactions of a lost replica", s.endOnces(ctx, ended))
 	return nil
 }
 
-func (s *store) standing() (held lease, takesPart bool) {
+// currentLease also reports whether the process needs one: whether it has subscribed, and is not closed.
+func (s *store) currentLease() (held lease, subscribes bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, q := range s.queues {
-		takesPart = takesPart || q.id != 0
+		subscribes = subscribes || q.id != 0
 	}
-	return s.lease, takesPart && !s.closed
+	return s.lease, subscribes && !s.closed()
 }
 
 // endExpired ends the expired leases of others, but for those that a commit has fenced.
@@ -159,29 +155,33 @@ func endExpired(tx sqldb.Session, own int64) (ended []int64, err error) {
 	if err != nil || len(ended) == 0 {
 		return nil, err
 	}
-	return ended, deleteFormerMembers(tx)
-}
-
-func deleteFormerMembers(tx sqldb.Session) error {
-	return tx.Exec("DeleteFormerMembers")
+	return ended, tx.Exec("DeleteFormerMembers")
 }
 
 func (s *store) dropClaims() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.lease.until = time.Time{}
+	s.setLeaseEnd(time.Time{})
 	for _, q := range s.queues {
-		q.own(0)
+		q.setOwned(0)
 	}
 }
 
-// claim settles this process's part in each of its clients, in the records and in the database.
+// setLeaseEnd needs s.mu.
+func (s *store) setLeaseEnd(until time.Time) {
+	s.lease.until = until
+	for _, q := range s.queues {
+		q.dispatcher.SetLease(until)
+	}
+}
+
+// claim decides this process's part in each of its clients, in the records and in the database.
 func (s *store) claim(tx sqldb.Session, lease int64, records map[int64]*record) error {
 	changed := map[int64][]member{}
 	s.mu.Lock()
 	for id, r := range records {
 		if q := s.queueOf(id); q != nil {
-			changed[id] = q.share(r, lease)
+			changed[id] = q.rebalance(r, lease)
 		}
 	}
 	s.mu.Unlock()
@@ -200,29 +200,22 @@ func (s *store) claim(tx sqldb.Session, lease int64, records map[int64]*record) 
 func (s *store) useClaims(began time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	lapsed := !s.lease.valid()
 	s.lease.renewedAt = began
-	s.lease.until = began.Add(s.db.LeaseLength)
+	s.setLeaseEnd(began.Add(s.DB.LeaseLength))
 	for _, q := range s.queues {
-		q.own(q.wanted)
-		if lapsed {
-			q.wakeWorkers()
-		}
+		q.setOwned(q.wanted)
 	}
 }
 
 func (s *store) endLease(ctx context.Context) error {
-	return s.exclusively(ctx, func() error {
-		held, _ := s.standing()
+	return s.coordinating.Do(ctx, func() error {
+		held, _ := s.currentLease()
 		s.dropClaims()
 		if held.id == 0 {
 			return nil
 		}
-		return s.db.Write(ctx, func(tx sqldb.Session) error {
-			if err := tx.Exec("DeleteLease", held.id); err != nil {
-				return err
-			}
-			return deleteFormerMembers(tx)
+		return s.DB.Write(ctx, func(tx sqldb.Session) error {
+			return tx.ExecAll([]any{held.id}, "DeleteLease", "DeleteFormerMembers")
 		}, sqldb.LockClaims)
 	})
 }

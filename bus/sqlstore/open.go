@@ -10,6 +10,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/durable"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -46,7 +47,7 @@ func Open(ctx context.Context, db *sql.DB, options Options) (bus.Store, error) {
 	if err := s.refresh(ctx); err != nil {
 		return opened, fmt.Errorf("sqlstore: reading the stored queues: %w", err)
 	}
-	driver.Install(&opened, s)
+	driver.Install(&opened, durable.WithTraits{Store: s})
 	return opened, nil
 }
 

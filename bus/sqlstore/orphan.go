@@ -10,10 +10,6 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// orphanGrace is how long an undeclared subscription still holds up its keys.
-// It covers a process that is restarting, or is yet to call Subscribe.
-const orphanGrace = 5 * time.Second
-
 // orphan is a stored subscription that no live process has a handler for.
 type orphan struct {
 	since    time.Time
@@ -25,7 +21,7 @@ type orphan struct {
 func (r *record) orphaned(q *queue) (topics []string) {
 	for _, topic := range slices.Sorted(maps.Keys(r.subscriptions)) {
 		declared := slices.ContainsFunc(r.members, func(m member) bool { return m.live && m.declares(topic) })
-		if !declared && (q == nil || q.handlerOf(topic) == nil) {
+		if !declared && (q == nil || q.handlers.For(topic) == nil) {
 			topics = append(topics, topic)
 		}
 	}
@@ -43,7 +39,7 @@ func (c *client) unhandled() []string {
 	return r.orphaned(q)
 }
 
-// counts reports whether the topic's events take room in the client's backlog.
+// counts reports whether the topic's events take capacity in the client's backlog.
 // Those of an orphan must not crowd out the topics that are still handled.
 func (c *client) counts(topic string) bool {
 	if _, ok := c.subscriptions[topic]; ok {
@@ -67,21 +63,23 @@ func (c *client) noteOrphans(started bool) (setAside []string) {
 	c.orphans = map[string]*orphan{}
 	for _, topic := range c.unhandled() {
 		o := before[topic]
-		if delete(before, topic); o == nil || !started {
+		delete(before, topic)
+		if o == nil || !started {
 			o = &orphan{since: time.Now()}
 		}
-		if c.orphans[topic] = o; !o.setAside && time.Since(o.since) >= orphanGrace {
+		c.orphans[topic] = o
+		if !o.setAside && time.Since(o.since) >= orphanGrace {
 			o.setAside, setAside = true, append(setAside, topic)
 		}
 	}
 	if c.queue != nil && len(setAside)+len(before) > 0 {
-		c.queue.reset()
+		c.queue.dispatcher.Reload()
 	}
 	return setAside
 }
 
 func (s *store) Forget(ctx context.Context, name string) (lost int, err error) {
-	err = s.alterClient(ctx, name, func(tx sqldb.Session, id int64) error {
+	err = s.changeClient(ctx, name, func(tx sqldb.Session, id int64) error {
 		records, err := readRecords(tx)
 		if err != nil {
 			return err
@@ -97,9 +95,10 @@ func (s *store) Forget(ctx context.Context, name string) (lost int, err error) {
 		}
 		for _, query := range []sqldb.Query{"DeleteUnsubscribedQueue", "DeleteUnsubscribedLetters"} {
 			n, err := tx.Count(query, id)
-			if lost += n; err != nil {
+			if err != nil {
 				return err
 			}
+			lost += n
 		}
 		r := records[id]
 		if q != nil || len(orphaned) < len(r.subscriptions) || slices.ContainsFunc(r.members, func(m member) bool { return m.live }) {

@@ -60,13 +60,14 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 		assert.Less(t, pages, 25*batch, "pages to %s", name)
 	}
 	var seqs []int64
-	var entries []entry
+	var entries []rowID
 	for seq := range int64(100) {
-		seqs, entries = append(seqs, 9000+seq), append(entries, entry{client: 1, seq: 9000 + seq})
+		seqs, entries = append(seqs, 9000+seq), append(entries, rowID{client: 1, seq: 9000 + seq})
 	}
 	measure("read", 100, func(tx sqldb.Session) error {
-		items, _, err := readItems(tx, 1, 9000, 1, 100)
-		assert.Len(t, items, 100)
+		var p page
+		err := p.readRows(tx, 1, 1, &cursor{seq: 9000, limit: 100})
+		assert.Len(t, p.messages, 100)
 		return err
 	})
 	measure("acknowledge", 100, func(tx sqldb.Session) error { return deleteRows(tx, entries) })

@@ -2,23 +2,15 @@ package sqlstore
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-const (
-	// pollEvery bounds the wait for a delayed event, or one from another process.
-	pollEvery    = 50 * time.Millisecond
-	releaseBatch = 1000
-)
-
-// gather is the pause after a step that found n events. Under load it makes the
-// steps few and large, and an idle bus never meets it.
-func gather(n int) time.Duration {
-	return min(time.Duration(n)*time.Millisecond/2, 15*time.Millisecond)
-}
+const releaseBatch = 1000
 
 // release moves one batch of due events from the outbox to the queues, and
 // returns their topics. Its transaction holds LockOutbox.
@@ -40,66 +32,65 @@ func release(tx sqldb.Session) (topics []string, err error) {
 // releaseAll releases what was committed before its transaction began.
 func releaseAll(tx sqldb.Session) error {
 	for {
-		if topics, err := release(tx); err != nil || len(topics) < releaseBatch {
+		topics, err := release(tx)
+		if err != nil || len(topics) < releaseBatch {
 			return err
 		}
 	}
 }
 
 // keepReleasing releases this process's events at once, and polls for the rest.
-func (s *store) keepReleasing() {
+func (s *store) keepReleasing(life context.Context) {
 	var newest int64
-	for nextPoll := time.Now(); s.sleep(time.Until(nextPoll), s.releaseNow); {
+	for nextPoll := time.Now(); life.Err() == nil; s.releaseNow.Wait(life, time.Until(nextPoll)) {
 		var released []string
-		ok := s.step("releasing events", func(ctx context.Context) error {
+		err := s.step("releasing events", func(ctx context.Context) error {
 			if !time.Now().Before(nextPoll) {
 				nextPoll = time.Now().Add(pollEvery)
-				if due, err := s.poll(ctx, &newest); err != nil || !due {
+				due, err := s.poll(ctx, &newest)
+				if err != nil || !due {
 					return err
 				}
 			}
-			return s.db.Write(ctx, func(tx sqldb.Session) (err error) {
+			return s.DB.Write(ctx, func(tx sqldb.Session) (err error) {
 				released, err = release(tx)
 				return err
 			}, sqldb.LockOutbox)
 		})
 		s.mu.Lock()
-		s.wakeReaders(released...)
+		s.wakeSubscribers(released...)
 		s.mu.Unlock()
 		switch {
-		case !ok:
-			s.sleep(afterFailure, nil)
+		case err != nil:
+			notify.Sleep(life, errorPause)
 		case len(released) == releaseBatch:
-			s.releaseNow.ring()
-		case len(released) > 1:
-			s.sleep(gather(len(released)), nil)
+			s.releaseNow.Send()
+		default:
+			notify.Sleep(life, gatherPause(len(released)))
 		}
 	}
 }
 
-// poll wakes the readers if any process has released events since the newest
+// poll wakes the dispatchers if any process has released events since the newest
 // one seen, and reports whether some are due in the outbox.
 func (s *store) poll(ctx context.Context, newest *int64) (due bool, err error) {
 	seen := *newest
-	err = s.db.OnPool(ctx).Row("PollEvents", time.Now().UnixMicro()).Scan(newest, &due)
+	err = s.DB.OnPool(ctx).Row("PollEvents", time.Now().UnixMicro()).Scan(newest, &due)
 	if *newest != seen {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		for _, q := range s.queues {
-			q.wakeReader()
+			q.dispatcher.Wake()
 		}
 	}
 	return due, err
 }
 
-// wakeReaders needs s.mu.
-func (s *store) wakeReaders(topics ...string) {
+// wakeSubscribers needs s.mu.
+func (s *store) wakeSubscribers(topics ...string) {
 	for _, q := range s.queues {
-		for _, topic := range topics {
-			if q.handlerOf(topic) != nil {
-				q.wakeReader()
-				break
-			}
+		if slices.ContainsFunc(topics, func(topic string) bool { return q.handlers.For(topic) != nil }) {
+			q.dispatcher.Wake()
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -14,9 +15,9 @@ const pruneBatch = 500
 // dead letter has. A Once mark goes with the last event that bears its ID.
 func (s *store) prune(ctx context.Context) error {
 	cutoff := time.Now().Add(-s.retention)
-	for after, more := int64(0), true; more && !s.isClosing(); {
+	for after, more := int64(0), true; more && !s.closed(); {
 		began := time.Now()
-		err := s.db.Write(ctx, func(tx sqldb.Session) (err error) {
+		err := s.DB.Write(ctx, func(tx sqldb.Session) (err error) {
 			after, more, err = pruneAfter(tx, after, cutoff)
 			return err
 		}, sqldb.LockOutbox)
@@ -24,10 +25,10 @@ func (s *store) prune(ctx context.Context) error {
 			return err
 		}
 		if more {
-			s.sleep(time.Since(began), nil) // SQLite's other writers do not queue, so they need a gap
+			notify.Sleep(s.Life, time.Since(began)) // SQLite's other writers do not queue, so they need a gap
 		}
 	}
-	return s.db.PruneKeys(ctx)
+	return s.DB.PruneKeys(ctx)
 }
 
 // pruneAfter prunes the next batch of events. They are in order of release, so
@@ -37,7 +38,8 @@ func pruneAfter(tx sqldb.Session, after int64, cutoff time.Time) (last int64, mo
 	err = tx.Each(func(rows driver.Rows) error {
 		var old, needed bool
 		err := rows.Scan(&last, &old, &needed)
-		if more = more || old; old && !needed {
+		more = more || old
+		if old && !needed {
 			unused = append(unused, last)
 		}
 		return err

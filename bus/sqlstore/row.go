@@ -8,7 +8,8 @@ import (
 // newRow is an event on its way into a table.
 type newRow struct {
 	*driver.Event
-	missedBy string
+	missedBy   string    // the AtMostOnce clients that have no capacity for it
+	admittedBy []*client // and those that have
 }
 
 // values are for the fragment EventColumns of the queries.

@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -10,16 +9,15 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-func namesOf(s *driver.Subscription) []string { return append([]string{s.Topic}, s.FormerNames...) }
-
 func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscription) error {
 	s := q.store
-	if s.isClosing() {
+	if s.Stopping() {
 		return driver.ErrStopped
 	}
 	var id int64
-	err := s.alter(ctx, func(tx sqldb.Session) (err error) {
-		if id, err = q.enrolAlone(tx); err != nil {
+	err := s.changeQueues(ctx, func(tx sqldb.Session) (err error) {
+		id, err = q.registerNew(tx)
+		if err != nil {
 			return err
 		}
 		for _, subscription := range subscriptions {
@@ -36,25 +34,18 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 	q.id = id
 	for _, subscription := range subscriptions {
 		q.subscribedAt[subscription] = time.Now()
-		q.handle(subscription)
 	}
+	q.handlers.Add(subscriptions...)
+	q.dispatcher.Reload()
 	s.mu.Unlock()
 	s.warn("declaring subscriptions", s.coordinate(ctx))
 	return nil
 }
 
-// handle needs store.mu.
-func (q *queue) handle(subscription *driver.Subscription) {
-	for _, name := range namesOf(subscription) {
-		q.handlers[name] = subscription
-	}
-	q.reset()
-}
-
 // subscribe stores a row for each of the topic's names, since older replicas may
 // still publish a former one. It returns the names that had none.
 func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription) (added []string, err error) {
-	names := slices.Compact(slices.Sorted(slices.Values(namesOf(subscription))))
+	names := slices.Compact(slices.Sorted(slices.Values(subscription.Names())))
 	for _, name := range names {
 		n, err := tx.Count("Subscribe", client, name)
 		if err != nil {
@@ -77,17 +68,22 @@ func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription
 
 func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscription) error {
 	s := q.store
-	q.stopHandling(subscription)
-	var underWay []*item
+	s.mu.Lock()
+	q.handlers.Remove(subscription)
+	q.dispatcher.Reload() // so no further attempt of the subscription begins here
+	s.mu.Unlock()
+
+	var running []*message
 	var dropped int
-	err := s.alterClient(ctx, q.Name, func(tx sqldb.Session, id int64) (err error) {
-		for _, name := range namesOf(subscription) {
+	err := s.changeClient(ctx, q.Name, func(tx sqldb.Session, id int64) (err error) {
+		for _, name := range subscription.Names() {
 			if err := tx.Exec("Unsubscribe", id, name); err != nil {
 				return err
 			}
 		}
-		var rows []entry
-		underWay, rows = q.underWay(subscription)
+		// These rows go first, as their events are handled or may yet be, and so are not dropped.
+		var rows []rowID
+		running, rows = q.underWay(subscription)
 		if err := deleteRows(tx, rows); err != nil {
 			return err
 		}
@@ -97,36 +93,29 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscripti
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err != nil {
-		q.handle(subscription)
+		q.handlers.Add(subscription)
+		q.dispatcher.Reload()
 		return err
 	}
 	delete(q.subscribedAt, subscription)
-	for _, it := range underWay {
-		it.unsubscribed = true
-		if it.stage == waiting { // its attempt has failed meanwhile
-			dropped++
-		}
+	for _, m := range running {
+		q.dispatcher.Deleted(m)
 	}
 	q.Dropped(dropped)
 	return nil
 }
 
-// stopHandling lets no further attempt of the subscription begin here.
-func (q *queue) stopHandling(subscription *driver.Subscription) {
+// underWay returns the subscription's running messages, and the rows of those and of the pending acks.
+func (q *queue) underWay(subscription *driver.Subscription) (running []*message, rows []rowID) {
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
-	maps.DeleteFunc(q.handlers, func(_ string, handler *driver.Subscription) bool { return handler == subscription })
-	q.reset()
-}
-
-// underWay returns the subscription's events that a handler has or has just had, and their rows.
-func (q *queue) underWay(subscription *driver.Subscription) (items []*item, rows []entry) {
-	q.store.mu.Lock()
-	defer q.store.mu.Unlock()
-	for _, it := range q.window.items {
-		if it.handler == subscription && it.lease == q.store.lease.id && it.stage >= running {
-			items, rows = append(items, it), append(rows, it.entry)
+	for _, a := range q.dispatcher.Running() {
+		if a.Subscription == subscription && a.Ref.lease.id == q.store.lease.id {
+			running, rows = append(running, a.Message), append(rows, a.Ref.rowID)
 		}
 	}
-	return items, rows
+	for _, a := range q.pendingAcks() {
+		rows = append(rows, a.rowID)
+	}
+	return running, rows
 }

@@ -1,13 +1,14 @@
 package sqlstore
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -15,13 +16,14 @@ const maxGroup = 256
 
 // write is one caller's part of a shared commit.
 type write struct {
-	rows     []newRow
-	settle   func(sqldb.Session) error // changes queued events; may be nil
-	lease    int64                     // unless zero, the write needs this lease
-	onlyAcks bool                      // it is simply tried again, so it may be cut off
-	after    func(error)               // gets the outcome before the next commit begins; may be nil
-	done     chan error
+	rows   []newRow
+	lease  int64                     // unless zero, the write needs this lease, and takes the pending acks along
+	settle func(sqldb.Session) error // changes queued events; may be nil
+	done   chan error
 }
+
+// onlyAcks reports whether the write is simply tried again if it fails, and so may be cut off.
+func (w *write) onlyAcks() bool { return len(w.rows) == 0 && w.settle == nil }
 
 // writer commits the writes of concurrent callers together, so that they share
 // the wait for the disk. It has no goroutine: the callers take turns.
@@ -75,11 +77,12 @@ func (w *writer) withdraw(mine *write) bool {
 // lead commits the writes that are waiting once it has a connection.
 func (w *writer) lead(ctx context.Context) {
 	var group []*write
-	refused := map[int64]error{0: nil}
+	var validLease int64
 	connected := false
-	err := w.store.db.WithConn(ctx, func(conn sqldb.Conn) error {
+	err := w.store.DB.WithConn(ctx, func(conn sqldb.Conn) (err error) {
 		connected, group = true, w.takeGroup()
-		return w.commit(ctx, conn, group, refused)
+		validLease, err = w.commit(ctx, conn, group)
+		return err
 	})
 	if !connected {
 		if ctx.Err() != nil {
@@ -87,14 +90,24 @@ func (w *writer) lead(ctx context.Context) {
 		}
 		group = w.takeGroup()
 	}
+	if isOutage(err) && slices.ContainsFunc(group, needsLease) {
+		// The outage may end with a new lease, under which all that is handled meanwhile would come again.
+		w.store.mu.Lock()
+		w.store.setLeaseEnd(time.Time{})
+		w.store.mu.Unlock()
+	}
 	for _, each := range group {
-		outcome := cmp.Or(err, refused[each.lease])
-		if each.after != nil {
-			each.after(outcome)
+		if err == nil && !each.allowedUnder(validLease) {
+			each.done <- dispatch.ErrClaimLost
+		} else {
+			each.done <- err
 		}
-		each.done <- outcome
 	}
 }
+
+func needsLease(w *write) bool { return w.lease != 0 }
+
+func (w *write) allowedUnder(lease int64) bool { return w.lease == 0 || w.lease == lease }
 
 func (w *writer) takeGroup() []*write {
 	runtime.Gosched() // lets the callers of the last commit join this one
@@ -105,33 +118,49 @@ func (w *writer) takeGroup() []*write {
 	return group
 }
 
-func (w *writer) commit(ctx context.Context, conn sqldb.Conn, group []*write, refused map[int64]error) error {
+// commit makes the writes that are allowed, and returns the lease that it found valid, if any.
+func (w *writer) commit(ctx context.Context, conn sqldb.Conn, group []*write) (validLease int64, err error) {
 	s := w.store
-	if slices.ContainsFunc(group, func(each *write) bool { return !each.onlyAcks }) {
+	if slices.ContainsFunc(group, func(each *write) bool { return !each.onlyAcks() }) {
 		ctx = context.WithoutCancel(ctx)
 	}
 	ctx, cancel := context.WithTimeout(ctx, stepLimit)
 	defer cancel()
-	if rows, ok := oneStatement(s.db, group); ok {
-		return appendOutbox(conn.Session(ctx), rows)
+	if rows, ok := oneStatement(s.DB, group); ok {
+		return 0, appendOutbox(conn.Session(ctx), rows)
 	}
+
 	var seen lease
-	err := conn.Write(ctx, func(tx sqldb.Session) (err error) {
-		if seen, err = s.fenceGroup(tx, group, refused); err != nil {
-			return err
+	var acks []rowID
+	err = conn.Write(ctx, func(tx sqldb.Session) (err error) {
+		if slices.ContainsFunc(group, needsLease) {
+			current, _ := s.currentLease()
+			seen, err = s.fenceWrite(tx, current.id)
+			if errors.Is(err, dispatch.ErrClaimLost) {
+				seen = lease{} // the writes that need no lease still go ahead
+			} else if err != nil {
+				return err
+			}
+			acks = s.ackRows(seen.id)
 		}
-		return apply(tx, group, refused)
+		return apply(tx, acks, group, seen.id)
 	}, sqldb.ShareQueues)
-	if err == nil {
-		s.advance(seen)
+	if err != nil {
+		return 0, err
 	}
-	return err
+	s.advance(seen)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lease.id == seen.id { // else join has dropped them
+		s.removeAcks(len(acks))
+	}
+	return seen.id, nil
 }
 
 // oneStatement returns the group's rows if they need no transaction around them.
 func oneStatement(db *sqldb.DB, group []*write) (rows []newRow, ok bool) {
 	for _, each := range group {
-		if each.settle != nil || db.OneWriter {
+		if needsLease(each) || db.OneWriter {
 			return nil, false
 		}
 		rows = append(rows, each.rows...)
@@ -140,28 +169,14 @@ func oneStatement(db *sqldb.DB, group []*write) (rows []newRow, ok bool) {
 	return rows, !keyed && len(rows) <= sqldb.RowsPerInsert
 }
 
-// fenceGroup notes which of the writes' leases are lost, and returns the one that holds, if any.
-func (s *store) fenceGroup(tx sqldb.Session, group []*write, refused map[int64]error) (seen lease, err error) {
-	for _, each := range group {
-		if _, checked := refused[each.lease]; checked {
-			continue
-		}
-		fenced, err := s.fenceWrite(tx, each.lease)
-		if err == nil {
-			seen = fenced
-		} else if !errors.Is(err, errClaimLost) {
-			return seen, err
-		}
-		refused[each.lease] = err
+// apply deletes the rows of the acks, and makes the writes that the lease allows.
+func apply(tx sqldb.Session, acks []rowID, group []*write, lease int64) error {
+	if err := deleteRows(tx, acks); err != nil {
+		return err
 	}
-	return seen, nil
-}
-
-// apply makes the writes whose lease holds.
-func apply(tx sqldb.Session, group []*write, refused map[int64]error) error {
 	var rows []newRow
 	for _, each := range group {
-		if refused[each.lease] != nil {
+		if !each.allowedUnder(lease) {
 			continue
 		}
 		rows = append(rows, each.rows...)

@@ -9,7 +9,7 @@ import (
 )
 
 // ErrClaimLost is a store's refusal to record the work of an attempt whose message may have passed to another process.
-var ErrClaimLost = errors.New("bus: this process no longer has a sure claim on the event, as after an outage or a failover, so its work is refused; the event will come again")
+var ErrClaimLost = errors.New("bus: this process was out of touch with the store, or that has had a failover, so the event may have passed to another; its work here is refused")
 
 // Consumer is what a store gives the dispatcher of one client. R is the store's own record of a message.
 type Consumer[R any] interface {

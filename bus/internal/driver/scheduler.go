@@ -24,7 +24,7 @@ func (s Scheduled) Settle(ctx context.Context, o Outcome) error {
 	switch o.Action {
 	case Ack:
 		return s.Done(ctx, o.Events)
-	case Retry:
+	case Retry, Postpone:
 		return s.Retry(ctx, o.Failure, o.Wait)
 	case GiveUp:
 		return s.Bury(ctx, o.Failure)

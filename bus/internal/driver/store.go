@@ -66,6 +66,9 @@ type Store interface {
 	Admin
 }
 
+// EncodeFunc returns the JSON of the payload that its argument points to.
+type EncodeFunc = func(payload any) ([]byte, error)
+
 // Dropped counts events that this process has dropped for a client, which need
 // not run here. It may be called under a lock.
 type Dropped func(client string, n int)

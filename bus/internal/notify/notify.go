@@ -51,7 +51,9 @@ func Wait(ctx context.Context, c <-chan struct{}, limit time.Duration) bool {
 
 // Sleep waits for the time to pass, and reports whether the context is still alive.
 func Sleep(ctx context.Context, d time.Duration) bool {
-	Wait(ctx, nil, d)
+	if d > 0 {
+		Wait(ctx, nil, d)
+	}
 	return ctx.Err() == nil
 }
 

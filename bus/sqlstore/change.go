@@ -9,11 +9,11 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// alter runs a change to subscriptions or queues, after all that was committed
+// changeQueues runs a change to subscriptions or queues, after all that was committed
 // before it has been released, and while nothing else changes them.
-func (s *store) alter(ctx context.Context, change func(sqldb.Session) error) error {
+func (s *store) changeQueues(ctx context.Context, change func(sqldb.Session) error) error {
 	return s.withKnownClients(ctx, func(verify func(sqldb.Session) error) error {
-		return s.db.Write(ctx, func(tx sqldb.Session) error {
+		return s.DB.Write(ctx, func(tx sqldb.Session) error {
 			if err := releaseAll(tx); err != nil {
 				return err
 			}
@@ -25,10 +25,10 @@ func (s *store) alter(ctx context.Context, change func(sqldb.Session) error) err
 	})
 }
 
-// inspect is alter for queries that change nothing.
-func (s *store) inspect(ctx context.Context, query func(sqldb.Session) error) error {
+// readQueues is changeQueues for queries that change nothing.
+func (s *store) readQueues(ctx context.Context, query func(sqldb.Session) error) error {
 	return s.withKnownClients(ctx, func(verify func(sqldb.Session) error) error {
-		return s.db.Read(ctx, func(tx sqldb.Session) error {
+		return s.DB.Read(ctx, func(tx sqldb.Session) error {
 			if err := verify(tx); err != nil {
 				return err
 			}
@@ -37,9 +37,9 @@ func (s *store) inspect(ctx context.Context, query func(sqldb.Session) error) er
 	})
 }
 
-// alterClient is alter for one client, whose processes then read its queue afresh.
-func (s *store) alterClient(ctx context.Context, name string, change func(tx sqldb.Session, id int64) error) error {
-	err := s.alter(ctx, func(tx sqldb.Session) error {
+// changeClient is changeQueues for one client, whose processes then read its queue afresh.
+func (s *store) changeClient(ctx context.Context, name string, change func(tx sqldb.Session, id int64) error) error {
+	err := s.changeQueues(ctx, func(tx sqldb.Session) error {
 		id, err := s.findClient(tx, name)
 		if id == 0 {
 			return err

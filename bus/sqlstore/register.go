@@ -9,10 +9,10 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// enrol stores the client with its present policy, takes over what its former
+// register stores the client with its present policy, takes over what its former
 // names have, and returns its id. A renamed client keeps its id, and so its
 // queue and its Once marks. Replicas that still use a former name share them.
-func (q *queue) enrol(tx sqldb.Session) (id int64, err error) {
+func (q *queue) register(tx sqldb.Session) (id int64, err error) {
 	named, formerlyNamed, err := readNames(tx)
 	if err != nil {
 		return 0, err
@@ -59,9 +59,9 @@ func readNames(tx sqldb.Session) (named, formerlyNamed map[string]int64, err err
 	}, "ReadClientNames")
 }
 
-// enrolAlone is enrol for a client that is new to this process, and must not share another's queue.
-func (q *queue) enrolAlone(tx sqldb.Session) (int64, error) {
-	id, err := q.enrol(tx)
+// registerNew is register for a client that is new to this process, and must not share another's queue.
+func (q *queue) registerNew(tx sqldb.Session) (int64, error) {
+	id, err := q.register(tx)
 	if err != nil {
 		return 0, err
 	}

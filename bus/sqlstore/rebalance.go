@@ -12,8 +12,6 @@ import (
 // partitionCount is part of the stored format: as many as a BIGINT has bits.
 const partitionCount = 64
 
-const longAttempt = 5 * time.Second
-
 // partitions is a set of a client's partitions, with a bit for each.
 type partitions uint64
 
@@ -28,10 +26,10 @@ func (p partitions) first(n int) (some partitions) {
 	return some
 }
 
-// share works out this process's part in the client, changes the record to
+// rebalance works out this process's part in the client, changes the record to
 // match, and returns the members that differ from their rows. It stops using
 // partitions at once, and begins to use new ones only after the commit. It needs store.mu.
-func (q *queue) share(r *record, lease int64) (changed []member) {
+func (q *queue) rebalance(r *record, lease int64) (changed []member) {
 	before := slices.Clone(r.members)
 	i, found := slices.BinarySearchFunc(r.members, lease, func(m member, lease int64) int { return cmp.Compare(m.lease, lease) })
 	if !found {
@@ -39,13 +37,14 @@ func (q *queue) share(r *record, lease int64) (changed []member) {
 	}
 	me := &r.members[i]
 	me.topics, me.live = strings.Join(slices.Sorted(maps.Keys(q.handlers)), ","), true
-	me.elsewhere, me.runs = q.Elsewhere, q.workers > 0 && len(q.handlers) > 0
+	me.elsewhere, me.runs = q.Elsewhere, q.hasWorkers && len(q.handlers) > 0
 
 	free, alike := ^partitions(0), true
 	var runners []*member
 	for j := range r.members {
 		m := &r.members[j]
-		if free &^= m.parts; m.live && m.runs {
+		free &^= m.parts
+		if m.live && m.runs {
 			runners, alike = append(runners, m), alike && m.topics == me.topics
 		}
 	}
@@ -58,56 +57,80 @@ func (q *queue) share(r *record, lease int64) (changed []member) {
 	// While the processes differ, as in a rolling deploy, evening out would only undo the handovers.
 	// Busy partitions leave like any other, or keys that are never idle would never be
 	// shared. Only a long attempt is worth keeping, as the rest of its partition would wait for it.
-	busy, slow := q.window.busy(time.Now().Add(-longAttempt))
+	_, slow := q.busy()
 	var leaving partitions
 	if excess := me.parts.size() - quota; alike || !me.runs {
 		leaving = (me.parts &^ slow).first(excess)
 		leaving |= (me.parts & slow).first(excess - leaving.size())
 	}
 	q.wanted = me.parts &^ leaving
-	me.parts &^= q.letGo(leaving, busy)
-	q.handOver(me, runners, busy)
-	q.own(q.owned & q.wanted)
+	takers := q.findTakers(me, runners)
+	for part := range takers {
+		q.wanted &^= part
+	}
 
+	// Stop the dispatcher on what is leaving before asking what is busy, so that no attempt begins in between.
+	q.setOwned(q.owned & q.wanted)
+	busy, _ := q.busy()
+	me.parts &^= q.revoke(leaving, busy)
+	for part, taker := range takers {
+		if me.parts&^busy&part != 0 {
+			me.parts, taker.parts = me.parts&^part, taker.parts|part
+		}
+	}
 	return slices.DeleteFunc(slices.Clone(r.members), func(m member) bool { return slices.Contains(before, m) })
 }
 
-// letGo returns the leaving partitions that can go now. The idle ones wait a while
+// revoke returns the leaving partitions that can go now. The idle ones wait a while
 // for the busy ones, or one newcomer could fill its quota with partitions that have no events.
-func (q *queue) letGo(leaving, busy partitions) partitions {
+func (q *queue) revoke(leaving, busy partitions) partitions {
 	switch {
 	case leaving&busy == 0:
-		q.leaveBy = time.Time{}
+		q.revokeBy = time.Time{}
 		return leaving
-	case q.leaveBy.IsZero():
-		q.leaveBy = time.Now().Add(longAttempt)
+	case q.revokeBy.IsZero():
+		q.revokeBy = time.Now().Add(revokeWait)
 	}
-	if time.Now().Before(q.leaveBy) {
+	if time.Now().Before(q.revokeBy) {
 		return 0
 	}
 	return leaving &^ busy
 }
 
-// handOver passes each partition in which a key waits for a handler that this
-// process lacks to a process that has it.
-func (q *queue) handOver(me *member, runners []*member, busy partitions) {
-	for part, topic := range q.stranded {
-		if me.parts&part == 0 || q.handlerOf(topic) != nil {
-			delete(q.stranded, part)
-			continue
-		}
-		var taker *member
-		for _, m := range runners {
-			if m.declares(topic) && (taker == nil || m.parts.size() < taker.parts.size()) {
-				taker = m
-			}
-		}
-		if taker == nil {
-			continue
-		}
-		if q.wanted &^= part; busy&part == 0 {
-			me.parts, taker.parts = me.parts&^part, taker.parts|part
-			delete(q.stranded, part)
+// busy returns the partitions in which another process would repeat this one's
+// work, and those of them that have a long attempt.
+func (q *queue) busy() (parts, slow partitions) {
+	for _, a := range q.pendingAcks() {
+		parts |= 1 << a.partition
+	}
+	for _, a := range q.dispatcher.Running() {
+		parts |= 1 << a.Partition
+		if time.Since(a.Began) > longAttempt {
+			slow |= 1 << a.Partition
 		}
 	}
+	return parts, slow
+}
+
+// findTakers returns the partitions in which a key waits for a handler that this
+// process lacks, each with the least loaded process that has that handler.
+func (q *queue) findTakers(me *member, runners []*member) map[partitions]*member {
+	for _, m := range q.dispatcher.Firsts() {
+		if m.Unroutable {
+			q.unroutable[1<<m.Partition] = m.Event.Topic
+		}
+	}
+	takers := map[partitions]*member{}
+	for part, topic := range q.unroutable {
+		if me.parts&part == 0 || q.handlers.For(topic) != nil {
+			delete(q.unroutable, part)
+			continue
+		}
+		for _, m := range runners {
+			if m.declares(topic) && (takers[part] == nil || m.parts.size() < takers[part].parts.size()) {
+				takers[part] = m
+			}
+		}
+	}
+	return takers
 }

@@ -8,25 +8,25 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// tally is what one snapshot of the database holds for a client.
-type tally struct {
+// counts is what one snapshot of the database holds for a client.
+type counts struct {
 	due, delayed, dead int
-	exempt             int   // the part of due that takes no room
+	exempt             int   // the part of due that takes no capacity
 	oldest             int64 // the time of the oldest due event
 }
 
 func (s *store) recount(ctx context.Context) error {
-	_, err := s.census(ctx)
+	_, err := s.countBacklogs(ctx)
 	return err
 }
 
-// census counts each client's events, and corrects its load.
-func (s *store) census(ctx context.Context) (map[int64]tally, error) {
+// countBacklogs counts each client's events, and corrects its account.
+func (s *store) countBacklogs(ctx context.Context) (map[int64]counts, error) {
 	var exempt []int64
-	before := map[*client]load{}
+	endedBefore := map[*client]int{}
 	s.mu.Lock()
 	for _, c := range s.clients {
-		before[c] = c.load
+		endedBefore[c] = c.changesEnded
 		for topic, id := range c.subscriptions {
 			if !c.counts(topic) {
 				exempt = append(exempt, id)
@@ -42,18 +42,18 @@ func (s *store) census(ctx context.Context) (map[int64]tally, error) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tallies := map[int64]tally{}
-	for c, was := range before {
-		t := c.tally(groups)
-		tallies[c.id] = t
-		// The snapshot may or may not show what this process did meanwhile. A
-		// difference that this explains is no reason to doubt the account.
-		doubt := was.unsure + c.load.unsure + c.load.changes - was.changes + s.heldFor(c)
-		counted := t.due - t.exempt + t.delayed + t.dead
-		c.load.stored, c.load.dead = min(max(c.load.stored, counted-doubt), counted+doubt), t.dead
+	all := map[int64]counts{}
+	for c, ended := range endedBefore {
+		n, account := c.sum(groups), &c.account
+		all[c.id] = n
+		// The count races with local publishes and acks. Correct the account only by what exceeds those in flight.
+		inFlight := c.changesBegun - ended + account.Reserved()
+		counted := n.due - n.exempt + n.delayed + n.dead
+		total := min(max(account.Queued+account.Dead, counted-inFlight), counted+inFlight)
+		account.Queued, account.Dead = total-n.dead, n.dead
+		account.Shrunk()
 	}
-	s.room.fire()
-	return tallies, nil
+	return all, nil
 }
 
 // group is a number of alike events: a client's, or in the outbox a topic's.
@@ -64,7 +64,7 @@ type group struct {
 }
 
 func (s *store) countGroups(ctx context.Context, exempt []int64) (groups []group, err error) {
-	err = s.db.OnPool(ctx).Each(func(rows driver.Rows) error {
+	err = s.DB.OnPool(ctx).Each(func(rows driver.Rows) error {
 		groups = append(groups, group{})
 		g := &groups[len(groups)-1]
 		return rows.Scan(&g.kind, &g.client, &g.topic, &g.missedBy, &g.size, &g.oldest)
@@ -72,14 +72,16 @@ func (s *store) countGroups(ctx context.Context, exempt []int64) (groups []group
 	return groups, err
 }
 
-func (c *client) tally(groups []group) (t tally) {
+// sum adds up the groups that are the client's own, or in the outbox on their way to it.
+func (c *client) sum(groups []group) (t counts) {
 	for _, g := range groups {
 		if g.client != c.id && (g.client != 0 || !c.counts(g.topic) || c.missed(g.missedBy)) {
 			continue
 		}
 		switch g.kind {
 		case "due":
-			if t.due += g.size; t.oldest == 0 || g.oldest < t.oldest {
+			t.due += g.size
+			if t.oldest == 0 || g.oldest < t.oldest {
 				t.oldest = g.oldest
 			}
 		case "delayed":

@@ -7,42 +7,40 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// crowded makes a queue that has all partitions, and an attempt in the first.
+// withBusyPartition makes a queue that has all partitions, and a pending ack in the first.
 // kept shares with a newcomer, and returns how many the queue still claims.
-func crowded() (attempt *item, kept func() int) {
+func withBusyPartition() (s *store, kept func() int) {
 	const me, newcomer = 1, 2
-	attempt = &item{part: 1, stage: running, began: time.Now()}
-	q := &queue{
-		handlers: map[string]*driver.Subscription{"a": {}}, workers: 1,
-		window: window{items: map[entry]*item{{}: attempt}},
-	}
+	s = &store{acks: []ack{{partition: 0}}}
+	q := &queue{store: s, handlers: driver.Subscriptions{"a": {}}, hasWorkers: true}
+	q.dispatcher = dispatch.New(q, dispatch.Options[origin]{})
 	r := &record{members: []member{{lease: me, parts: ^partitions(0)}, {lease: newcomer, topics: "a", runs: true, live: true}}}
-	return attempt, func() int {
-		q.share(r, me)
+	return s, func() int {
+		q.rebalance(r, me)
 		return r.members[0].parts.size()
 	}
 }
 
 func TestIdlePartitionsLeaveTogetherWithBusyOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		attempt, kept := crowded()
+		s, kept := withBusyPartition()
 		require.Equal(t, partitionCount, kept())
-		time.Sleep(longAttempt / 2)
+		time.Sleep(revokeWait / 2)
 		require.Equal(t, partitionCount, kept())
-		attempt.stage = finished
+		s.acks = nil
 		require.Equal(t, partitionCount/2, kept())
 	})
 }
 
 func TestIdlePartitionsDoNotWaitForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		attempt, kept := crowded()
+		_, kept := withBusyPartition()
 		require.Equal(t, partitionCount, kept())
-		time.Sleep(longAttempt)
-		attempt.began = time.Now()
+		time.Sleep(revokeWait)
 		require.Equal(t, partitionCount/2+1, kept())
 	})
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 	"github.com/plugbus/plugbus/internal/testenv"
@@ -31,30 +32,35 @@ func withEvents(t *testing.T, n, size int) *store {
 	return s
 }
 
-func TestReplicaPassesAnothersBacklogOnlyOnce(t *testing.T) {
-	t.Parallel()
-	q := withEvents(t, 100, 1).Queue(driver.Client{Name: "c"}).(*queue)
-	q.id, q.stored, q.owned = 1, &client{record: record{revision: 1}}, 1<<1
-	got, err := q.read(t.Context(), new(readBatch))
+// owning returns the queue of client 1, which owns those partitions and handles every topic.
+func owning(t *testing.T, s *store, parts partitions) *queue {
+	made, err := s.Queue(driver.Client{Name: "c", Workers: 1})
 	require.NoError(t, err)
-	require.Zero(t, got)
-	require.EqualValues(t, 100, q.readTo)
+	q := made.(*queue)
+	q.id, q.stored = 1, &client{record: record{revision: 1}}
+	q.handlers.Add(&driver.Subscription{Topic: driver.AllTopics})
+	q.setOwned(parts)
+	return q
 }
 
-func TestWindowHoldsABoundedPartOfTheBacklog(t *testing.T) {
+func TestReplicaPassesAnothersBacklogOnlyOnce(t *testing.T) {
 	t.Parallel()
-	for n, size := range map[int]int{2 * windowItems: 1, 40: driver.MaxPayload} {
-		s := withEvents(t, n, size)
-		q := s.Queue(driver.Client{Name: "c"}).(*queue)
-		q.id, q.stored = 1, &client{}
-		q.own(1 << 0)
-		for limit := readBatch; q.wantsRead(); {
-			_, err := q.read(t.Context(), &limit)
-			require.NoError(t, err)
-		}
-		require.NotEmpty(t, q.window.items)
-		require.LessOrEqual(t, len(q.window.items), windowItems)
-		require.LessOrEqual(t, q.window.bytes, windowBytes+size)
+	q := owning(t, withEvents(t, 100, 1), 1<<1)
+	batch, err := q.Fetch(t.Context(), dispatch.Request{})
+	require.NoError(t, err)
+	require.Empty(t, batch.Messages)
+	require.EqualValues(t, 100, q.cursor.seq)
+}
+
+func TestReadAheadIsABoundedPartOfTheBacklog(t *testing.T) {
+	t.Parallel()
+	for n, size := range map[int]int{2 * readAheadRows: 1, 40: driver.MaxPayload} {
+		q := owning(t, withEvents(t, n, size), 1<<0)
+		require.NoError(t, q.dispatcher.Fetch(t.Context()))
+		read := int(q.cursor.seq)
+		require.Positive(t, read)
+		require.LessOrEqual(t, read, readAheadRows)
+		require.LessOrEqual(t, read*size, readAheadBytes+size)
 	}
 }
 
@@ -71,9 +77,11 @@ func TestEmptyReadThatTheLeaseDoesNotVouchForIsMadeAgain(t *testing.T) {
 	t.Parallel()
 	s := withEvents(t, 1, 1)
 	s.lease.expires++
-	q := s.Queue(driver.Client{Name: "c"}).(*queue)
-	q.id, q.stored, q.owned, q.readTo = 1, &client{}, ^partitions(0), 1
-	_, err := q.read(t.Context(), new(readBatch))
-	require.ErrorIs(t, err, errClaimLost)
-	require.True(t, q.unread)
+	q := owning(t, s, 1<<1)
+	require.ErrorIs(t, q.dispatcher.Fetch(t.Context()), dispatch.ErrClaimLost)
+	require.Zero(t, q.cursor.seq)
+
+	s.lease.expires--
+	require.NoError(t, q.dispatcher.Fetch(t.Context()))
+	require.EqualValues(t, 1, q.cursor.seq)
 }
