@@ -17,7 +17,7 @@ func (s *store) Recent(ctx context.Context, limit int) (events []*driver.Event, 
 		return nil, err
 	}
 	for seq, size := state.LastSeq, 0; len(events) < limit && size < recentBytes && seq >= max(state.FirstSeq, 1); {
-		window := make([]*driver.Event, min(uint64(limit-len(events)), seq, fanOut))
+		window := make([]*driver.Event, min(uint64(limit-len(events)), seq, maxParallel))
 		var places []int
 		for i := range window {
 			places = append(places, i)
@@ -67,7 +67,7 @@ func (s *store) Replay(ctx context.Context, client string, from time.Time) error
 	if err != nil {
 		return err
 	}
-	defer s.room.resurvey()
+	defer s.capacity.invalidate()
 	if q := s.queueOf(r.id); q != nil {
 		// The rewind ends every claim, so progress that is not stored by then is repeated.
 		if err := q.sync(ctx); err != nil {

@@ -18,8 +18,8 @@ func (s *store) connect(ctx context.Context, o Options) (layout, error) {
 	if size := s.server.conn.MaxPayload(); size < minPayload {
 		return layout{}, fmt.Errorf("natsstore: max_payload on the server or the account is %d, too little for the largest event; set it to 1MB or more", size)
 	}
-	l, made, err := openLayout(ctx, s.server, o, s.notes.partitions)
-	if s.notes.partitions > 0 {
+	l, made, err := openLayout(ctx, s.server, o, s.backup.partitions)
+	if s.backup.partitions > 0 {
 		s.noteRemade(made)
 	}
 	if err != nil {
@@ -31,7 +31,7 @@ func (s *store) connect(ctx context.Context, o Options) (layout, error) {
 // connectLater lets a process start while NATS is down. It refuses a database
 // that has never reached the stream, as the address is then more likely wrong.
 func (s *store) connectLater(o Options) (layout, error) {
-	known := s.notes.partitions
+	known := s.backup.partitions
 	if known == 0 {
 		return layout{}, fmt.Errorf("%w (%w), and the first start with this database needs the server; check its URL, such as nats://127.0.0.1:4222",
 			errOffline, cmp.Or(s.server.conn.LastError(), nats.ErrNoServers))

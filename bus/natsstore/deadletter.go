@@ -16,27 +16,27 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// epitaph is the first line of a dead letter's message. The event's data
+// letterHead is the first line of a dead letter's message. The event's data
 // follows it, and the headers are the event's.
-type epitaph struct {
+type letterHead struct {
 	Attempts int    `json:"attempts"`
 	Error    []byte `json:"error"`
 	Stack    []byte `json:"stack,omitempty"`
 }
 
-func (s *store) bury(ctx context.Context, client string, c *claim, failure driver.Failure) error {
-	e := c.event
+func (s *store) addDeadLetter(ctx context.Context, client string, m *message, failure driver.Failure) error {
+	e := m.Ref.event
 	// The letter may be redriven at any time, so a mark of Once must outlast the retention.
-	err := marks{s.db.OnPool(ctx), s.notes.localID(client), e.ID}.keep(never)
+	err := marks{s.DB.OnPool(ctx), s.backup.localID(client), e.ID}.keep(never)
 	if err != nil {
 		return err
 	}
-	about := epitaph{c.attempt, []byte(failure.Text), []byte(failure.Stack)}
-	// A restored stream gives the number in the claim's name to another event, but not the time.
-	return s.sendLetter(ctx, client, e, derivedID(c.name(), c.storedAt.String()), about)
+	about := letterHead{m.Attempts + 1, []byte(failure.Text), []byte(failure.Stack)}
+	// A restored stream gives the number in the delivery's name to another event, but not the time.
+	return s.sendLetter(ctx, client, e, derivedID(deliveryName(m), m.Ref.storedAt.String()), about)
 }
 
-func (s *store) sendLetter(ctx context.Context, client string, e incoming, messageID driver.ID, about epitaph) error {
+func (s *store) sendLetter(ctx context.Context, client string, e incoming, messageID driver.ID, about letterHead) error {
 	line, err := json.Marshal(about)
 	if err != nil {
 		return err
@@ -54,9 +54,9 @@ func (s *store) sendTo(ctx context.Context, client string, e incoming, messageID
 	return err
 }
 
-func readLetter(m *storedMessage) (incoming, epitaph) {
+func readLetter(m *storedMessage) (incoming, letterHead) {
 	line, data, _ := bytes.Cut(m.Data, []byte("\n"))
-	var about epitaph
+	var about letterHead
 	if err := json.Unmarshal(line, &about); err != nil {
 		about.Error, data = []byte("natsstore: the dead letter is damaged: "+err.Error()), m.Data
 	}
@@ -64,8 +64,8 @@ func readLetter(m *storedMessage) (incoming, epitaph) {
 	return decode(header.Get("ce-type"), header, data, m.Seq, m.Time), about
 }
 
-func (s *store) countDead(ctx context.Context, client, topic string) (int, error) {
-	n, _, err := s.server.count(ctx, s.layout.dead(), s.layout.subject("dead", client, topic, "*"), 0)
+func (s *store) countDead(ctx context.Context, client string) (int, error) {
+	n, _, err := s.server.count(ctx, s.layout.dead(), s.layout.subject("dead", client, "*", "*"), 0)
 	return n, err
 }
 
@@ -104,7 +104,7 @@ func (s *store) removeLetters(ctx context.Context, client, topic string, which d
 	if err != nil {
 		return 0, err
 	}
-	defer s.room.resurvey()
+	defer s.capacity.invalidate()
 	remove := func(m *storedMessage) (bool, error) {
 		if taken, err := take(m); !taken || err != nil {
 			return true, err

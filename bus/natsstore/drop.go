@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/rand"
 	"slices"
+
+	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
 // Each dropped event is counted by the process whose write of the record drops
@@ -24,20 +26,20 @@ func (r *record) addReceipt(previous string) string {
 // skippingWrite is a write of the record that passes AtMostOnce events.
 type skippingWrite struct {
 	receipt string
-	skipped []*claim
+	skipped []*message
 }
 
-// noteSkipped remembers the skipped events that save has put into the record,
+// noteSkipped remembers the skipped events that saveProgress has put into the record,
 // and returns them. It needs q.syncing and q.mu.
-func (q *queue) noteSkipped(r *record) (skipped []*claim) {
+func (q *queue) noteSkipped(r *record) (skipped []*message) {
 	// By now another process may own the partitions of the previous write.
 	if slices.Contains(r.Receipts, q.skipping.receipt) {
-		makeFinal(q.skipping.skipped)
+		q.markDeleted(q.skipping.skipped...)
 		q.storedReceipt = q.skipping.receipt
 	}
-	for _, l := range q.lanesIn(r) {
-		l.skipped = slices.DeleteFunc(l.skipped, func(c *claim) bool { return c.final })
-		skipped = append(skipped, l.skipped...)
+	for _, c := range q.claimsIn(r) {
+		c.skipped = slices.DeleteFunc(c.skipped, func(m *message) bool { return m.Ref.deleted })
+		skipped = append(skipped, c.skipped...)
 	}
 	if len(skipped) > 0 {
 		q.skipping = skippingWrite{r.addReceipt(q.storedReceipt), skipped}
@@ -45,28 +47,31 @@ func (q *queue) noteSkipped(r *record) (skipped []*claim) {
 	return skipped
 }
 
-func makeFinal(claims []*claim) {
-	for _, c := range claims {
-		c.makeFinal()
+// markDeleted notes that the record has passed the messages, so the dispatcher
+// counts each as dropped unless it is handled. It needs q.mu.
+func (q *queue) markDeleted(messages ...*message) {
+	for _, m := range messages {
+		m.Ref.deleted = true
+		q.dispatcher.Deleted(m)
 	}
 }
 
-// reportRemoved stops the lanes that read a subscription which the record no
+// reportRemoved stops the claims that read a subscription which the record no
 // longer has, and stores how far they got, for countRemoved. An attempt under
 // way is left out there, and counted here if it fails. It needs q.mu.
 func (q *queue) reportRemoved(r *record) {
-	for _, l := range q.lanesIn(r) {
-		for _, s := range l.feed {
+	for _, c := range q.claimsIn(r) {
+		for _, s := range c.feed {
 			if r.has(s.ID) {
 				continue
 			}
-			l.leaving = true // until adopt gives it the new feed
-			reached := l.cursor(s)
-			if c := q.busy[l.partition]; c != nil && c.lane == l && c.subscription.ID == s.ID {
-				reached = max(reached, c.seq)
-				c.makeFinal()
+			c.update(c.feed, true) // until apply gives it the new feed
+			reached := c.cursor(s)
+			if m := q.running(c.partition); m != nil && m.Ref.claim == c && m.Ref.subscription.ID == s.ID {
+				reached = max(reached, uint64(m.Seq))
+				q.markDeleted(m)
 			}
-			r.Partitions[l.partition].setCursor(s, reached)
+			r.Partitions[c.partition].setCursor(s, reached)
 		}
 	}
 }
@@ -88,7 +93,7 @@ func (s *store) removeSubscriptions(ctx context.Context, id string, pick func(*r
 	if err != nil {
 		return nil, err
 	}
-	defer s.room.resurvey()
+	defer s.capacity.invalidate()
 	removed := &removal{lastSeq: state.LastSeq}
 	_, err = s.update(ctx, id, func(r *record) error {
 		removed.before, removed.after, removed.gone = r.snapshot(), r, pick(r)
@@ -115,16 +120,16 @@ func (s *store) countRemoved(ctx context.Context, client string, removed *remova
 			return n
 		}
 	}
-	s.spawn(func(ctx context.Context) {
+	s.Go(func(ctx context.Context) {
 		n, err := s.backlogOf(ctx, removed)
-		for err != nil && sleep(ctx, retryPause) {
+		for err != nil && notify.Sleep(ctx, errorPause) {
 			n, err = s.backlogOf(ctx, removed)
 		}
 		if err != nil {
-			s.log.Warn("natsstore: the end of a subscription may have dropped events that Stats does not count", "client", client, "error", err)
+			s.Log.Warn("natsstore: the end of a subscription may have dropped events that Stats does not count", "client", client, "error", err)
 			return
 		}
-		s.dropped(client, n)
+		s.Dropped(client, n)
 	})
 	return 0
 }
@@ -150,11 +155,11 @@ func (s *store) backlogOf(ctx context.Context, removed *removal) (int, error) {
 	for p := range beyond.Partitions {
 		beyond.Partitions[p].advance(removed.gone, removed.lastSeq)
 	}
-	later, _, err := s.backlog(ctx, &beyond, removed.gone)
+	later, _, err := s.countQueued(ctx, &beyond, removed.gone)
 	if err != nil {
 		return 0, err
 	}
-	all, _, err := s.backlog(ctx, &from, removed.gone)
+	all, _, err := s.countQueued(ctx, &from, removed.gone)
 	if err != nil {
 		return 0, err
 	}

@@ -5,13 +5,10 @@ import (
 	"errors"
 	"maps"
 	"sync"
-	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 )
-
-// flushPoll is the longest pause between two looks at a client's progress.
-const flushPoll = 10 * time.Millisecond
 
 // slot is the messages of one subscription in one partition.
 type slot struct {
@@ -33,7 +30,7 @@ type ends map[slot]uint64
 
 // Flush waits through outages, for the partitions of other processes too.
 func (s *store) Flush(ctx context.Context) error {
-	defer s.room.resurvey()
+	defer s.capacity.invalidate()
 	var reached map[*queue]ends
 	for {
 		latest, err := s.findEnds(ctx)
@@ -50,7 +47,7 @@ func (s *store) Flush(ctx context.Context) error {
 		case err == nil:
 		case errors.Is(err, driver.ErrStopped):
 			return err
-		case !sleep(ctx, retryPause):
+		case !notify.Sleep(ctx, errorPause):
 			if errors.Is(err, ctx.Err()) {
 				return err
 			}
@@ -71,7 +68,7 @@ func (s *store) findEnds(ctx context.Context) (map[*queue]ends, error) {
 		if q.Elsewhere || id == "" {
 			continue
 		}
-		if err := s.checkLandmarks(ctx, id); err != nil {
+		if err := s.verifyCheckpoints(ctx, id); err != nil {
 			return nil, err
 		}
 		r, _, err := s.read(ctx, id)
@@ -101,7 +98,7 @@ func (s *store) findEnds(ctx context.Context) (map[*queue]ends, error) {
 func (q *queue) handled(r *record) []subscription {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return r.where(func(s subscription) bool { return !s.chosen() || q.handlerFor(s.Topic) != nil })
+	return r.where(func(s subscription) bool { return !s.chosen() || q.declared.For(s.Topic) != nil })
 }
 
 // awaitEnds waits until the client has got that far, has stored that, and runs no handler here.
@@ -109,13 +106,14 @@ func (q *queue) awaitEnds(ctx context.Context, ends ends) error {
 	q.mu.Lock()
 	replays := q.replays
 	q.mu.Unlock()
-	for pause := flushPoll / 16; ; pause = min(2*pause, flushPoll) {
+	for pause := maxFlushPoll / 16; ; pause = min(2*pause, maxFlushPoll) {
 		r, err := q.store.current(ctx, q.recordID())
 		if err != nil {
 			return err
 		}
+		through := len(q.dispatcher.Running()) == 0
 		q.mu.Lock()
-		through, left := q.running == 0, q.left
+		left := q.left
 		q.mu.Unlock()
 		for at, seq := range ends {
 			still, ok := r.subscription(at.Topic)
@@ -128,7 +126,7 @@ func (q *queue) awaitEnds(ctx context.Context, ends ends) error {
 			return q.sync(ctx)
 		case left:
 			return driver.ErrStopped
-		case !sleep(ctx, pause):
+		case !notify.Sleep(ctx, pause):
 			return ctx.Err()
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -26,10 +25,7 @@ const (
 const (
 	// largestDefaultSize bounds the stream of events where the account requires a size and Options has none.
 	largestDefaultSize = 1 << 30
-	// duplicateWindow is the server's default for how long it knows a message ID.
-	duplicateWindow = 2 * time.Minute
-
-	consumersRemedy = "each client needs one for each partition, so raise max_consumers, or make the bus with fewer Options.Partitions"
+	consumersRemedy    = "each client needs one for each partition, so raise max_consumers, or make the bus with fewer Options.Partitions"
 )
 
 // explain adds the remedy to an error that a limit or a permission has caused.
@@ -119,12 +115,12 @@ func tierName(replicas int) string { return fmt.Sprint("R", replicas) }
 // checkLimits refuses a limit under which some partitions would never be read,
 // and warns of one that weakens a promise. It lets pass what it cannot find out.
 func (s *store) checkLimits(ctx context.Context) error {
-	stream, err := s.server.ask(ctx, "INFO", s.layout.events(), query{})
+	stream, err := s.server.info(ctx, s.layout.events())
 	if err != nil {
 		return nil
 	}
 	if window := stream.Config.Duplicates; window < duplicateWindow {
-		s.log.Warn("natsstore: the server soon forgets what it was sent, so a crash or an outage may repeat events; raise the stream's duplicate_window to 2m",
+		s.Log.Warn("natsstore: the server soon forgets what it was sent, so a crash or an outage may repeat events; raise the stream's duplicate_window to 2m",
 			"stream", s.layout.events(), "duplicate_window", window)
 	}
 

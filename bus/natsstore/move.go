@@ -10,7 +10,7 @@ import (
 
 // moveIn takes over what sqlstore has left in the database.
 func (s *store) moveIn(ctx context.Context) error {
-	err := s.db.HandOver(ctx, sqldb.Successor{
+	err := s.DB.HandOver(ctx, sqldb.Successor{
 		AddClient:     func(c sqldb.StoredClient) error { return s.moveSubscriptions(ctx, c) },
 		AddEvent:      func(client string, e sqldb.StoredEvent) error { return s.moveEvent(ctx, client, e) },
 		MessagePrefix: s.process + "-",
@@ -31,7 +31,7 @@ func (s *store) moveSubscriptions(ctx context.Context, stored sqldb.StoredClient
 	}
 	_, err = s.update(ctx, stored.Name, func(r *record) error {
 		r.MaxBacklog, r.AtMostOnce, r.Paused = stored.MaxBacklog, stored.AtMostOnce, stored.Paused
-		r.Newest.raise(landmark{state.LastSeq, state.LastTime})
+		r.Newest.raise(checkpoint{state.LastSeq, state.LastTime})
 		for _, topic := range append(stored.Topics, redriven) {
 			r.subscribe(topic, state.LastSeq, false)
 		}
@@ -46,7 +46,7 @@ func (s *store) moveSubscriptions(ctx context.Context, stored sqldb.StoredClient
 func (s *store) moveEvent(ctx context.Context, client string, stored sqldb.StoredEvent) error {
 	e, messageID := incoming{Event: stored.Event, malformed: stored.Damage}, derivedID(stored.Row...)
 	if stored.Dead {
-		return s.sendLetter(ctx, client, e, messageID, epitaph{stored.Attempts, stored.Error, stored.Stack})
+		return s.sendLetter(ctx, client, e, messageID, letterHead{stored.Attempts, stored.Error, stored.Stack})
 	}
 	return s.sendTo(ctx, client, e, messageID)
 }

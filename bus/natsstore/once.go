@@ -15,15 +15,15 @@ import (
 // client's local ID, says that an event with this ID is done, and is all that
 // format 1 reads or writes. The source row says which publisher's event that was.
 func (s *store) Once(ctx context.Context, work *driver.UnitOfWork) (first bool, err error) {
-	if err := s.db.Check(ctx, work); err != nil {
+	if err := s.DB.Check(ctx, work); err != nil {
 		return false, err
 	}
-	c := work.Delivery.Claim.(*claim)
-	e := c.event
-	client := s.notes.localID(c.lane.queue.recordID())
+	from := &work.Delivery.Claim.(*message).Ref
+	e := from.event
+	client := s.backup.localID(from.claim.queue.recordID())
 	first = true
 	for _, id := range slices.Compact([]driver.ID{e.formerID, e.ID}) {
-		added, err := marks{s.db.On(ctx, work.Tx), client, id}.add(sourceOf(e))
+		added, err := marks{s.DB.On(ctx, work.Tx), client, id}.add(sourceOf(e))
 		if err != nil {
 			return false, err
 		}

@@ -15,6 +15,8 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/durable"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -82,7 +84,7 @@ func Open(ctx context.Context, conn *nats.Conn, db *sql.DB, options Options) (bu
 	var public bus.Store
 	s, err := open(ctx, conn, db, options)
 	if err == nil {
-		driver.Install(&public, s)
+		driver.Install(&public, durable.WithTraits{Store: s})
 	}
 	return public, err
 }
@@ -101,11 +103,16 @@ func open(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Options) (
 	if err != nil {
 		return nil, fmt.Errorf("natsstore: %w", err)
 	}
-	s := &store{server: server{conn, js}, options: options, process: rand.Text()[:processLength], queues: map[string]*queue{}, pruneNow: newSignal()}
-	if s.db, err = sqldb.Open(ctx, pool, sqldb.Options{Schema: options.Schema, ManualSchema: options.ManualSchema}); err != nil {
+	db, err := sqldb.Open(ctx, pool, sqldb.Options{Schema: options.Schema, ManualSchema: options.ManualSchema})
+	if err != nil {
 		return nil, fmt.Errorf("natsstore: %w", err)
 	}
-	if s.notes, err = readNotes(s.db.OnPool(ctx), options.Name); err != nil {
+	s := &store{
+		Base: durable.New(db), server: server{conn, js}, options: options,
+		process: rand.Text()[:processLength], queues: map[string]*queue{}, pruneNow: notify.NewSignal(),
+	}
+	s.capacity = newCapacity(s)
+	if s.backup, err = readBackup(s.DB.OnPool(ctx), options.Name); err != nil {
 		return nil, err
 	}
 	if !conn.IsConnected() {
@@ -119,8 +126,8 @@ func open(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Options) (
 	if s.outbox, err = openOutbox(ctx, s); err != nil {
 		return nil, fmt.Errorf("natsstore: reading the outbox: %w", err)
 	}
-	if s.room = newRoom(s); s.postponed.pending() {
+	if s.postponed.pending() {
 		return s, nil
 	}
-	return s, s.room.survey(ctx)
+	return s, s.capacity.count(ctx)
 }

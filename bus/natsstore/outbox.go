@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -17,7 +18,7 @@ const never = math.MaxInt64
 // outbox is what this process knows of the table plugbus_relay.
 type outbox struct {
 	store *store
-	work  signal
+	work  notify.Signal
 
 	mu      sync.Mutex // guards the rest
 	started bool
@@ -32,8 +33,8 @@ type outbox struct {
 }
 
 func openOutbox(ctx context.Context, s *store) (o *outbox, err error) {
-	o = &outbox{store: s, work: newSignal(), fresh: map[string]int{}, passing: map[string]int{}, passed: make(chan struct{})}
-	if o.nextDue, err = earliestDue(s.db.OnPool(ctx), -1); o.nextDue == 0 || s.postponed.pending() {
+	o = &outbox{store: s, work: notify.NewSignal(), fresh: map[string]int{}, passing: map[string]int{}, passed: make(chan struct{})}
+	if o.nextDue, err = earliestDue(s.DB.OnPool(ctx), -1); o.nextDue == 0 || s.postponed.pending() {
 		o.written++ // the relay goes first
 	}
 	return o, err
@@ -71,7 +72,7 @@ func insert(db sqldb.Session, batch []outgoing) error {
 
 // put stores the events in a transaction of their own. The context covers only the wait for a connection.
 func (o *outbox) put(ctx context.Context, batch []outgoing) error {
-	return o.store.db.WithConn(ctx, func(conn sqldb.Conn) error {
+	return o.store.DB.WithConn(ctx, func(conn sqldb.Conn) error {
 		return o.write(batch, func() error {
 			return conn.Write(context.WithoutCancel(ctx), func(db sqldb.Session) error { return insert(db, batch) })
 		})
@@ -105,10 +106,10 @@ func (o *outbox) wake() {
 	o.started = true
 	o.mu.Unlock()
 	if first {
-		o.store.spawn(o.relay)
-		o.store.spawn(o.store.watchStreams) // the relay has nowhere to send without them
+		o.store.Go(o.relay)
+		o.store.Go(o.store.watchStreams) // the relay has nowhere to send without them
 	}
-	o.work.fire()
+	o.work.Send()
 }
 
 func (o *outbox) relaying() bool {
@@ -141,7 +142,7 @@ func (o *outbox) settle(ctx context.Context) error {
 		o.wake()
 		select {
 		case <-passed:
-		case <-o.store.life.Done():
+		case <-o.store.Life.Done():
 			return driver.ErrStopped
 		case <-ctx.Done():
 			return ctx.Err()
@@ -170,7 +171,7 @@ func (o *outbox) sent(e *driver.Event) {
 	for _, admitted := range []map[string]int{o.passing, o.fresh} {
 		if admitted[e.Topic] > 0 && e.Due.IsZero() {
 			admitted[e.Topic]--
-			o.store.room.arrived(e.Topic, 1)
+			o.store.capacity.arrived(e.Topic, 1)
 			return
 		}
 	}
@@ -180,7 +181,7 @@ func (o *outbox) sent(e *driver.Event) {
 func (o *outbox) endPass(written uint64, nextDue int64) {
 	for topic, n := range o.passing {
 		if n > 0 {
-			o.store.room.arrived(topic, n)
+			o.store.capacity.arrived(topic, n)
 		}
 	}
 	clear(o.passing)

@@ -5,25 +5,24 @@ import (
 	"errors"
 	"sync"
 	"time"
-)
 
-// markMargin is how far apart the clocks of the server and of this process may be.
-const markMargin = time.Hour
+	"github.com/plugbus/plugbus/bus/internal/notify"
+)
 
 // keepPruning is the goroutine that enforces the retention. The server cannot,
 // as it does not know what has been handled.
 func (s *store) keepPruning(ctx context.Context) {
-	for sleep(ctx, retryPause) {
-		if full := s.pruneNow.await(ctx, min(s.options.Retention/2, time.Minute)); ctx.Err() == nil && !s.postponed.pending() {
-			s.report("old events are not pruned", errors.Join(s.pruneEvents(ctx, full), s.pruneTables(ctx)))
+	for notify.Sleep(ctx, errorPause) {
+		if full := s.pruneNow.Wait(ctx, min(s.options.Retention/2, maxPruneEvery)); ctx.Err() == nil && !s.postponed.pending() {
+			s.warn("old events are not pruned", errors.Join(s.pruneEvents(ctx, full), s.pruneTables(ctx)))
 		}
 	}
 }
 
 // pruneIfItHelps has the events pruned now, if the error is a lack of room that they take up.
 func (s *store) pruneIfItHelps(err error) {
-	if full, ok := errors.AsType[*noRoomError](err); ok && full.eventsTakeIt() {
-		s.pruneNow.fire()
+	if full, ok := errors.AsType[*noSpaceError](err); ok && full.eventsTakeIt() {
+		s.pruneNow.Send()
 	}
 }
 
@@ -35,7 +34,7 @@ func nearlyFull(stream answer) bool {
 
 // pruneEvents removes handled events: the old ones or, if room is short, up to half the stream.
 func (s *store) pruneEvents(ctx context.Context, full bool) error {
-	stream, err := s.server.ask(ctx, "INFO", s.layout.events(), query{})
+	stream, err := s.server.info(ctx, s.layout.events())
 	if err != nil || stream.State.Msgs == 0 {
 		return err
 	}
@@ -52,12 +51,12 @@ func (s *store) pruneEvents(ctx context.Context, full bool) error {
 		return nil
 	}
 
-	all, err := s.roster(ctx)
+	all, err := s.listClients(ctx)
 	if err != nil {
 		return err
 	}
 	// A cursor from before a loss would pass events that nobody has handled.
-	err = s.checkAllLandmarks(ctx, all)
+	err = s.verifyAllCheckpoints(ctx, all)
 	if errors.Is(err, errRewound) {
 		return nil // the next round has the new cursors
 	} else if err != nil {
@@ -95,5 +94,5 @@ func (s *store) pruneTables(ctx context.Context) error {
 	if state.Msgs > 0 && state.FirstTime.Before(before) {
 		before = state.FirstTime
 	}
-	return errors.Join(s.db.PruneOnce(ctx, before.Add(-markMargin)), s.db.PruneKeys(ctx))
+	return errors.Join(s.DB.PruneOnce(ctx, before.Add(-clockSkew)), s.DB.PruneKeys(ctx))
 }

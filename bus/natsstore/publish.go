@@ -3,14 +3,13 @@ package natsstore
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/plugbus/plugbus/bus/internal/backlog"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
@@ -47,20 +46,16 @@ func (s *store) outgoing(events ...*driver.Event) []outgoing {
 }
 
 func (s *store) Publish(ctx context.Context, e *driver.Event) error {
-	for limit := time.Now().Add(driver.FullWait); ; {
-		err := s.admit(ctx, driver.SQL{On: s.db.Pool}, e, false)
-		if err == nil {
-			if err = s.publish(ctx, s.outgoing(e)); err != nil {
-				s.room.count(e, -1)
-			}
+	return backlog.WaitForCapacity(ctx, func() (<-chan struct{}, error) {
+		if err := s.admit(ctx, driver.SQL{On: s.DB.Pool}, e, false); err != nil {
+			return nil, err
 		}
-		switch {
-		case !errors.Is(err, driver.ErrFull) || time.Now().After(limit):
-			return err
-		case !sleep(ctx, surveyPause):
-			return fmt.Errorf("%w (%w)", err, ctx.Err())
+		err := s.publish(ctx, s.outgoing(e))
+		if err != nil {
+			s.capacity.reserve(e, -1)
 		}
-	}
+		return nil, err
+	})
 }
 
 // publish releases a batch of one, which JetStream may still refuse.
@@ -89,7 +84,7 @@ func (s *store) release(ctx context.Context, batch []outgoing) error {
 	err := s.outbox.put(ctx, batch[sent:])
 	if err != nil {
 		for _, e := range batch[:sent] {
-			s.room.count(e.Event, 1) // Abort gives back the room of all
+			s.capacity.reserve(e.Event, 1) // Abort gives back the room of all
 		}
 	}
 	return err
@@ -108,7 +103,7 @@ func (s *store) direct(batch []outgoing) bool {
 func (s *store) sendDirect(ctx context.Context, e outgoing) error {
 	err := s.send(ctx, e)
 	if err == nil {
-		s.room.arrived(e.Topic, 1)
+		s.capacity.arrived(e.Topic, 1)
 	}
 	return err
 }
@@ -132,16 +127,16 @@ func (s *store) send(ctx context.Context, e outgoing) error {
 
 // admit takes room for the event. A known repeat needs none.
 func (s *store) admit(ctx context.Context, on driver.Executor, e *driver.Event, fromHandler bool) error {
-	if s.life.Err() != nil {
+	if s.Life.Err() != nil {
 		return driver.ErrStopped
 	}
 	// A handler may be the one to make room in the stream, so its events wait in the outbox.
 	err := s.outbox.refusal()
 	if err == nil || fromHandler {
-		err = s.room.admit(ctx, e, fromHandler)
+		err = s.capacity.admit(ctx, e, fromHandler)
 	}
-	if err != nil && s.db.On(ctx, on).KeyTaken(e) {
-		s.room.count(e, 1)
+	if err != nil && s.DB.On(ctx, on).KeyTaken(e) {
+		s.capacity.reserve(e, 1)
 		return nil
 	}
 	return err
@@ -149,9 +144,9 @@ func (s *store) admit(ctx context.Context, on driver.Executor, e *driver.Event, 
 
 func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Event) error {
 	if work.Tx == nil {
-		return s.admit(ctx, driver.SQL{On: s.db.Pool}, e, true)
+		return s.admit(ctx, driver.SQL{On: s.DB.Pool}, e, true)
 	}
-	if err := s.db.Stage(ctx, work, e); err != nil {
+	if err := s.DB.Stage(ctx, work, e); err != nil {
 		return err
 	}
 	return s.admit(ctx, work.Tx, e, work.Delivery != nil)
@@ -160,14 +155,15 @@ func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Ev
 // Commit writes the events only now, when the transaction has all its locks, so
 // that the outbox has those of conflicting transactions in commit order.
 func (s *store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
-	undone, err := s.db.PrepareCommit(ctx, work)
+	undone, err := s.DB.PrepareCommit(ctx, work)
 	if err != nil {
 		return err
 	}
 	s.Abort(&driver.UnitOfWork{Events: undone})
 	commit := func() error {
 		if work.Delivery != nil {
-			if err := work.Delivery.Claim.(*claim).check(); err != nil {
+			m := work.Delivery.Claim.(*message)
+			if err := m.Ref.claim.queue.checkClaim(m); err != nil {
 				return err
 			}
 		}
@@ -178,7 +174,7 @@ func (s *store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
 	}
 	batch := s.outgoing(work.Events...)
 	return s.outbox.write(batch, func() error {
-		if err := insert(s.db.On(ctx, work.Tx), batch); err != nil {
+		if err := insert(s.DB.On(ctx, work.Tx), batch); err != nil {
 			return err
 		}
 		return commit()
@@ -187,6 +183,6 @@ func (s *store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
 
 func (s *store) Abort(work *driver.UnitOfWork) {
 	for _, e := range work.Events {
-		s.room.count(e, -1)
+		s.capacity.reserve(e, -1)
 	}
 }

@@ -5,34 +5,92 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
 const (
-	// A lane pulls again when it holds less than one pull, so it holds under two.
-	pullMessages = 256
-	pullBytes    = 1 << 20
-	pullExpiry   = 2 * time.Second
-	// consumerIdle is when the server removes a consumer that nobody pulls from.
-	consumerIdle = 30 * time.Second
+	// One pull asks for this much.
+	pullMessages, pullBytes = 256, 1 << 20
+	// A reader buffers this much, and the dispatcher reads as much ahead, for each partition.
+	bufferMessages, bufferBytes = 128, 256 << 10
 )
 
-// reader fills a lane from one consumer after another.
+// reader buffers one partition's messages, from one JetStream consumer after another.
+//
+// A consumer takes no acknowledgements and holds no state of value. So it never
+// redelivers, and can be lost at any time.
 type reader struct {
-	lane    *lane
-	store   *store
+	claim   *claim
+	number  int64
 	feed    []subscription
 	filters []string
-	room    signal
+	stop    context.CancelFunc
+	emptied notify.Signal
 	after   uint64 // the latest message read
+
+	// Guarded by queue.mu.
+	buffer    []*message
+	bytes     int
+	unsettled int // messages that it has read
+	unread    int // and those that the server had left after the latest
+}
+
+// startReader reads the claim's feed from its cursors on. It needs queue.mu.
+func (c *claim) startReader() {
+	c.stopReader()
+	q := c.queue
+	q.readers++
+	ctx, stop := context.WithCancel(q.store.Life)
+	r := &reader{claim: c, number: q.readers, feed: c.feed, stop: stop, emptied: notify.NewSignal(), after: math.MaxUint64}
+	_, takesAll := subscriptionTo(driver.AllTopics, c.feed)
+	for _, subscribed := range c.feed {
+		r.after = min(r.after, c.cursor(subscribed))
+		if !takesAll || !subscribed.oneTopic() { // the server refuses filters that overlap
+			r.filters = append(r.filters, q.store.layout.filter(q.id, subscribed, c.partition))
+		}
+	}
+	c.reader = r
+	q.store.Go(func(context.Context) { r.run(ctx) })
+}
+
+// takeBuffer needs queue.mu.
+func (r *reader) takeBuffer() []*message {
+	taken := r.buffer
+	if r.full() {
+		r.emptied.Send()
+	}
+	r.buffer, r.bytes = nil, 0
+	return taken
+}
+
+func (r *reader) full() bool { return len(r.buffer) >= bufferMessages || r.bytes >= bufferBytes }
+
+// waitForSpace reports whether the buffer has space, or gets some within the limit.
+func (r *reader) waitForSpace(ctx context.Context, limit time.Duration) bool {
+	for ctx.Err() == nil {
+		r.claim.queue.mu.Lock()
+		full := r.full()
+		r.claim.queue.mu.Unlock()
+		if !full {
+			return true
+		}
+		if !r.emptied.Wait(ctx, limit) {
+			break
+		}
+	}
+	return false
 }
 
 func (r *reader) run(ctx context.Context) {
-	for r.awaitRoom(ctx, forever) {
+	q := r.claim.queue
+	for r.waitForSpace(ctx, notify.Forever) {
 		err := r.consume(ctx)
 		if err == nil || ctx.Err() != nil {
 			continue
@@ -41,149 +99,118 @@ func (r *reader) run(ctx context.Context) {
 		if _, refused := errors.AsType[*jetstream.APIError](err); refused {
 			what = "the server refuses a consumer, so events wait"
 		}
-		if !errors.Is(err, errRewound) { // then the lane is about to be replaced
-			r.store.report(what, fmt.Errorf("client %q: %w", r.lane.queue.Name, r.store.server.explain(err)))
+		if !errors.Is(err, errRewound) { // then the claim is about to be replaced
+			q.store.warn(what, fmt.Errorf("client %q: %w", q.Name, q.store.server.explain(err)))
 		}
-		sleep(ctx, retryPause)
+		notify.Sleep(ctx, errorPause)
 	}
 }
 
-func (r *reader) awaitRoom(ctx context.Context, patience time.Duration) bool {
-	for ctx.Err() == nil {
-		r.lane.queue.mu.Lock()
-		full := r.lane.full()
-		r.lane.queue.mu.Unlock()
-		if !full {
-			return true
-		}
-		if !r.room.await(ctx, patience) {
-			break
-		}
-	}
-	return false
-}
-
-// consume reads through one consumer, until it fails or the lane stays full.
+// consume reads through one consumer, until it fails or the buffer stays full.
 func (r *reader) consume(ctx context.Context) error {
-	conn, stream, name := r.store.server.conn, r.store.layout.events(), rand.Text()
+	s, name := r.claim.queue.store, rand.Text()
+	conn := s.server.conn
 	if !conn.IsConnected() {
 		return errOffline
 	}
-	inbox, arrivals := conn.NewInbox(), make(chan *nats.Msg, 2*pullMessages)
-	listener, err := conn.ChanSubscribe(inbox, arrivals)
-	if err != nil {
-		return err
-	}
 	defer func() {
-		// What this leaves behind, the server removes after consumerIdle.
-		_ = listener.Unsubscribe()
+		// Nothing waits for the answer. If the request is lost, the server removes the consumer after consumerIdle.
 		if conn.IsConnected() {
-			_ = conn.PublishRequest(jetstream.DefaultAPIPrefix+"CONSUMER.DELETE."+stream+"."+name, inbox, nil)
+			_ = conn.PublishRequest(jetstream.DefaultAPIPrefix+"CONSUMER.DELETE."+s.layout.events()+"."+name, conn.NewInbox(), nil)
 		}
 	}()
-	batch, err := r.create(ctx, name)
+	consumer, err := r.createConsumer(ctx, name)
 	if err != nil {
 		return err
 	}
-
 	// This comes after the consumer is made, as a later loss takes the consumer with it.
-	if err := r.store.checkLandmarks(ctx, r.lane.queue.recordID()); err != nil {
+	if err := s.verifyCheckpoints(ctx, r.claim.queue.recordID()); err != nil {
 		return err
 	}
 
-	request := fmt.Appendf(nil, `{"batch":%d,"max_bytes":%d,"expires":%d}`, batch, pullBytes, pullExpiry)
-	var delivered uint64
-	for err == nil && r.awaitRoom(ctx, consumerIdle/2) {
-		if err = conn.PublishRequest(jetstream.DefaultAPIPrefix+"CONSUMER.MSG.NEXT."+stream+"."+name, inbox, request); err == nil {
-			err = r.receive(ctx, arrivals, batch, &delivered)
-		}
-	}
-	return err
-}
-
-// create makes the consumer, and returns how many messages one pull may ask for.
-func (r *reader) create(ctx context.Context, name string) (batch int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
-	defer cancel()
-	js, stream := r.store.server.js, r.store.layout.events()
-	config := jetstream.ConsumerConfig{
-		Name: name, Description: fmt.Sprintf("plugbus client %s, partition %d", r.lane.queue.Name, r.lane.partition),
-		FilterSubjects: r.filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.after + 1,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdle,
-	}
-	consumer, err := js.CreateConsumer(ctx, stream, config)
-	if hasCode(err, codeNoTier) {
-		// The account has no tier for one replica, but it has one for as many as the stream has.
-		var info answer
-		if info, err = r.store.server.ask(ctx, "INFO", stream, query{}); err != nil {
-			return 0, err
-		}
-		config.Replicas = info.Config.Replicas
-		consumer, err = js.CreateConsumer(ctx, stream, config)
-	}
-	if err != nil {
-		return 0, err
-	}
+	batch := pullMessages
 	if limit := consumer.CachedInfo().Config.MaxRequestBatch; limit > 0 {
-		return min(limit, pullMessages), nil
+		batch = min(batch, limit)
 	}
-	return pullMessages, nil
-}
-
-// receive takes the answers to one pull.
-func (r *reader) receive(ctx context.Context, arrivals <-chan *nats.Msg, batch int, delivered *uint64) error {
-	silence := time.NewTimer(pullExpiry + requestTimeout)
-	defer silence.Stop()
-	for n := 0; n < batch; {
-		var m *nats.Msg
-		select {
-		case m = <-arrivals:
-		case <-silence.C:
+	// One pull at a time: the iterator's channel has no space for the status messages of two.
+	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(batch, pullBytes), jetstream.PullThresholdMessages(1), jetstream.PullExpiry(pullExpiry))
+	if err != nil {
+		return err
+	}
+	defer messages.Stop()
+	for number := uint64(1); r.waitForSpace(ctx, consumerIdle/2); number++ {
+		m, err := messages.Next(jetstream.NextContext(ctx))
+		if errors.Is(err, jetstream.ErrNoHeartbeat) {
 			return fmt.Errorf("the server does not answer: %w", context.DeadlineExceeded)
-		case <-ctx.Done():
-			return ctx.Err()
 		}
-		if m.Reply == "" {
-			switch status, text := m.Header.Get("Status"), m.Header.Get("Description"); {
-			case status == "408", strings.EqualFold(text, "Message Size Exceeds MaxBytes"):
-				return nil
-			case strings.EqualFold(text, "Batch Completed"):
-				continue // of the pull before
-			default:
-				return fmt.Errorf("the server answers %s %s", status, text)
-			}
-		}
-		about, err := m.Metadata()
 		if err != nil {
 			return err
 		}
-		if *delivered++; about.Sequence.Consumer != *delivered {
-			return errors.New("a message went missing on the way")
-		}
-		if n++; about.Sequence.Stream > r.after {
-			r.push(ctx, m, about)
+		if err := r.push(m, number); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (r *reader) push(ctx context.Context, m *nats.Msg, about *nats.MsgMetadata) {
-	r.after = about.Sequence.Stream
-	it := &item{seq: r.after, storedAt: about.Timestamp.UTC(), size: m.Size(), feed: r.feed}
-	topic := nameIn(m.Subject)
-	subscribed := topic
-	if r.store.layout.isRedrive(m.Subject) {
-		topic, subscribed = m.Header.Get("ce-type"), redriven
+func (r *reader) createConsumer(ctx context.Context, name string) (jetstream.Consumer, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
+	defer cancel()
+	q := r.claim.queue
+	server, stream := q.store.server, q.store.layout.events()
+	config := jetstream.ConsumerConfig{
+		Name: name, Description: fmt.Sprintf("plugbus client %s, partition %d", q.Name, r.claim.partition),
+		FilterSubjects: r.filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.after + 1,
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdle,
 	}
-	it.subscription, _ = covering(subscribed, r.feed)
-	it.event = decode(topic, m.Header, m.Data, it.seq, about.Timestamp)
+	consumer, err := server.js.CreateConsumer(ctx, stream, config)
+	if !hasCode(err, codeNoTier) {
+		return consumer, err
+	}
+	// The account has no tier for one replica, but it has one for as many as the stream has.
+	info, err := server.info(ctx, stream)
+	if err != nil {
+		return nil, err
+	}
+	config.Replicas = info.Config.Replicas
+	return server.js.CreateConsumer(ctx, stream, config)
+}
 
-	l := r.lane
-	l.queue.mu.Lock()
-	defer l.queue.mu.Unlock()
-	if ctx.Err() == nil { // else the lane has gone on to another reader
-		l.items, l.bytes, l.unread = append(l.items, it), l.bytes+it.size, int(about.NumPending)
-		l.queue.newest.raise(landmark{it.seq, it.storedAt})
-		l.queue.ready.fire()
+// push buffers what should be the consumer's message with that number.
+func (r *reader) push(received jetstream.Msg, number uint64) error {
+	about, err := received.Metadata()
+	switch {
+	case err != nil:
+		return err
+	case about.Sequence.Consumer != number:
+		return errors.New("a message went missing on the way")
+	case about.Sequence.Stream <= r.after:
+		return nil
 	}
+	q, header := r.claim.queue, received.Headers()
+	r.after = about.Sequence.Stream
+	topic := nameIn(received.Subject())
+	subscribed := topic
+	if q.store.layout.isRedrive(received.Subject()) {
+		topic, subscribed = header.Get("ce-type"), redriven
+	}
+	e := decode(topic, header, received.Data(), r.after, about.Timestamp)
+	m := &message{Event: e.Event, Err: e.malformed, Seq: int64(r.after), Version: [2]int64{r.number}, Size: len(received.Data())}
+	for _, values := range header {
+		m.Size += len(strings.Join(values, ""))
+	}
+	m.Ref = origin{reader: r, storedAt: about.Timestamp.UTC(), event: e}
+	m.Ref.subscription, _ = covering(subscribed, r.feed)
+
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if r.claim.reader == r { // else it has just been stopped
+		r.buffer, r.bytes = append(r.buffer, m), r.bytes+m.Size
+		r.unsettled, r.unread = r.unsettled+1, int(about.NumPending)
+		q.newest.raise(checkpoint{r.after, m.Ref.storedAt})
+		if len(r.buffer) == 1 {
+			q.dispatcher.Wake()
+		}
+	}
+	return nil
 }

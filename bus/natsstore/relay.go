@@ -9,14 +9,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 const (
 	relayRows  = 512
 	relayBytes = 8 << 20
-	// relayPoll is how soon the relay finds what another process left in a shared database.
-	relayPoll = time.Second
 )
 
 // row is an event in the outbox.
@@ -48,11 +47,11 @@ func (o *outbox) relay(ctx context.Context) {
 		o.mu.Unlock()
 
 		if err == nil {
-			o.work.await(ctx, time.Microsecond*time.Duration(min(relayPoll.Microseconds(), nextDue-time.Now().UnixMicro())))
+			o.work.Wait(ctx, time.Microsecond*time.Duration(min(relayPoll.Microseconds(), nextDue-time.Now().UnixMicro())))
 			continue
 		}
-		o.store.report("events wait in the outbox", err)
-		sleep(ctx, retryPause)
+		o.store.warn("events wait in the outbox", err)
+		notify.Sleep(ctx, errorPause)
 	}
 }
 
@@ -69,7 +68,7 @@ func (o *outbox) pass(ctx context.Context) (nextDue int64, err error) {
 		var rows []row
 		var damaged sqldb.RowTokens
 		now := time.Now().UnixMicro()
-		err := s.db.Read(ctx, func(db sqldb.Session) (err error) {
+		err := s.DB.Read(ctx, func(db sqldb.Session) (err error) {
 			if rows, damaged, more, err = readDue(db, now); err == nil {
 				nextDue, err = earliestDue(db, now)
 			}
@@ -149,10 +148,10 @@ func (s *store) removeRows(ctx context.Context, sent, damaged sqldb.RowTokens) e
 	// Stop waits for this, as the next start may be too late for JetStream to know the repeats.
 	ctx, cancel := outlast(ctx, requestTimeout)
 	defer cancel()
-	return s.db.Write(ctx, func(db sqldb.Session) error {
+	return s.DB.Write(ctx, func(db sqldb.Session) error {
 		ids, err := damaged.Unchanged(db, "RelayTokens")
 		if len(ids) > 0 && err == nil {
-			s.log.Error("natsstore: damaged events stay in the table plugbus_relay", "ids", ids)
+			s.Log.Error("natsstore: damaged events stay in the table plugbus_relay", "ids", ids)
 			err = db.Exec("SetRelayAside", sqldb.List(ids))
 		}
 		if err != nil {
@@ -168,7 +167,7 @@ func (s *store) removeRows(ctx context.Context, sent, damaged sqldb.RowTokens) e
 // inParallel does the job for each input, until it fails for one.
 func inParallel[T any](ctx context.Context, inputs []T, job func(context.Context, T) error) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(fanOut)
+	group.SetLimit(maxParallel)
 	for _, input := range inputs {
 		group.Go(func() error {
 			if ctx.Err() != nil {
@@ -178,4 +177,17 @@ func inParallel[T any](ctx context.Context, inputs []T, job func(context.Context
 		})
 	}
 	return group.Wait()
+}
+
+// outlast returns a context that ends a while after ctx does.
+func outlast(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		notify.Sleep(later, grace)
+		cancel()
+	})
+	return later, func() {
+		stop()
+		cancel()
+	}
 }

@@ -27,7 +27,7 @@ func (s server) send(ctx context.Context, m *nats.Msg) (answer, error) {
 	const idInProcess = 10158
 	for flushed := false; ; flushed = !flushed {
 		a, err := s.call(ctx, m)
-		if full := lackOfRoom(a.Stream, err); full != nil {
+		if full := asNoSpace(a.Stream, err); full != nil {
 			return a, full
 		}
 		if !hasCode(err, idInProcess) {
@@ -48,14 +48,14 @@ func (s server) send(ctx context.Context, m *nats.Msg) (answer, error) {
 // It returns conflict on a later server, where such an ID is really under way.
 func (s server) flushOldCluster(ctx context.Context, stream string, m *nats.Msg, conflict error) error {
 	const messageOverhead = 34 // bytes that the server stores beside a message
-	info, err := s.ask(ctx, "INFO", stream, query{})
+	info, err := s.info(ctx, stream)
 	switch limit := info.Config.MaxBytes; {
 	case err != nil:
 		return err
 	case !strings.HasPrefix(info.Config.Metadata["_nats.ver"], "2.11."):
 		return conflict
 	case limit > 0 && int64(info.State.Bytes)+int64(m.Size()+messageOverhead) >= limit:
-		return &noRoomError{stream: stream, reason: "maximum bytes exceeded"} // a try would spoil the next ID too
+		return &noSpaceError{stream: stream, reason: "maximum bytes exceeded"} // a try would spoil the next ID too
 	}
 	// No stream has this sequence, and 2.11 finds that out in the order of arrival.
 	impossible := nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatInt(1<<60, 10)}}
@@ -72,29 +72,29 @@ func withSubstituteID(m *nats.Msg) *nats.Msg {
 	return &nats.Msg{Subject: m.Subject, Header: header, Data: m.Data}
 }
 
-// noRoomError is JetStream's refusal of a message because a limit is reached.
-type noRoomError struct {
+// noSpaceError is JetStream's refusal of a message because a limit is reached.
+type noSpaceError struct {
 	stream, reason string
 	shared         bool // the limit is the account's or the server's, not the stream's own
 }
 
-// lackOfRoom returns nil unless the error is such a refusal.
-func lackOfRoom(stream string, err error) *noRoomError {
+// asNoSpace returns nil unless the error is such a refusal.
+func asNoSpace(stream string, err error) *noSpaceError {
 	const accountFull, serverFull, storeFailed = 10002, 10023, 10077
 	refusal, _ := errors.AsType[*jetstream.APIError](err)
 	switch {
 	case hasCode(err, accountFull), hasCode(err, serverFull):
-		return &noRoomError{stream: stream, reason: refusal.Description, shared: true}
+		return &noSpaceError{stream: stream, reason: refusal.Description, shared: true}
 	case hasCode(err, storeFailed) && strings.Contains(refusal.Description, "maximum"):
-		return &noRoomError{stream: stream, reason: refusal.Description}
+		return &noSpaceError{stream: stream, reason: refusal.Description}
 	}
 	return nil
 }
 
 // eventsTakeIt reports whether pruning events gives the room back.
-func (e *noRoomError) eventsTakeIt() bool { return e.shared || holdsEvents(e.stream) }
+func (e *noSpaceError) eventsTakeIt() bool { return e.shared || holdsEvents(e.stream) }
 
-func (e *noRoomError) Error() string {
+func (e *noSpaceError) Error() string {
 	remedy := "let the subscribers catch up, or raise natsstore's MaxBytes or the server's limit"
 	if !e.eventsTakeIt() {
 		remedy = enlarge(e.stream)
@@ -102,7 +102,7 @@ func (e *noRoomError) Error() string {
 	return fmt.Sprintf("%v: JetStream has no room in stream %q (%s); %s", driver.ErrFull, e.stream, e.reason, remedy)
 }
 
-func (*noRoomError) Unwrap() error { return driver.ErrFull }
+func (*noSpaceError) Unwrap() error { return driver.ErrFull }
 
 // enlarge is the remedy for a stream that no option gives a size.
 func enlarge(stream string) string { return fmt.Sprintf("raise max_bytes of stream %q", stream) }

@@ -11,10 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-const (
-	requestTimeout = 2 * time.Second
-	fanOut         = 32 // requests that one job has under way
-)
+// maxParallel is how many requests one job has under way.
+const maxParallel = 32
 
 var errOffline = errors.New("natsstore: not connected to NATS")
 
@@ -99,8 +97,12 @@ func (s server) get(ctx context.Context, stream string, q query) (*storedMessage
 	return a.Message, err
 }
 
+func (s server) info(ctx context.Context, stream string) (answer, error) {
+	return s.ask(ctx, "INFO", stream, query{})
+}
+
 func (s server) state(ctx context.Context, stream string) (jetstream.StreamState, error) {
-	a, err := s.ask(ctx, "INFO", stream, query{})
+	a, err := s.info(ctx, stream)
 	return a.State, err
 }
 

@@ -9,12 +9,8 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// absentAfter is when a member that nobody was there to evict stops vouching
-// for its topics. Only this comparison needs the processes' clocks to agree.
-const absentAfter = 30 * time.Second
-
 func (s *store) Status(ctx context.Context) (all []driver.Status, err error) {
-	records, err := s.roster(ctx)
+	records, err := s.listClients(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -23,17 +19,17 @@ func (s *store) Status(ctx context.Context) (all []driver.Status, err error) {
 		if q := s.queueOf(r.id); q != nil {
 			status.Client = q.Name
 		}
-		if status.Backlog, status.Oldest, err = s.backlog(ctx, r, r.Subscriptions); err != nil {
+		if status.Backlog, status.Oldest, err = s.countQueued(ctx, r, r.Subscriptions); err != nil {
 			return nil, err
 		}
-		if status.Dead, err = s.countDead(ctx, r.id, driver.AllTopics); err != nil {
+		if status.Dead, err = s.countDead(ctx, r.id); err != nil {
 			return nil, err
 		}
 		for _, orphan := range r.orphans() {
 			// A former name that the code has since dropped matters only if events still bear it.
 			n := 1
 			if orphan.Former {
-				if n, _, err = s.backlog(ctx, r, []subscription{orphan}); err != nil {
+				if n, _, err = s.countQueued(ctx, r, []subscription{orphan}); err != nil {
 					return nil, err
 				}
 			}
@@ -56,9 +52,9 @@ func (r *record) orphans() []subscription {
 	})
 }
 
-// takingRoom returns the subscriptions that count towards MaxBacklog. Those that
+// takingCapacity returns the subscriptions that count towards MaxBacklog. Those that
 // no process has a handler for must not crowd out the ones that are still handled.
-func (r *record) takingRoom() []subscription {
+func (r *record) takingCapacity() []subscription {
 	handled := r.where(func(s subscription) bool {
 		return !s.chosen() || r.hasMember(func(m member) bool { return m.Local && m.declares(s.Topic) })
 	})
@@ -71,16 +67,16 @@ func (r *record) takingRoom() []subscription {
 // hasMember reports whether a running process passes the test.
 func (r *record) hasMember(test func(member) bool) bool {
 	for _, m := range r.Members {
-		if time.Since(m.Beat) < absentAfter && test(m) {
+		if time.Since(m.Heartbeat) < absentAfter && test(m) {
 			return true
 		}
 	}
 	return false
 }
 
-// backlog counts the subscriptions' messages beyond the record's cursors, and
+// countQueued counts the subscriptions' messages beyond the record's cursors, and
 // returns when the oldest was stored.
-func (s *store) backlog(ctx context.Context, r *record, subscriptions []subscription) (total int, oldest time.Time, err error) {
+func (s *store) countQueued(ctx context.Context, r *record, subscriptions []subscription) (total int, oldest time.Time, err error) {
 	var mu sync.Mutex
 	err = inParallel(ctx, s.slots(subscriptions), func(ctx context.Context, at slot) error {
 		count := func(of subscription) (int, time.Time, error) {

@@ -9,15 +9,16 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-func namesOf(s *driver.Subscription) []string { return append([]string{s.Topic}, s.FormerNames...) }
-
 // Subscribe implements driver.Queue.
 func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscription) error {
 	s, asked := q.store, time.Now()
+	if s.Stopping() {
+		return driver.ErrStopped
+	}
 	// Other processes may reach the server first when it is back, so the start goes by the time.
 	if s.postponed.add(func(ctx context.Context) error { return q.subscribeAsOf(ctx, asked, subscriptions) }) {
-		q.declare(true, subscriptions...)
-		s.room.assume(q.Client, subscriptions)
+		q.changeDeclared(q.declared.Add, subscriptions...)
+		s.capacity.assumeEmpty(q.Client, subscriptions)
 		return nil
 	}
 	// What this process has already released must lie before the starting point.
@@ -31,15 +32,15 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 	if err != nil {
 		return err
 	}
-	q.declare(true, subscriptions...)
-	if err = q.subscribeAfter(ctx, landmark{state.LastSeq, state.LastTime}, subscriptions); err != nil {
-		q.declare(false, subscriptions...)
+	q.changeDeclared(q.declared.Add, subscriptions...)
+	if err = q.subscribeAfter(ctx, checkpoint{state.LastSeq, state.LastTime}, subscriptions); err != nil {
+		q.changeDeclared(q.declared.Remove, subscriptions...)
 	}
 	return err
 }
 
 func (q *queue) subscribeAsOf(ctx context.Context, asked time.Time, subscriptions []*driver.Subscription) error {
-	start, err := q.store.landmarkBefore(ctx, asked)
+	start, err := q.store.checkpointBefore(ctx, asked)
 	if err != nil {
 		return err
 	}
@@ -47,14 +48,14 @@ func (q *queue) subscribeAsOf(ctx context.Context, asked time.Time, subscription
 }
 
 // subscribeAfter stores the subscriptions. Those that are new begin after the given message.
-func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscriptions []*driver.Subscription) error {
+func (q *queue) subscribeAfter(ctx context.Context, start checkpoint, subscriptions []*driver.Subscription) error {
 	s := q.store
 	r, err := s.find(ctx, q.Name)
 	if err != nil {
 		return err
 	}
-	// Raising the landmark would hide an earlier loss.
-	if err := s.checkLandmarks(ctx, r.id); err != nil && !errors.Is(err, errRewound) {
+	// Raising the checkpoint would hide an earlier loss.
+	if err := s.verifyCheckpoints(ctx, r.id); err != nil && !errors.Is(err, errRewound) {
 		return err
 	}
 	known := r.Version
@@ -82,15 +83,15 @@ func (q *queue) subscribeAfter(ctx context.Context, start landmark, subscription
 	}
 	q.mu.Unlock()
 	if first {
-		q.outdated.fire()
-		s.spawn(q.keep)
-		s.spawn(q.keepNote)
+		q.backUpNow.Send()
+		s.Go(q.keepInSync)
+		s.Go(q.keepBackingUp)
 	}
 	if q.sync(ctx) != nil {
-		q.urgent.fire()
+		q.syncNow.Send()
 	}
-	s.room.resurvey()
-	s.room.refresh(ctx) // now, as NATS may be down by the first Publish
+	s.capacity.invalidate()
+	s.capacity.refresh(ctx) // now, as NATS may be down by the first Publish
 	if r.Version > known {
 		// An owner that has not seen a new topic would go past its events, and so break the order.
 		s.awaitSeen(ctx, r)
@@ -103,13 +104,13 @@ func (r *record) add(wanted *driver.Subscription, since uint64) {
 	if wanted.FromOldest {
 		since = 0
 	}
-	for _, name := range namesOf(wanted) {
+	for _, name := range wanted.Names() {
 		// Publishers may have taken up a new name before the subscriber did.
 		if known, ok := r.subscription(name); ok {
 			since = known.Since
 		}
 	}
-	for _, name := range namesOf(wanted) {
+	for _, name := range wanted.Names() {
 		_, known := r.subscription(name)
 		switch named := r.where(subscription.oneTopic); {
 		case !wanted.FromOldest:
@@ -126,23 +127,18 @@ func (r *record) add(wanted *driver.Subscription, since uint64) {
 func (r *record) endedBy(ending *driver.Subscription) []subscription {
 	switch all, covered := r.subscription(driver.AllTopics); {
 	case !covered:
-		return r.where(func(s subscription) bool { return s.oneTopic() && slices.Contains(namesOf(ending), s.Topic) })
+		return r.where(func(s subscription) bool { return s.oneTopic() && slices.Contains(ending.Names(), s.Topic) })
 	case ending.Topic == driver.AllTopics:
 		return append(r.where(subscription.oneTopic), all)
 	}
 	return nil
 }
 
-func (q *queue) declare(declared bool, subscriptions ...*driver.Subscription) {
+func (q *queue) changeDeclared(change func(...*driver.Subscription), subscriptions ...*driver.Subscription) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, s := range subscriptions {
-		for _, name := range namesOf(s) {
-			if q.declared[name] = s; !declared {
-				delete(q.declared, name)
-			}
-		}
-	}
+	change(subscriptions...)
+	q.dispatcher.Reload() // each message names its handler
 }
 
 // Unsubscribe implements driver.Queue.
@@ -152,7 +148,7 @@ func (q *queue) Unsubscribe(ctx context.Context, ending *driver.Subscription) er
 	}
 	removed, err := q.store.removeSubscriptions(ctx, q.recordID(), func(r *record) []subscription { return r.endedBy(ending) })
 	if err == nil {
-		q.declare(false, ending)
+		q.changeDeclared(q.declared.Remove, ending)
 	}
 	q.Dropped(q.store.countRemoved(ctx, q.Name, removed))
 	return err

@@ -6,32 +6,26 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
-)
 
-const (
-	watchEvery = time.Second
-	// remakeAfter leaves a script the time to restore a stream that it has just deleted.
-	remakeAfter = 3 * time.Second
-	// remakeTimeout covers the creation of four streams in a cluster.
-	remakeTimeout = 20 * time.Second
+	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
 // watcher notices that a stream has gone back, is gone or is filling up while the process runs.
 type watcher struct {
 	*store
-	ends         map[string]landmark // by stream, at the latest look
-	missingSince time.Time           // zero while all are there
+	ends         map[string]checkpoint // by stream, at the latest look
+	missingSince time.Time             // zero while all are there
 }
 
 // watchStreams is the watcher's goroutine.
 func (s *store) watchStreams(ctx context.Context) {
-	w := &watcher{store: s, ends: map[string]landmark{}}
+	w := &watcher{store: s, ends: map[string]checkpoint{}}
 	for {
 		if s.server.conn.IsConnected() && !s.postponed.pending() {
-			s.report("the streams cannot be checked", w.look(ctx))
+			s.warn("the streams cannot be checked", w.look(ctx))
 		}
 		w.logRemade()
-		if !sleep(ctx, watchEvery) {
+		if !notify.Sleep(ctx, watchEvery) {
 			return
 		}
 	}
@@ -59,30 +53,30 @@ func (w *watcher) look(ctx context.Context) error {
 }
 
 func (w *watcher) lookAt(ctx context.Context, stream string) error {
-	info, err := w.server.ask(ctx, "INFO", stream, query{})
+	info, err := w.server.info(ctx, stream)
 	if err != nil {
 		return err
 	}
 	if nearlyFull(info) && !holdsEvents(stream) { // pruning looks after the events
-		w.report("stream "+stream+" is nearly full", errors.New(enlarge(stream)))
+		w.warn("stream "+stream+" is nearly full", errors.New(enlarge(stream)))
 	}
 	state, end := info.State, w.ends[stream]
 	lost, err := w.server.lost(ctx, stream, state, end)
 	if err != nil {
 		return err
 	}
-	w.ends[stream] = landmark{state.LastSeq, state.LastTime}
+	w.ends[stream] = checkpoint{state.LastSeq, state.LastTime}
 	if !lost {
 		return nil
 	}
-	w.log.Error("natsstore: a stream has gone back to an earlier state, and what it stored since then is lost", "stream", stream, "lostUpTo", end.At)
+	w.Log.Error("natsstore: a stream has gone back to an earlier state, and what it stored since then is lost", "stream", stream, "lostUpTo", end.At)
 	if stream != w.layout.events() {
 		return nil
 	}
 	// Readers check for themselves, but a client that is paused or down has none.
-	all, err := w.roster(ctx)
+	all, err := w.listClients(ctx)
 	if err == nil {
-		err = w.checkAllLandmarks(ctx, all)
+		err = w.verifyAllCheckpoints(ctx, all)
 	}
 	if errors.Is(err, errRewound) {
 		return nil
@@ -113,6 +107,6 @@ func (w *watcher) logRemade() {
 	w.remade = nil
 	w.mu.Unlock()
 	for _, stream := range streams {
-		w.log.Error("natsstore: a stream was gone and is made anew; what it held is lost", "stream", stream)
+		w.Log.Error("natsstore: a stream was gone and is made anew; what it held is lost", "stream", stream)
 	}
 }

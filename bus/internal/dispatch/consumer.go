@@ -9,7 +9,7 @@ import (
 )
 
 // ErrClaimLost is a store's refusal to record the work of an attempt whose message may have passed to another process.
-var ErrClaimLost = errors.New("bus: this process was out of touch with the store, or that has had a failover, so the event may have passed to another; its work here is refused")
+var ErrClaimLost = errors.New("bus: this process was out of touch with the store, or that has had a failover, so its claim on the event may have passed to another")
 
 // Consumer is what a store gives the dispatcher of one client. R is the store's own record of a message.
 type Consumer[R any] interface {
@@ -97,8 +97,9 @@ type Options[R any] struct {
 	// a retry. Without it, a failing dependency uses up the attempts of only as
 	// many events at a time as there are workers.
 	RetryFreesWorker bool
-	// Overflowing, if set, reports whether an AtMostOnce client is over its MaxBacklog. Its oldest message is then dropped.
-	Overflowing func() bool
+	// Obsolete, if set, reports whether a message that is next must be settled as
+	// a Drop, without an attempt. It is for what a store can tell only then.
+	Obsolete func(*Message[R]) bool
 	// Finished, if set, hears of a message that has left a worker for good, once the bus has counted and logged that.
 	Finished func(*Message[R])
 }

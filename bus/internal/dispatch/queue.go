@@ -35,6 +35,16 @@ func (d *Dispatcher[R]) Deleted(m *Message[R]) {
 	d.countIfDropped(m)
 }
 
+// Abandon counts a running message as dropped now, as the store closes and will refuse its outcome.
+func (d *Dispatcher[R]) Abandon(m *Message[R]) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if m.state == running {
+		m.state = done
+		d.options.Dropped(1)
+	}
+}
+
 // DeleteFunc is Deleted for each message that matches. It returns those that were not running.
 func (d *Dispatcher[R]) DeleteFunc(match func(*Message[R]) bool) (removed []*Message[R]) {
 	d.mu.Lock()

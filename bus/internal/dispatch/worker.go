@@ -37,7 +37,7 @@ func (w *Worker[R]) Next(ctx context.Context) *driver.Delivery {
 		if m == nil {
 			return nil
 		}
-		if !w.dispatcher.options.AtMostOnce || w.beginOnlyAttempt(ctx) {
+		if w.mayAttempt(ctx, m) {
 			return w.deliver(m)
 		}
 	}
@@ -72,16 +72,16 @@ func (w *Worker[R]) deliver(m *Message[R]) *driver.Delivery {
 	return &w.delivery
 }
 
-// beginOnlyAttempt records an AtMostOnce attempt before it is made, so that not
-// even a crash repeats it. It reports whether the attempt may go ahead.
-func (w *Worker[R]) beginOnlyAttempt(ctx context.Context) bool {
-	d := w.dispatcher
-	interrupted := w.message.Attempts > 0
-	if interrupted || d.options.Overflowing != nil && d.options.Overflowing() {
+// mayAttempt settles a message that gets no attempt. It records an AtMostOnce
+// attempt before that is made, so that not even a crash repeats it.
+func (w *Worker[R]) mayAttempt(ctx context.Context, m *Message[R]) bool {
+	options := &w.dispatcher.options
+	interrupted := options.AtMostOnce && m.Attempts > 0
+	if interrupted || options.Obsolete != nil && options.Obsolete(m) {
 		_ = w.Settle(ctx, driver.Outcome{Action: driver.Drop}) // after an error the message comes again
 		return false
 	}
-	return w.Settle(ctx, driver.Outcome{Action: driver.Begin}) == nil
+	return !options.AtMostOnce || w.Settle(ctx, driver.Outcome{Action: driver.Begin}) == nil
 }
 
 // IsOutage is the outage rule. An attempt does not count if the store was down
@@ -135,7 +135,7 @@ func (w *Worker[R]) apply(m *Message[R], action driver.Action) (gone bool) {
 	d := w.dispatcher
 	recorded := !w.failed
 	switch {
-	case recorded && (action == driver.Ack || action == driver.GiveUp):
+	case m.state == done, recorded && (action == driver.Ack || action == driver.GiveUp):
 		m.state = done
 		d.dequeue(m)
 		return true

@@ -38,6 +38,9 @@ func (e *Event) Ancestry() Chain {
 	return *e.Chain
 }
 
+// Delayed reports whether the event was published with a delay.
+func (e *Event) Delayed() bool { return e.Extra != nil && !e.Due.IsZero() }
+
 // PublishedAt returns UnixNano as a time.
 func (e *Event) PublishedAt() time.Time { return time.Unix(0, e.UnixNano) }
 

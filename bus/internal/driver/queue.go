@@ -115,13 +115,13 @@ type Outcome struct {
 // Action is a kind of outcome.
 type Action int
 
-// The bus chooses among the first four, and a dispatcher adds the others for an AtMostOnce client.
+// The bus chooses among the first four, and a dispatcher adds the others.
 const (
 	Ack      Action = iota // remove the event from the queue
 	Retry                  // count the attempt, and deliver again after the wait, before later events of its key
 	Postpone               // the same without counting, so there is nothing to store
 	GiveUp                 // move the event to the dead letters
-	Begin                  // make sure that the event never comes again, as its one attempt is about to start
+	Begin                  // make sure that the event never comes again, as its one AtMostOnce attempt is about to start
 	Drop                   // remove the event without an attempt
 )
 

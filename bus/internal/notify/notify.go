@@ -27,7 +27,9 @@ func (s Signal) Send() {
 }
 
 // Wait reports whether the signal came before the time or the context ran out.
-func (s Signal) Wait(ctx context.Context, limit time.Duration) bool { return Wait(ctx, s, limit) }
+func (s Signal) Wait(ctx context.Context, limit time.Duration) bool {
+	return Wait(ctx, s, limit) && ctx.Err() == nil
+}
 
 // Wait reports whether the channel gave a value, or was closed, before the time or the context ran out.
 func Wait(ctx context.Context, c <-chan struct{}, limit time.Duration) bool {

@@ -27,7 +27,7 @@ type record struct {
 	Paused        bool              `json:"paused,omitzero"`
 	Version       int               `json:"version"` // rises with each change that members must notice
 	Replays       int               `json:"replays,omitzero"`
-	Newest        landmark          `json:"newest,omitzero"`
+	Newest        checkpoint        `json:"newest,omitzero"`
 	Subscriptions []subscription    `json:"subscriptions"`
 	Members       map[string]member `json:"members"` // by process
 	Partitions    []progress        `json:"partitions"`
@@ -45,11 +45,11 @@ type subscription struct {
 
 // member is a running process that declares the client.
 type member struct {
-	Topics []string  `json:"topics"`
-	Local  bool      `json:"local,omitzero"` // it has handlers for them
-	Works  bool      `json:"works,omitzero"` // and its workers run
-	Beat   time.Time `json:"beat"`
-	Seen   int       `json:"seen"` // the record's Version
+	Topics    []string  `json:"topics"`
+	Local     bool      `json:"local,omitzero"` // it has handlers for them
+	Works     bool      `json:"works,omitzero"` // and its workers run
+	Heartbeat time.Time `json:"beat"`
+	Seen      int       `json:"seen"` // the record's Version
 }
 
 func (m member) declares(topic string) bool {

@@ -10,36 +10,36 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// landmark is a message that none of a client's cursors is beyond. A server that
+// checkpoint is a message that none of a client's cursors is beyond. A server that
 // loses its latest writes gives their numbers to other messages, which the
-// client's cursors would pass over. The landmark is then gone, or has another time.
-type landmark struct {
+// client's cursors would pass over. The checkpoint is then gone, or has another time.
+type checkpoint struct {
 	Seq uint64    `json:"seq"`
 	At  time.Time `json:"at"`
 }
 
-func (l *landmark) raise(to landmark) {
+func (l *checkpoint) raise(to checkpoint) {
 	if to.Seq > l.Seq {
 		*l = to
 	}
 }
 
-// landmarkBefore returns the last message that the server stored before the time.
-func (s *store) landmarkBefore(ctx context.Context, since time.Time) (landmark, error) {
+// checkpointBefore returns the last message that the server stored before the time.
+func (s *store) checkpointBefore(ctx context.Context, since time.Time) (checkpoint, error) {
 	first, err := s.firstSince(ctx, since)
 	if err != nil || first <= 1 {
-		return landmark{}, err
+		return checkpoint{}, err
 	}
 	m, err := s.server.get(ctx, s.layout.events(), query{Seq: first - 1})
 	if m == nil {
-		return landmark{first - 1, since.UTC()}, err // it is pruned
+		return checkpoint{first - 1, since.UTC()}, err // it is pruned
 	}
-	return landmark{m.Seq, m.Time}, nil
+	return checkpoint{m.Seq, m.Time}, nil
 }
 
-// lost reports whether the stream has gone back to before the landmark. The state
-// must be read after the landmark and before the call, or the stream could grow past it in between.
-func (s server) lost(ctx context.Context, stream string, state jetstream.StreamState, l landmark) (bool, error) {
+// lost reports whether the stream has gone back to before the checkpoint. The state
+// must be read after the checkpoint and before the call, or the stream could grow past it in between.
+func (s server) lost(ctx context.Context, stream string, state jetstream.StreamState, l checkpoint) (bool, error) {
 	if l.Seq == 0 || l.Seq == state.LastSeq && l.At.Equal(state.LastTime) {
 		return false, nil
 	}
@@ -55,13 +55,13 @@ func (s server) lost(ctx context.Context, stream string, state jetstream.StreamS
 
 var errRewound = errors.New("natsstore: the client's cursors have just been moved back")
 
-// checkLandmarks takes the client back if the stream has gone back. It returns
+// verifyCheckpoints takes the client back if the stream has gone back. It returns
 // errRewound if cursors that were read before the call no longer hold.
 //
-// The record's landmark and this process's are both checked, as the higher one
+// The record's checkpoint and this process's are both checked, as the higher one
 // may be from after a loss, and so hide it.
-func (s *store) checkLandmarks(ctx context.Context, id string) error {
-	var own landmark
+func (s *store) verifyCheckpoints(ctx context.Context, id string) error {
+	var own checkpoint
 	var replays int
 	q := s.queueOf(id)
 	if q != nil {
@@ -74,7 +74,7 @@ func (s *store) checkLandmarks(ctx context.Context, id string) error {
 	case err != nil:
 		return err
 	case q != nil && r.Replays != replays:
-		q.urgent.fire()
+		q.syncNow.Send()
 		return errRewound
 	case own.Seq == 0 && r.Newest.Seq == 0:
 		return nil
@@ -83,7 +83,7 @@ func (s *store) checkLandmarks(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	for _, l := range slices.Compact([]landmark{own, r.Newest}) {
+	for _, l := range slices.Compact([]checkpoint{own, r.Newest}) {
 		lost, err := s.server.lost(ctx, s.layout.events(), state, l)
 		if err != nil {
 			return err
@@ -97,8 +97,8 @@ func (s *store) checkLandmarks(ctx context.Context, id string) error {
 
 // takeBack makes the client go on from the first message that came after the
 // loss, unless another process has moved its cursors since checked was read.
-func (s *store) takeBack(ctx context.Context, checked *record, lost landmark) error {
-	kept, err := s.landmarkBefore(ctx, lost.At.Add(time.Nanosecond))
+func (s *store) takeBack(ctx context.Context, checked *record, lost checkpoint) error {
+	kept, err := s.checkpointBefore(ctx, lost.At.Add(time.Nanosecond))
 	if err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (s *store) takeBack(ctx context.Context, checked *record, lost landmark) er
 		if q != nil {
 			q.mu.Lock()
 			defer q.mu.Unlock()
-			q.save(r)
+			q.saveProgress(r)
 		}
 		r.rewind(r.Subscriptions, kept.Seq+1)
 		for i := range r.Subscriptions {
@@ -120,21 +120,21 @@ func (s *store) takeBack(ctx context.Context, checked *record, lost landmark) er
 		return nil
 	})
 	if err == nil {
-		s.log.Error("natsstore: the server has lost its latest messages, or the stream was made anew; the client goes on with what is there",
+		s.Log.Error("natsstore: the server has lost its latest messages, or the stream was made anew; the client goes on with what is there",
 			"client", checked.name(), "lostUpTo", lost.At)
-		s.hint(checked.id)
+		s.notifyMembers(checked.id)
 	}
 	if q != nil {
-		q.urgent.fire()
+		q.syncNow.Send()
 	}
 	return err
 }
 
-// checkAllLandmarks is checkLandmarks for every client, whether it runs or not.
-func (s *store) checkAllLandmarks(ctx context.Context, all []*record) error {
+// verifyAllCheckpoints is verifyCheckpoints for every client, whether it runs or not.
+func (s *store) verifyAllCheckpoints(ctx context.Context, all []*record) error {
 	var rewound error
 	for _, r := range all {
-		err := s.checkLandmarks(ctx, r.id)
+		err := s.verifyCheckpoints(ctx, r.id)
 		if errors.Is(err, errRewound) {
 			rewound = err
 		} else if err != nil {

@@ -9,17 +9,18 @@ import (
 	"slices"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// notes is what this database's processes had found in JetStream before Open.
+// backup is what this database's processes had found in JetStream before Open.
 // It tells a loss on the server from a first start, and never changes.
-type notes struct {
+type backup struct {
 	partitions int       // zero if they had not reached the bus
 	records    []*record // each with the ID that it first had for this database
 }
 
-func readNotes(db sqldb.Session, stream string) (n notes, err error) {
+func readBackup(db sqldb.Session, stream string) (n backup, err error) {
 	err = db.Row("ReadStream", stream).Scan(&n.partitions)
 	if err != nil && !errors.Is(err, sql.ErrNoRows) {
 		return n, fmt.Errorf("natsstore: reading plugbus_streams: %w", err)
@@ -43,7 +44,7 @@ func readNotes(db sqldb.Session, stream string) (n notes, err error) {
 }
 
 // named returns the noted record of the client that has or had the name, or nil.
-func (n notes) named(name string) (found *record) {
+func (n backup) named(name string) (found *record) {
 	for _, r := range n.records {
 		if r.id == name {
 			return r
@@ -58,16 +59,16 @@ func (n notes) named(name string) (found *record) {
 // localID returns the ID under which this database knows a record. It differs
 // from the record's own if another database's process has made the record of a
 // renamed client anew.
-func (n notes) localID(id string) string {
+func (n backup) localID(id string) string {
 	if noted := n.named(id); noted != nil {
 		return noted.id
 	}
 	return id
 }
 
-// notedRecord returns the note that speaks of the record that was read, or nil.
-func (s *store) notedRecord(read *record) *record {
-	noted := s.notes.named(read.id)
+// backedUpRecord returns the note that speaks of the record that was read, or nil.
+func (s *store) backedUpRecord(read *record) *record {
+	noted := s.backup.named(read.id)
 	if noted == nil || noted.id != read.id && read.seq == 0 {
 		return nil
 	}
@@ -80,30 +81,30 @@ func (s *store) notedRecord(read *record) *record {
 
 // noteStream writes only what is new, so that a store can open on a standby.
 func (s *store) noteStream(ctx context.Context, l layout) error {
-	if l.partitions == s.notes.partitions {
+	if l.partitions == s.backup.partitions {
 		return nil
 	}
-	err := s.db.OnPool(ctx).Exec("SaveStream", l.name, l.partitions)
+	err := s.DB.OnPool(ctx).Exec("SaveStream", l.name, l.partitions)
 	if err != nil {
 		return fmt.Errorf("natsstore: writing plugbus_streams: %w", err)
 	}
 	return nil
 }
 
-// keepNote is the goroutine that notes each new version of the queue's record.
+// keepBackingUp is the goroutine that notes each new version of the queue's record.
 // No caller waits for that, as its own transaction may be holding the database.
-func (q *queue) keepNote(ctx context.Context) {
-	for q.outdated.await(ctx, forever) {
-		if err := q.note(ctx); err != nil {
-			q.store.report("a client's record is not noted in the database", err)
-			sleep(ctx, beatEvery)
-			q.outdated.fire()
+func (q *queue) keepBackingUp(ctx context.Context) {
+	for q.backUpNow.Wait(ctx, notify.Forever) {
+		if err := q.backUp(ctx); err != nil {
+			q.store.warn("a client's record is not noted in the database", err)
+			notify.Sleep(ctx, heartbeatEvery)
+			q.backUpNow.Send()
 		}
 	}
 }
 
 // note copies the record to the database, as this process last stored it.
-func (q *queue) note(ctx context.Context) error {
+func (q *queue) backUp(ctx context.Context) error {
 	q.mu.Lock()
 	known := q.known
 	q.mu.Unlock()
@@ -120,5 +121,5 @@ func (q *queue) note(ctx context.Context) error {
 		return err
 	}
 	s := q.store
-	return s.db.OnPool(ctx).Exec("SaveRecord", s.layout.name, s.notes.localID(known.id), string(data))
+	return s.DB.OnPool(ctx).Exec("SaveRecord", s.layout.name, s.backup.localID(known.id), string(data))
 }

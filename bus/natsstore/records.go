@@ -13,10 +13,8 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 )
-
-// announceWait bounds the wait for other processes to notice a change.
-const announceWait = 3 * time.Second
 
 // read returns the client's record and its message, or a blank record and nil.
 // The record includes what the server has lost and this process or its database remembers.
@@ -34,7 +32,7 @@ func (s *store) read(ctx context.Context, id string) (*record, *storedMessage, e
 		r.seq = m.Seq
 	}
 	if known == nil {
-		known = s.notedRecord(r)
+		known = s.backedUpRecord(r)
 	}
 	if known != nil {
 		r = restore(r, known)
@@ -67,12 +65,12 @@ func (s *store) update(ctx context.Context, id string, change func(*record) erro
 			return nil, fmt.Errorf("natsstore: storing the state of %q: %w", r.name(), err)
 		}
 		if stored && r.wentBack {
-			s.log.Error("natsstore: the server has lost the latest record of a client, and this process has stored it again", "client", r.name())
+			s.Log.Error("natsstore: the server has lost the latest record of a client, and this process has stored it again", "client", r.name())
 		}
 		if stored {
 			return r, nil
 		}
-		sleep(ctx, rand.N(time.Millisecond*time.Duration(min(try, 50))))
+		notify.Sleep(ctx, rand.N(time.Millisecond*time.Duration(min(try, 50))))
 	}
 }
 
@@ -93,7 +91,7 @@ func (s *store) announce(ctx context.Context, id string, change func(*record) er
 // awaitSeen cannot fail: the record is stored, so whoever does not answer in time sees it later.
 func (s *store) awaitSeen(ctx context.Context, r *record) {
 	id, version := r.id, r.Version
-	s.hint(id)
+	s.notifyMembers(id)
 	ctx, cancel := context.WithTimeout(ctx, announceWait)
 	defer cancel()
 	if q := s.queueOf(id); q != nil {
@@ -101,7 +99,7 @@ func (s *store) awaitSeen(ctx context.Context, r *record) {
 	}
 	behind := func(m member) bool { return m.Works && m.Seen < version }
 	for pause := time.Millisecond; slices.ContainsFunc(slices.Collect(maps.Values(r.Members)), behind); pause *= 2 {
-		sleep(ctx, pause)
+		notify.Sleep(ctx, pause)
 		var err error
 		if r, _, err = s.read(ctx, id); err != nil {
 			return
@@ -109,13 +107,13 @@ func (s *store) awaitSeen(ctx context.Context, r *record) {
 	}
 }
 
-// hint tells the client's members to read its record now. If it is lost, they do so at their next beat.
-func (s *store) hint(id string) {
+// notifyMembers tells the client's members to read its record now. If it is lost, they do so at their next beat.
+func (s *store) notifyMembers(id string) {
 	_ = s.server.conn.Publish(s.layout.subject("changed", id), nil)
 }
 
-// roster returns the records of all clients.
-func (s *store) roster(ctx context.Context) (all []*record, err error) {
+// listClients returns the records of all clients.
+func (s *store) listClients(ctx context.Context) (all []*record, err error) {
 	a, err := s.server.ask(ctx, "INFO", s.layout.clients(), query{Subjects: ">"})
 	if err != nil {
 		return nil, err
@@ -147,7 +145,7 @@ func (s *store) find(ctx context.Context, name string) (*record, error) {
 	if err != nil || blank.Version > 0 {
 		return blank, err
 	}
-	all, err := s.roster(ctx)
+	all, err := s.listClients(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -166,7 +164,7 @@ func (s *store) find(ctx context.Context, name string) (*record, error) {
 		return nil, driver.ErrNoClient
 	}
 	for _, name := range names {
-		if noted := s.notes.named(name); noted != nil { // the server has lost it
+		if noted := s.backup.named(name); noted != nil { // the server has lost it
 			return s.current(ctx, noted.id)
 		}
 	}
