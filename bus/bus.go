@@ -17,7 +17,6 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/memory"
 	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/observe"
-	"github.com/plugbus/plugbus/bus/internal/payloadjson"
 	"github.com/plugbus/plugbus/bus/internal/testhook"
 )
 
@@ -53,24 +52,22 @@ type Bus struct {
 
 	store              driver.Store
 	testHooks          *testhook.Hooks // nil except under bustest
-	traits             driver.Traits
+	now                func() time.Time
 	unixNano           func() int64
 	log                *slog.Logger
 	onPublish, onEvent []wrapper
-	taps               taps
+	observers          observers
 	drops              drops
 	watchdog           watchdog
 	loops              *loop.Detector
-	encoder            *payloadjson.Encoder
 
-	// Stop takes three steps: it sets stopping, ends taking so that workers ask
-	// for no more events, and ends running, the parent of all handlers' contexts.
-	stopping              atomic.Bool
-	taking, running       context.Context
-	endTaking, endRunning context.CancelFunc
-	workers, transactions notify.WaitGroup
-	stopped               chan struct{}
-	stopErr               error // set before stopped is closed
+	stopping     atomic.Bool
+	running      context.Context // the parent of all handlers' contexts; Stop ends it last
+	endRunning   context.CancelFunc
+	workers      notify.WaitGroup
+	transactions notify.WaitGroup // those that have staged events
+	stopped      chan struct{}
+	stopErr      error // set before stopped is closed
 
 	starting sync.Mutex // makes Start calls take turns
 
@@ -87,31 +84,28 @@ func New(options Options) (*Bus, error) {
 		store:     driver.Of(&options.Store),
 		testHooks: testhook.Of(&options.Store),
 		log:       cmp.Or(options.Logger, slog.Default()),
+		now:       time.Now,
+		unixNano:  new(clock).unixNano,
 		stopped:   make(chan struct{}),
 		clients:   map[string]*Client{},
 		renamed:   map[string]*Client{},
 		topics:    map[string]topicClaim{},
 	}
-	if b.testHooks != nil {
-		b.store = b.testHooks.Store
+	if hooks := b.testHooks; hooks != nil {
+		b.store, b.now = hooks.Store, hooks.Now
+		b.unixNano = func() int64 { return hooks.Now().UnixNano() }
+		b.observers.add(hooks.Observer)
 	}
 	if b.store == nil {
-		b.store = memory.New()
+		b.store = memory.New(memory.Options{})
 	}
-	var err error
-	if b.traits, err = b.store.Attach(b.log, b.drops.add); err != nil {
+	if err := b.store.Attach(b.log, b.drops.add); err != nil {
 		return nil, err
 	}
-	b.unixNano = func() int64 { return b.traits.Now().UnixNano() }
-	if b.traits.Now == nil {
-		b.traits.Now, b.unixNano = time.Now, new(clock).unixNano
-	}
-	b.loops = loop.NewDetector(b.log, b.traits.Now)
-	b.encoder = payloadjson.NewEncoder(b.log)
+	b.loops = loop.NewDetector(b.log, b.now)
 	b.onPublish, b.onEvent = splitMiddleware(options.Middleware)
 	b.running, b.endRunning = context.WithCancel(context.Background())
-	b.taking, b.endTaking = context.WithCancel(b.running)
-	b.busHandle = observe.NewHandle(observe.Bus{Store: b.store, Clients: b.describeClients, AddObserver: b.taps.add})
+	b.busHandle = observe.NewHandle(observe.Bus{Store: b.store, Clients: b.describeClients, AddObserver: b.observers.add})
 	return b, nil
 }
 

@@ -66,9 +66,8 @@ type Client struct {
 	elsewhere bool
 	queue     driver.Queue
 
-	retried  atomic.Uint64
-	dropped  *atomic.Uint64
-	warnedAt atomic.Pointer[time.Time]
+	retried atomic.Uint64
+	dropped *atomic.Uint64
 
 	changing sync.Mutex // keeps the store's subscriptions in step with these
 
@@ -90,26 +89,25 @@ func (b *Bus) NewClient(name string, options ClientOptions) (*Client, error) {
 	if err := b.checkClient(c); err != nil {
 		return nil, err
 	}
-	b.addClient(c)
+	if err := b.addClient(c); err != nil {
+		return nil, err
+	}
 	return c, nil
 }
 
 func (c *Client) configure(options ClientOptions) (err error) {
 	c.publishes, c.subscribes = map[string]manifest.Publication{}, map[string]*Subscription{}
-	if c.options, err = options.withDefaults(); err != nil {
+	c.options, err = options.withDefaults()
+	if err != nil {
 		return fmt.Errorf("bus: %s: %w", c.title(), err)
 	}
 	return nil
 }
 
 // addClient needs b.mu.
-func (b *Bus) addClient(c *Client) {
-	b.clients[c.name] = c
-	for _, name := range c.formerNames() {
-		b.renamed[name] = c
-	}
+func (b *Bus) addClient(c *Client) (err error) {
 	c.dropped = b.drops.of(c.name)
-	c.queue = b.store.Queue(driver.Client{
+	c.queue, err = b.store.Queue(driver.Client{
 		Name:        c.name,
 		FormerNames: c.formerNames(),
 		Workers:     c.options.Workers,
@@ -117,8 +115,15 @@ func (b *Bus) addClient(c *Client) {
 		AtMostOnce:  c.options.AtMostOnce,
 		Elsewhere:   c.elsewhere,
 		Dropped:     func(n int) { c.dropped.Add(uint64(n)) },
-		Crowded:     c.warnCrowded,
 	})
+	if err != nil {
+		return err
+	}
+	b.clients[c.name] = c
+	for _, name := range c.formerNames() {
+		b.renamed[name] = c
+	}
+	return nil
 }
 
 // removeClient frees the client's names. It needs b.mu.

@@ -9,7 +9,6 @@ import (
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/manifest"
-	"github.com/plugbus/plugbus/bus/internal/payloadjson"
 )
 
 // Publisher publishes one topic in one client's name. It is safe for concurrent use.
@@ -17,7 +16,7 @@ type Publisher[T any] struct {
 	bus     *Bus
 	topic   Topic[T]
 	origin  *driver.Origin
-	encode  payloadjson.EncodeFunc                // nil in memory
+	encode  driver.EncodeFunc                     // nil in memory
 	wrapped func(context.Context, Event[T]) error // nil without middleware
 }
 
@@ -31,9 +30,7 @@ func NewPublisher[T any](client *Client, topic Topic[T]) (*Publisher[T], error) 
 		return nil, err
 	}
 	p := &Publisher[T]{bus: client.bus, topic: topic, origin: &driver.Origin{Topic: topic.name, Source: client.name}}
-	if p.bus.traits.Encodes {
-		p.encode = p.bus.encoder.For(topic.name, reflect.TypeFor[T]())
-	}
+	p.encode = p.bus.store.Encoder(topic.name, reflect.TypeFor[T]())
 	if len(p.bus.onPublish) > 0 {
 		p.wrapped = wrap(p.bus.onPublish, client.name, p.afterMiddleware)
 	}
@@ -117,7 +114,8 @@ func (b *Bus) stamp(e *driver.Event, s scope, options []PublishOption) {
 	e.ID = driver.NewID(e.UnixNano)
 	if len(options) > 0 {
 		var chosen ID
-		if chosen, e.Extra = applyOptions(options, e.PublishedAt()); e.ChosenID {
+		chosen, e.Extra = applyOptions(options, e.PublishedAt())
+		if e.ChosenID {
 			e.ID = driver.ID(chosen)
 		}
 	}
@@ -128,7 +126,7 @@ func (b *Bus) stamp(e *driver.Event, s scope, options []PublishOption) {
 }
 
 // submit gives a stamped event to the innermost open work, or else to the store.
-func (b *Bus) submit(ctx context.Context, s scope, e *driver.Event, encode payloadjson.EncodeFunc) error {
+func (b *Bus) submit(ctx context.Context, s scope, e *driver.Event, encode driver.EncodeFunc) error {
 	if err := prepare(e, encode); err != nil {
 		return cannotPublish(e, err)
 	}
@@ -161,7 +159,7 @@ func (b *Bus) release(ctx context.Context, e *driver.Event) error {
 	if err := b.store.Publish(ctx, e); err != nil {
 		return err
 	}
-	b.taps.released(e)
+	b.observers.released(e)
 	return nil
 }
 
@@ -170,7 +168,7 @@ func cannotPublish(e *driver.Event, cause error) error {
 }
 
 // prepare checks the event's limits, and encodes it if the store needs that.
-func prepare(e *driver.Event, encode payloadjson.EncodeFunc) error {
+func prepare(e *driver.Event, encode driver.EncodeFunc) error {
 	if len(e.Key) > driver.MaxKey {
 		return fmt.Errorf("its key has %d bytes, and the limit is %d", len(e.Key), driver.MaxKey)
 	}

@@ -33,9 +33,6 @@ func (b *Bus) register(m *Manifest, elsewhere bool) (*Client, error) {
 		return nil, errors.New("bus: the manifest is nil; make one with bus.NewManifest")
 	}
 	c := &Client{bus: b, name: m.Name(), manifest: m, elsewhere: elsewhere}
-	if elsewhere && !b.traits.Durable && !b.traits.StandsIn {
-		return nil, fmt.Errorf("bus: %s cannot run in another process while events stay in this one's memory; give the bus a durable store", c.title())
-	}
 	stored, err := c.readManifest()
 	if err != nil {
 		return nil, err
@@ -114,8 +111,7 @@ func (b *Bus) admitModule(c *Client) error {
 	if err := b.claimTopics(c, topics...); err != nil {
 		return err
 	}
-	b.addClient(c)
-	return nil
+	return b.addClient(c)
 }
 
 // Bind gives the handlers in the client's manifest their receivers, matching

@@ -35,7 +35,7 @@ func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
 	if err != nil {
 		return nil, fmt.Errorf("bus: reading the queues' state: %w", err)
 	}
-	now := b.traits.Now()
+	now := b.now()
 	var all []Stats
 	listed := map[string]bool{}
 	for _, s := range stored {
@@ -68,7 +68,8 @@ func (c *Client) addCounters(stats *Stats) {
 	stats.Retried = c.retried.Load()
 	for _, w := range c.workers {
 		handled, a := w.progress()
-		if stats.Handled += handled; a != nil {
+		stats.Handled += handled
+		if a != nil {
 			stats.Running++
 			stats.Stuck = stats.Stuck || c.bus.watchdog.stuck(a)
 		}

@@ -24,10 +24,6 @@ func (b *Bus) Stop(ctx context.Context) error {
 	}
 	b.mu.Lock()
 	first, started := !b.stopping.Swap(true), b.started
-	if b.traits.Durable {
-		// Busy handlers' transactions may overlap for as long as they get new events.
-		b.endTaking()
-	}
 	b.mu.Unlock()
 	if first {
 		b.stopErr = b.stop(ctx, started)
@@ -39,10 +35,10 @@ func (b *Bus) Stop(ctx context.Context) error {
 }
 
 func (b *Bus) stop(ctx context.Context, started bool) error {
+	b.store.BeginStop()
 	err := b.finishWork(ctx, started)
 	if err != nil {
 		// The report comes first: ending the contexts lets the handlers return.
-		b.endTaking()
 		err = b.unfinished(ctx, "Stop", err)
 	}
 	b.endRunning()
@@ -51,27 +47,21 @@ func (b *Bus) stop(ctx context.Context, started bool) error {
 }
 
 func (b *Bus) finishWork(ctx context.Context, started bool) error {
-	if err := b.transactions.Wait(ctx); err != nil {
-		return err
-	}
-	if !started {
-		// No worker will come, so Drain may only look, not wait.
+	err := b.transactions.Wait(ctx)
+	if err != nil || !started {
+		// Time is up, or no worker will come, so Drain may only look, not wait.
 		over, cancel := context.WithCancel(ctx)
 		cancel()
-		if b.store.Drain(over) != nil {
+		if b.store.Drain(over) != nil && err == nil {
 			return ErrStopped
 		}
-		return nil
+		return err
 	}
 	if err := b.store.Drain(ctx); err != nil {
 		return err
 	}
-	b.endTaking()
-	if !b.traits.Durable {
-		// All is handled, so the workers only have to leave, however late it is.
-		ctx = context.WithoutCancel(ctx)
-	}
-	return b.workers.Wait(ctx)
+	// No attempt is running, so the workers only have to leave, however late it is.
+	return b.workers.Wait(context.WithoutCancel(ctx))
 }
 
 // unfinished explains why a wait for the queues failed.

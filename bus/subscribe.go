@@ -131,7 +131,7 @@ func (c *Client) addSubscription(s *Subscription) error {
 	b := c.bus
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.stopping.Load() && (c.workers == nil || b.taking.Err() != nil) {
+	if b.stopping.Load() && c.workers == nil {
 		return ErrStopped
 	}
 	if err := c.checkSubscription(s.about.Name, s.stored.Handle != nil); err != nil {

@@ -80,7 +80,7 @@ func (t *transaction) commit(ctx context.Context) error {
 	if err := t.bus.store.Commit(ctx, &t.work); err != nil {
 		return err
 	}
-	t.bus.taps.released(t.work.Events...)
+	t.bus.observers.released(t.work.Events...)
 	t.work.Events = nil
 	return nil
 }

@@ -7,9 +7,8 @@ import (
 )
 
 const (
-	watchEvery   = 5 * time.Second
-	stuckAfter   = 30 * time.Second
-	crowdedEvery = time.Minute // between warnings for one client
+	watchEvery = 5 * time.Second
+	stuckAfter = 30 * time.Second
 )
 
 // watchdog warns of stuck handlers. It looks at the running attempts now and
@@ -85,11 +84,4 @@ func (b *Bus) runningAttempts() []*attempt {
 		}
 	}
 	return running
-}
-
-func (c *Client) warnCrowded(backlog int) {
-	now, last := time.Now(), c.warnedAt.Load()
-	if (last == nil || now.Sub(*last) >= crowdedEvery) && c.warnedAt.CompareAndSwap(last, new(now)) {
-		c.bus.log.Warn("client is near its backlog limit", "client", c.name, "backlog", backlog, "limit", c.options.MaxBacklog)
-	}
 }

@@ -107,7 +107,7 @@ func (b *Bus) publishedTopics() map[string]bool {
 }
 
 func (c *Client) checkPublishers(published map[string]bool) error {
-	if c.manifest == nil || c.bus.traits.StandsIn {
+	if c.manifest == nil || c.bus.testHooks != nil {
 		return nil
 	}
 	var all []error

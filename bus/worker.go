@@ -21,9 +21,9 @@ type worker struct {
 	block    atomic.Pointer[block]
 	index    int // of the latest attempt in the block
 	delivery *driver.Delivery
-	began    time.Time // zero unless a tap is watching
+	began    time.Time // zero unless an observer is watching
 
-	// mu guards what the running attempt holds. In memory, a handler that holds
+	// mu guards what the running attempt has staged. In memory, a handler that stages
 	// nothing and returns nil costs no lock.
 	mu      sync.Mutex
 	work    driver.UnitOfWork
@@ -45,7 +45,7 @@ func (w *worker) run() {
 		go w.run()
 	}()
 	for {
-		d := w.source.Next(b.taking)
+		d := w.source.Next(b.running)
 		if d == nil {
 			return
 		}
@@ -61,8 +61,8 @@ func (w *worker) run() {
 		switch {
 		case err != nil:
 			w.fail(err, "")
-		case d.Claim == nil && b.traits.NextIsDone && w.began.IsZero() && a.block.latest.CompareAndSwap(mark(w.index, open), mark(w.index, succeeded)):
-			continue // there is nothing to release, record or report
+		case d.Claim == nil && w.began.IsZero() && a.block.latest.CompareAndSwap(mark(w.index, open), mark(w.index, succeeded)):
+			// There is nothing to release, record or report.
 		default:
 			w.succeed()
 		}
@@ -85,7 +85,8 @@ func (w *worker) begin(b *Bus, d *driver.Delivery) *attempt {
 		w.delivery = d
 	}
 	current := w.block.Load()
-	if w.index++; current != nil && w.index < len(current.attempts) {
+	w.index++
+	if current != nil && w.index < len(current.attempts) {
 		current.attempts[w.index] = attempt{current, d.Event}
 		current.latest.Store(mark(w.index, open))
 	} else {
@@ -98,8 +99,8 @@ func (w *worker) begin(b *Bus, d *driver.Delivery) *attempt {
 	if !b.watchdog.armed.Load() {
 		b.watchdog.arm(b)
 	}
-	if b.taps.any() {
-		w.began = b.traits.Now()
+	if b.observers.any() {
+		w.began = b.now()
 	}
 	return &current.attempts[w.index]
 }
@@ -114,7 +115,7 @@ func call(a *attempt, d *driver.Delivery, timeout time.Duration) error {
 	return d.Subscription.Handle(ctx, d.Event, d.Attempt)
 }
 
-// succeed acknowledges the event, and releases what the attempt held.
+// succeed acknowledges the event, and releases what the attempt staged.
 func (w *worker) succeed() {
 	w.mu.Lock()
 	if err := w.releaseForeign(); err != nil {
@@ -147,13 +148,14 @@ func (w *worker) releaseForeign() error {
 func (w *worker) end(outcome state) {
 	w.block.Load().finish(outcome)
 	if b := w.client.bus; outcome == succeeded {
-		b.taps.released(w.work.Events...)
+		b.observers.released(w.work.Events...)
 	} else if len(w.work.Events) > 0 {
 		b.store.Abort(&w.work)
 	}
 	// A small slice is kept, so that a follow-on event costs no second allocation.
 	events := w.work.Events
-	if clear(events); cap(events) > 64 {
+	clear(events)
+	if cap(events) > 64 {
 		events = nil
 	}
 	w.work, w.foreign, w.ranOnce = driver.UnitOfWork{Events: events[:0]}, nil, false

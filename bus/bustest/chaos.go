@@ -150,11 +150,10 @@ func (r *chaosRun) cleanUp() {
 
 // firstDeadLetter describes one dead letter, or returns "" if there is none.
 func (s *store) firstDeadLetter() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, q := range s.queues {
-		if len(q.dead) > 0 {
-			return fmt.Sprintf("%q gave up on an event of %q: %s", q.Name, q.dead[0].Event.Topic, q.dead[0].Error)
+	for _, q := range s.status() {
+		letters, _ := s.DeadLetters(context.Background(), q.Client, 0, 1) // fails only for an unknown client
+		if len(letters) > 0 {
+			return fmt.Sprintf("%q gave up on an event of %q: %s", q.Client, letters[0].Event.Topic, letters[0].Error)
 		}
 	}
 	return ""

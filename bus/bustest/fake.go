@@ -76,7 +76,7 @@ func newFake(t testing.TB) *Fake {
 }
 
 func (f *Fake) hooks() *testhook.Hooks {
-	return &testhook.Hooks{Store: f.store, Logger: f.log, Now: f.store.clock, MaxAttempts: f.store.maxAttempts}
+	return &testhook.Hooks{Store: f.store, Logger: f.log, Observer: f.store, Now: f.store.clock.Now, MaxAttempts: f.store.maxAttempts}
 }
 
 type appParams struct {
@@ -95,7 +95,6 @@ func (f *Fake) attachFromApp(p appParams) error {
 func (f *Fake) attach(b *bus.Bus) {
 	f.bus = b
 	f.client = sync.OnceValues(func() (*bus.Client, error) { return b.NewClient(testClient, bus.ClientOptions{}) })
-	observe.Of(b).AddObserver(f.store)
 }
 
 func (f *Fake) stopAtCleanup(stop func(context.Context) error, timeout time.Duration) {

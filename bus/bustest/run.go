@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 )
 
 const (
-	maxFollowOns = 100_000 // queue entries made during one call
+	maxFollowOns = 100_000 // messages queued during one call
 	maxAttempts  = 100     // ends a Retry of bus.Forever
 )
 
@@ -24,7 +25,7 @@ var (
 
 // turn is the one attempt that is under way.
 type turn struct {
-	entry    *entry
+	queue    *queue
 	delivery driver.Delivery
 	mayRetry bool
 	fault    fault
@@ -49,13 +50,7 @@ func (s *store) drive(ctx context.Context, fn func() error) error {
 	} else if !started {
 		return errors.New("bustest: nothing is delivered before the app has started")
 	}
-	select {
-	case s.driver <- struct{}{}:
-		defer func() { <-s.driver }()
-		return fn()
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return s.driving.Do(ctx, fn)
 }
 
 // goroutine returns the caller's number, from the "goroutine 7 [running]:" that
@@ -70,15 +65,13 @@ func goroutine() string {
 type run struct {
 	store    *store
 	mayRetry bool
-	partial  bool // chaos may leave events queued
-	limit    int  // for store.queued
+	partial  bool  // chaos may leave events queued
+	lastSeq  int64 // a later message means an endless loop
 	failures []error
 }
 
 func (s *store) newRun() *run {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return &run{store: s, mayRetry: true, limit: s.queued + maxFollowOns}
+	return &run{store: s, mayRetry: true, lastSeq: s.LastSeq() + maxFollowOns}
 }
 
 // newTestRun is the run of Deliver and Advance.
@@ -94,14 +87,12 @@ func (s *store) runForTest(ctx context.Context) error {
 }
 
 func (s *store) advance(ctx context.Context, d time.Duration) error {
-	r, end := s.newTestRun(), s.clock().Add(d)
+	r, end := s.newTestRun(), s.clock.Now().Add(d)
 	for more := true; more; {
 		if err := r.untilIdle(ctx); err != nil {
 			return r.result(err)
 		}
-		s.mu.Lock()
-		more = s.stepClock(end)
-		s.mu.Unlock()
+		more = s.clock.step(end)
 	}
 	return r.result(nil)
 }
@@ -113,34 +104,32 @@ func (s *store) Flush(ctx context.Context) error {
 		if err := s.newRun().untilIdle(ctx); err != nil {
 			return err
 		}
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for _, q := range s.queues {
-			if q.paused && len(q.entries) > 0 {
-				return fmt.Errorf("bustest: nothing would end the wait for %q; resume it first", q.Name)
+		for _, q := range s.status() {
+			if q.Paused && q.Backlog > 0 {
+				return fmt.Errorf("bustest: nothing would end the wait for %q; resume it first", q.Client)
 			}
 		}
 		return nil
 	})
 }
 
-func (s *store) Drain(ctx context.Context) error {
+func (s *store) Drain(ctx context.Context) (err error) {
 	s.mu.Lock()
-	s.sealed = true
-	left := 0
-	for _, q := range s.queues {
-		q.paused = false
-		left += len(q.entries)
-	}
-	started, excused := s.started, s.testOver
+	started, testOver := s.started, s.testOver
 	s.mu.Unlock()
+	left := slices.ContainsFunc(s.status(), func(q driver.Status) bool { return q.Backlog > 0 })
 	switch {
-	case left == 0 || !started && excused:
-		return nil
-	case !started:
-		return driver.ErrStopped
+	case left && started:
+		err = s.Flush(ctx)
+	case left && !testOver:
+		err = driver.ErrStopped
 	}
-	return s.Flush(ctx)
+	// Nothing more will be delivered, so memory must stop without waiting for what is left.
+	over, cancel := context.WithCancel(ctx)
+	cancel()
+	_ = s.Store.Drain(over)
+	close(s.drained)
+	return err
 }
 
 func (r *run) untilIdle(ctx context.Context) error {
@@ -158,7 +147,7 @@ func (r *run) untilIdle(ctx context.Context) error {
 		}
 		select {
 		case <-t.over:
-		case <-s.closed:
+		case <-s.drained:
 			return driver.ErrStopped
 		case <-ctx.Done():
 			return ctx.Err()
@@ -169,36 +158,40 @@ func (r *run) untilIdle(ctx context.Context) error {
 	}
 }
 
-// beginTurn hands the next entry to a worker, or returns nil. It needs store.mu.
+// beginTurn hands the next message to a worker, or returns nil. It needs store.mu.
 func (r *run) beginTurn() (*turn, error) {
 	s := r.store
-	e, err := s.oldest()
-	switch {
-	case e == nil || err != nil:
-		return nil, err
-	case s.ended:
-		return nil, driver.ErrStopped
-	case s.queued > r.limit:
-		for _, q := range s.queues {
-			q.Dropped(len(q.entries))
-			q.entries = nil
+	for {
+		q, m, err := s.oldest()
+		switch {
+		case m == nil || err != nil:
+			return nil, err
+		case s.isDrained():
+			return nil, driver.ErrStopped
+		case s.LastSeq() > r.lastSeq:
+			s.DropAll()
+			return nil, fmt.Errorf("%w: one call led to over 100,000 deliveries, with %q for %q up next; give the chain an end", errLoop, m.Event.Topic, q.client.Name)
 		}
-		return nil, fmt.Errorf("%w: one call led to over 100,000 deliveries, with %q for %q up next; give the chain an end", errLoop, e.event.Topic, e.queue.Name)
-	}
-	t := &turn{mayRetry: r.mayRetry, over: make(chan struct{})}
-	if s.chaos != nil {
-		if e = s.chaos.choose(s.queues, r.partial); e == nil {
-			return nil, nil
+		t := &turn{mayRetry: r.mayRetry, over: make(chan struct{})}
+		if s.chaos != nil {
+			q, m = s.chaos.choose(s.queues, r.partial)
+			if m == nil {
+				return nil, nil
+			}
+			t.fault = s.chaos.faultFor(q, m)
 		}
-		t.fault = s.chaos.faultFor(e)
+		delivery := q.source.Take(m)
+		if delivery == nil {
+			continue // another goroutine has just paused or unsubscribed the client
+		}
+		t.queue, t.delivery = q, *delivery
+		s.running = t
+		q.turns <- t
+		return t, nil
 	}
-	t.entry = e
-	t.delivery = driver.Delivery{Client: e.queue.Name, Event: e.event, Subscription: e.subscription, Attempt: e.attempt}
-	s.running = t
-	e.queue.turns <- t
-	return t, nil
 }
 
+// maxAttempts is the hook that limits retries.
 func (s *store) maxAttempts() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -208,28 +201,34 @@ func (s *store) maxAttempts() int {
 	return 1
 }
 
-// oldest returns the first entry, over all queues, that can run. It needs s.mu.
-func (s *store) oldest() (oldest *entry, err error) {
+// oldest returns the first message, over all queues, that can run. It needs s.mu.
+func (s *store) oldest() (from *queue, oldest *message, err error) {
 	for _, q := range s.queues {
-		switch {
-		case len(q.entries) > 0 && !q.hasWorkers:
-			return nil, fmt.Errorf("bustest: module %q cannot handle %q, as a handler of it has no receiver; pass one to Client.Bind", q.Name, q.entries[0].event.Topic)
-		case q.ready() && (oldest == nil || q.entries[0].number < oldest.number):
-			oldest = q.entries[0]
+		for _, m := range q.Dispatcher().Ready(1) {
+			if !q.hasWorkers {
+				return nil, nil, fmt.Errorf("bustest: module %q cannot handle %q, as a handler of it has no receiver; pass one to Client.Bind", q.client.Name, m.Event.Topic)
+			}
+			if oldest == nil || m.Seq < oldest.Seq {
+				from, oldest = q, m
+			}
 		}
 	}
-	return oldest, nil
+	return from, oldest, nil
 }
 
-// endTurn needs s.mu.
-func (s *store) endTurn() {
-	t := s.running
-	if e, q := t.entry, t.entry.queue; q.subscriptions[e.subscription.Topic] != e.subscription {
-		// It was unsubscribed during the attempt, so it must not come again.
-		before := len(q.entries)
-		q.remove(e)
-		q.Dropped(before - len(q.entries))
+func (s *store) isDrained() bool {
+	select {
+	case <-s.drained:
+		return true
+	default:
+		return false
 	}
+}
+
+func (s *store) endTurn(t *turn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t.queue.source.Finish()
 	if s.chaos != nil {
 		s.chaos.record(t)
 	}
@@ -243,6 +242,3 @@ func (s *store) Attempted(a observe.Attempt) {
 	defer s.mu.Unlock()
 	s.running.err = a.Failure.Err
 }
-
-// Released implements observe.Observer.
-func (s *store) Released(*driver.Event) {}

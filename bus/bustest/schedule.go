@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	maxRepeats = 2    // of one entry, so that every run ends
-	lookAhead  = 1000 // entries of a queue that may overtake, which bounds the cost of a choice
+	maxRepeats = 2    // of one message, so that every run ends
+	lookAhead  = 1000 // keys of a queue to choose among, which bounds the cost of a choice
 	traceLines = 40
 	traceText  = 120 // characters of a key or an error in the trace
 )
@@ -36,6 +36,7 @@ type chaos struct {
 	faultOdds float64
 	pauseOdds float64 // that a partial run returns to the test before the next delivery
 	speeds    map[*queue]float64
+	repeats   map[*message]int // how often a fault has made each come again
 
 	numbers map[*driver.Event]int // IDs are random, so the trace gives the order of release
 	trace   []string              // the latest traceLines
@@ -49,63 +50,56 @@ func newChaos(seed, stream uint64) *chaos {
 		faultOdds: []float64{0, 0.1, 0.3, 0.5}[random.IntN(4)],
 		pauseOdds: []float64{0.1, 0.5, 1}[random.IntN(3)],
 		speeds:    map[*queue]float64{},
+		repeats:   map[*message]int{},
 		numbers:   map[*driver.Event]int{},
 	}
 }
 
-// choose picks any entry that no earlier one with its key, in its queue, holds up.
-func (c *chaos) choose(queues []*queue, partial bool) *entry {
+// choose picks any message that a dispatcher would let run.
+func (c *chaos) choose(queues []*queue, partial bool) (*queue, *message) {
 	if partial && c.random.Float64() < c.pauseOdds {
-		return nil
+		return nil, nil
 	}
-	var fresh, resting lottery
+	var fresh, backingOff lottery
 	for _, q := range queues {
-		if !q.ready() {
-			continue
-		}
-		if c.speeds[q] == 0 {
-			c.speeds[q] = []float64{1, 5, 25}[c.random.IntN(3)]
-		}
-		busy := map[string]bool{}
-		for _, e := range q.entries[:min(len(q.entries), lookAhead)] {
-			if !e.unordered {
-				if busy[e.event.Key] {
-					continue
-				}
-				busy[e.event.Key] = true
+		for _, m := range q.Dispatcher().Ready(lookAhead) {
+			if c.speeds[q] == 0 {
+				c.speeds[q] = []float64{1, 5, 25}[c.random.IntN(3)]
 			}
 			// The first retry may come at any time. Later ones stand for longer
 			// waits, during which all else gets done.
-			if e.attempt > 2 {
-				resting.enter(c.random, e, 1/float64(e.attempt))
+			if m.Attempts > 1 {
+				backingOff.enter(c.random, q, m, 1/float64(m.Attempts+1))
 			} else {
-				fresh.enter(c.random, e, c.speeds[q])
+				fresh.enter(c.random, q, m, c.speeds[q])
 			}
 		}
 	}
 	if fresh.winner != nil || partial {
-		return fresh.winner
+		return fresh.queue, fresh.winner
 	}
-	return resting.winner
+	return backingOff.queue, backingOff.winner
 }
 
 // lottery picks one of its entrants, with odds in proportion to their weights.
 type lottery struct {
-	winner *entry
+	winner *message
+	queue  *queue
 	total  float64
 }
 
-func (l *lottery) enter(random *rand.Rand, e *entry, weight float64) {
-	if l.total += weight; random.Float64()*l.total < weight {
-		l.winner = e
+func (l *lottery) enter(random *rand.Rand, q *queue, m *message, weight float64) {
+	l.total += weight
+	if random.Float64()*l.total < weight {
+		l.queue, l.winner = q, m
 	}
 }
 
-func (c *chaos) faultFor(e *entry) fault {
-	if e.queue.AtMostOnce || e.repeats >= maxRepeats || c.random.Float64() >= c.faultOdds {
+func (c *chaos) faultFor(q *queue, m *message) fault {
+	if q.client.AtMostOnce || c.repeats[m] >= maxRepeats || c.random.Float64() >= c.faultOdds {
 		return noFault
 	}
-	e.repeats++
+	c.repeats[m]++
 	return []fault{duplicate, failAfterWork}[c.random.IntN(2)]
 }
 

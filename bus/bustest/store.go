@@ -4,59 +4,63 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/memory"
+	"github.com/plugbus/plugbus/bus/internal/notify"
+	"github.com/plugbus/plugbus/bus/internal/payloadjson"
 )
 
-// store implements driver.Store. It starts no goroutine: the caller of Deliver or
-// Flush hands each delivery to one of the bus's workers, and waits for it.
+// store is the memory store with a clock of its own, and with deliveries that
+// the test starts: the caller of Deliver or Flush hands each to one of the
+// bus's workers, and waits for it.
 type store struct {
+	*memory.Store
+	clock    *clock
+	encoder  *payloadjson.Encoder
 	startBus func(context.Context) error // nil if fx starts the bus
 	chaos    *chaos                      // nil outside Chaos
-	driver   chan struct{}               // full while some call runs deliveries
-	closed   chan struct{}
-
-	committing sync.Mutex // makes the order of release that of commit
+	driving  notify.Mutex                // held by the call that runs deliveries
+	drained  chan struct{}               // closed when delivery has ended for good
 
 	mu        sync.Mutex // guards the rest, the queues and chaos
-	now       time.Time
 	queues    []*queue
-	queued    int // entries ever made, which numbers them
 	running   *turn
-	held      map[string]int  // by topic: admitted and not yet queued
-	delayed   []*driver.Event // by due time
-	keys      map[idempotencyKey]time.Time
+	once      map[onceMark]bool // kept for ever, as on a durable store, so that they cover duplicates
 	published map[string][][]byte
 	failures  map[string][]error
 	wanted    map[string]bool // topics that have had a subscriber
 
-	started, sealed, ended, testOver bool
+	started, closed, testOver bool
 }
 
-type idempotencyKey struct{ topic, key string }
+type onceMark struct {
+	client string
+	event  driver.ID
+}
 
 // twiceKey marks the context of a publish whose event is to be queued twice.
 type twiceKey struct{}
 
 func newStore() *store {
+	c := &clock{now: time.Now().Round(0)}
 	return &store{
-		driver: make(chan struct{}, 1), closed: make(chan struct{}), now: time.Now().Round(0),
-		held: map[string]int{}, keys: map[idempotencyKey]time.Time{},
-		published: map[string][][]byte{}, failures: map[string][]error{}, wanted: map[string]bool{},
+		Store: memory.New(memory.Options{Clock: c, Manual: true}), clock: c, driving: notify.NewMutex(), drained: make(chan struct{}),
+		once: map[onceMark]bool{}, published: map[string][][]byte{}, failures: map[string][]error{}, wanted: map[string]bool{},
 	}
 }
 
-func (s *store) Attach(*slog.Logger, driver.Dropped) (driver.Traits, error) {
-	return driver.Traits{Encodes: true, StandsIn: true, Now: s.clock}, nil
+func (s *store) Attach(log *slog.Logger, dropped driver.Dropped) error {
+	s.encoder = payloadjson.NewEncoder(log)
+	return s.Store.Attach(log, dropped)
 }
 
-func (s *store) clock() time.Time {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.now
+func (s *store) Encoder(topic string, payload reflect.Type) driver.EncodeFunc {
+	return s.encoder.For(topic, payload)
 }
 
 func (s *store) Start(context.Context) error {
@@ -67,89 +71,87 @@ func (s *store) Start(context.Context) error {
 }
 
 func (s *store) Publish(ctx context.Context, e *driver.Event) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.sealed {
-		return driver.ErrStopped
-	}
-	if err := s.admit(e, false); err != nil {
+	if err := s.plannedFailure(e); err != nil {
 		return err
 	}
-	if s.release(e) && ctx.Value(twiceKey{}) != nil {
-		s.send(e)
+	_, err := s.TryPublish(e)
+	if err == nil && !e.Repeat && ctx.Value(twiceKey{}) != nil {
+		s.Duplicate(e)
 	}
-	return nil
+	return err
 }
 
-func (s *store) Stage(_ context.Context, work *driver.UnitOfWork, e *driver.Event) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.ended {
-		return driver.ErrStopped
-	}
-	if err := s.admit(e, work.Delivery != nil); err != nil {
+func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Event) error {
+	if err := s.plannedFailure(e); err != nil {
 		return err
 	}
-	s.held[e.Topic]++
-	return nil
+	return s.Store.Stage(ctx, work, e)
 }
 
-func (s *store) Once(_ context.Context, work *driver.UnitOfWork) (bool, error) {
+func (s *store) Once(_ context.Context, work *driver.UnitOfWork) (first bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	marks, id := s.queue(work.Delivery.Client).once, work.Delivery.Event.ID
-	first := !marks[id]
-	marks[id] = true
+	mark := onceMark{work.Delivery.Client, work.Delivery.Event.ID}
+	first = !s.once[mark]
+	s.once[mark] = true
 	return first, nil
 }
 
-func (s *store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
-	s.committing.Lock()
-	defer s.committing.Unlock()
-	if err := work.Tx.Commit(ctx); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.releaseHeld(work.Events)
-	return nil
-}
-
 func (s *store) Abort(work *driver.UnitOfWork) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, e := range work.Events {
-		s.held[e.Topic]--
-	}
+	s.Store.Abort(work)
 	if work.Once {
-		delete(s.queue(work.Delivery.Client).once, work.Delivery.Event.ID)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.once, onceMark{work.Delivery.Client, work.Delivery.Event.ID})
 	}
 }
 
-func (s *store) Close(context.Context) error {
+func (s *store) Close(ctx context.Context) error {
+	err := s.Store.Close(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.sealed, s.ended = true, true
-	close(s.closed)
-	if len(s.delayed) > 0 && !s.testOver {
-		return fmt.Errorf("bustest: %d delayed events were not yet due and are lost, the next on %q; call Fake.Advance before Stop",
-			len(s.delayed), s.delayed[0].Topic)
+	s.closed = true
+	if err != nil && !s.testOver {
+		return fmt.Errorf("%w; in a test, call Fake.Advance before Stop", err)
 	}
 	return nil
 }
 
-// endTest excuses what the test leaves undelivered, and reports whether the bus has stopped.
+// endTest lets the test leave events undelivered, and reports whether the bus has stopped.
 func (s *store) endTest() (stopped bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.testOver = true
-	return s.ended
+	return s.closed
 }
 
 func (s *store) failNext(topic string, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.failures[topic] = append(s.failures[topic], err)
+}
+
+func (s *store) plannedFailure(e *driver.Event) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	planned := s.failures[e.Topic]
+	if len(planned) == 0 || e.Source == testClient {
+		return nil
+	}
+	s.failures[e.Topic] = planned[1:]
+	return fmt.Errorf("bustest: publishing to %q was made to fail: %w", e.Topic, planned[0])
+}
+
+// Released implements observe.Observer.
+func (s *store) Released(e *driver.Event) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e.Source != testClient {
+		s.published[e.Topic] = append(s.published[e.Topic], e.Data)
+	}
+	if s.chaos != nil {
+		s.chaos.released(e)
+	}
 }
 
 func (s *store) publishedOn(topic string) [][]byte {
@@ -164,93 +166,8 @@ func (s *store) everSubscribed(topic string) bool {
 	return s.wanted[topic]
 }
 
-// The methods below need s.mu.
-
-func (s *store) admit(e *driver.Event, fromHandler bool) error {
-	if planned := s.failures[e.Topic]; len(planned) > 0 && e.Source != testClient {
-		s.failures[e.Topic] = planned[1:]
-		return fmt.Errorf("bustest: publishing to %q was made to fail: %w", e.Topic, planned[0])
-	}
-	if s.isRepeat(e) {
-		return nil
-	}
-	for _, q := range s.queues {
-		if q.AtMostOnce || q.subscription(e.Topic) == nil {
-			continue
-		}
-		if over := q.load() - q.MaxBacklog; over >= 0 && (!fromHandler || over >= q.MaxBacklog) {
-			return driver.Full(q.Name, q.MaxBacklog, len(q.dead))
-		}
-	}
-	return nil
-}
-
-func (s *store) isRepeat(e *driver.Event) bool {
-	return e.IdempotencyKey != "" && s.now.Before(s.keys[idempotencyKey{e.Topic, e.IdempotencyKey}])
-}
-
-func (s *store) releaseHeld(events []*driver.Event) {
-	for _, e := range events {
-		s.held[e.Topic]--
-		s.release(e)
-	}
-}
-
-// release sends an admitted event on its way, unless it is a repeat.
-func (s *store) release(e *driver.Event) bool {
-	if e.Repeat = s.isRepeat(e); e.Repeat {
-		return false
-	}
-	if e.IdempotencyKey != "" {
-		s.keys[idempotencyKey{e.Topic, e.IdempotencyKey}] = s.now.Add(driver.IdempotencyWindow)
-	}
-	if e.Source != testClient {
-		s.published[e.Topic] = append(s.published[e.Topic], e.Data)
-	}
-	if s.chaos != nil {
-		s.chaos.released(e)
-	}
-	s.send(e)
-	return true
-}
-
-func (s *store) send(e *driver.Event) {
-	if e.Due.After(s.now) {
-		// The search never finds a match, so events due together keep their order.
-		at, _ := slices.BinarySearchFunc(s.delayed, e.Due, func(other *driver.Event, due time.Time) int {
-			if other.Due.After(due) {
-				return 1
-			}
-			return -1
-		})
-		s.delayed = slices.Insert(s.delayed, at, e)
-		s.held[e.Topic]++
-		return
-	}
-	for _, q := range s.queues {
-		switch subscription := q.subscription(e.Topic); {
-		case subscription == nil:
-		case q.AtMostOnce && len(q.entries) >= q.MaxBacklog:
-			q.Dropped(1)
-		default:
-			q.push(e, subscription, !e.Due.IsZero())
-		}
-	}
-}
-
-// stepClock moves the clock towards the end, as far as the next delayed events,
-// which it queues. It reports whether there were any.
-func (s *store) stepClock(end time.Time) bool {
-	if len(s.delayed) == 0 || s.delayed[0].Due.After(end) {
-		s.now = end
-		return false
-	}
-	s.now = s.delayed[0].Due
-	for len(s.delayed) > 0 && !s.delayed[0].Due.After(s.now) {
-		e := s.delayed[0]
-		s.delayed = s.delayed[1:]
-		s.held[e.Topic]--
-		s.send(e)
-	}
-	return true
+// status cannot fail in memory.
+func (s *store) status() []driver.Status {
+	all, _ := s.Status(context.Background())
+	return all
 }

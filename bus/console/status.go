@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/backlog"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/manifest"
 	"github.com/plugbus/plugbus/bus/internal/observe"
@@ -67,7 +68,7 @@ func problems(s bus.Stats, failing bool) []consoleapi.Problem {
 	note(consoleapi.Stuck, s.Stuck)
 	note(consoleapi.Failing, failing)
 	note(consoleapi.DeadLetters, s.Dead > 0)
-	note(consoleapi.Crowded, s.MaxBacklog > 0 && s.Backlog+s.Dead >= driver.HighWaterMark(s.MaxBacklog))
+	note(consoleapi.Crowded, s.MaxBacklog > 0 && s.Backlog+s.Dead >= backlog.HighWaterMark(s.MaxBacklog))
 	note(consoleapi.Paused, s.Paused)
 	note(consoleapi.Behind, s.OldestAge >= behindAfter)
 	note(consoleapi.Orphaned, len(s.Orphaned) > 0)

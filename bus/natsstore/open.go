@@ -84,7 +84,7 @@ func Open(ctx context.Context, conn *nats.Conn, db *sql.DB, options Options) (bu
 	var public bus.Store
 	s, err := open(ctx, conn, db, options)
 	if err == nil {
-		driver.Install(&public, durable.WithTraits{Store: s})
+		driver.Install(&public, s)
 	}
 	return public, err
 }

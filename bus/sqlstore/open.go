@@ -10,7 +10,6 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/driver"
-	"github.com/plugbus/plugbus/bus/internal/durable"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -47,7 +46,7 @@ func Open(ctx context.Context, db *sql.DB, options Options) (bus.Store, error) {
 	if err := s.refresh(ctx); err != nil {
 		return opened, fmt.Errorf("sqlstore: reading the stored queues: %w", err)
 	}
-	driver.Install(&opened, durable.WithTraits{Store: s})
+	driver.Install(&opened, s)
 	return opened, nil
 }
 

@@ -2,7 +2,6 @@ package driver
 
 import (
 	"errors"
-	"fmt"
 	"time"
 )
 
@@ -15,7 +14,6 @@ const (
 	MaxHeaderBytes = 16 << 10  // their names and values together
 	MaxPayload     = 512 << 10 // bytes of JSON, on a store that encodes
 
-	FullWait          = 2 * time.Second // how long Publish waits at a full backlog
 	IdempotencyWindow = 24 * time.Hour
 )
 
@@ -25,19 +23,6 @@ var (
 	ErrStopped  = errors.New("bus: stopped")
 	ErrNoClient = errors.New("bus: no such client")
 )
-
-// Full returns the ErrFull for a client with the given MaxBacklog, of which
-// dead letters take up the given part.
-func Full(client string, limit, dead int) error {
-	remedy := "speed up its handlers or raise its MaxBacklog"
-	if dead > 0 {
-		remedy = fmt.Sprintf("%d are dead letters, which you can redrive or discard", dead)
-	}
-	return fmt.Errorf("%w: client %q is at its limit of %d events; %s", ErrFull, client, limit, remedy)
-}
-
-// HighWaterMark returns the backlog from which a client counts as near its limit.
-func HighWaterMark(limit int) int { return limit - limit/5 }
 
 // ValidName reports whether s can name a topic, a client or a header.
 func ValidName(s string) bool {

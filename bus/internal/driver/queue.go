@@ -24,9 +24,6 @@ type Client struct {
 	// Dropped counts events lost to a full AtMostOnce queue or to Unsubscribe.
 	// It may be called under a lock.
 	Dropped func(n int)
-	// Crowded reports that the backlog has reached HighWaterMark. It logs, at a
-	// bounded rate, so it must not be called under a lock.
-	Crowded func(backlog int)
 }
 
 // Subscription is a client's interest in a topic. A store gives the same

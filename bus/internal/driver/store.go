@@ -3,40 +3,42 @@ package driver
 import (
 	"context"
 	"log/slog"
-	"time"
+	"reflect"
 )
 
 // Store keeps events and hands them out. One Store serves one bus, and all its
 // methods may be called at the same time.
 //
 // The bus calls Attach first. It may then make queues, publish and use [Admin]
-// before Start, and may call Drain and Close without Start. A store starts no
-// goroutine before it is needed, and Close waits for all of them.
+// before Start. To stop, started or not, it calls BeginStop, Drain and Close.
+// A store starts no goroutine before it is needed, and Close waits for all of them.
 type Store interface {
 	// Attach gives the store to a bus, and refuses a second one.
-	Attach(*slog.Logger, Dropped) (Traits, error)
+	Attach(*slog.Logger, Dropped) error
+
+	// Encoder returns how to encode the topic's payloads, or nil if the store keeps them as Go values.
+	Encoder(topic string, payload reflect.Type) EncodeFunc
 
 	// Queue returns the queue of a client. It does no I/O: a client that never
 	// subscribes leaves no trace in a durable store.
-	Queue(Client) Queue
+	Queue(Client) (Queue, error)
 
 	// Start runs after the wiring checks, before the first worker is made. Its
 	// context covers only the call.
 	Start(context.Context) error
 
-	// Publish releases one event. It waits up to FullWait for room. An error
-	// means that the event reached nobody, so a write under way is seen
+	// Publish releases one event, after a short wait for capacity if need be. An
+	// error means that the event reached nobody, so a write under way is seen
 	// through even if the context ends.
 	Publish(context.Context, *Event) error
 
-	// Stage admits an event that the work releases later, and never waits for
-	// room. UnitOfWork with a Delivery may go on to twice the limit. If the work has a
-	// transaction, a durable store writes the event in it, or refuses one on
-	// another database. On success the bus adds the event to work.Events.
+	// Stage reserves capacity for an event that the unit of work releases later,
+	// and never waits for it. If the work has a transaction, a durable store
+	// refuses one on another database. On success the bus adds the event to Events.
 	Stage(context.Context, *UnitOfWork, *Event) error
 
 	// Once marks the work's delivery as done within its transaction, and
-	// reports whether it had no mark yet. If so, the bus sets work.Once.
+	// reports whether it had no mark yet. If so, the bus sets the work's Once.
 	Once(context.Context, *UnitOfWork) (first bool, err error)
 
 	// Commit commits the work's transaction and releases its events. It refuses
@@ -52,10 +54,11 @@ type Store interface {
 	// have workers here.
 	Flush(context.Context) error
 
-	// Drain waits until all events that would not outlive the process have been
-	// handled. Then the bus ends the context of Worker.Next, waits for the
-	// workers, and calls Close. A durable store returns at once, and for it that
-	// context has already ended when Stop began.
+	// BeginStop stops handing out the events that will outlive the process.
+	BeginStop()
+
+	// Drain waits until the other events are handled, and no attempt is running.
+	// Whatever it returns, Worker.Next gives nil from then on.
 	Drain(context.Context) error
 
 	// Close gives up claims and ends the store's goroutines. When Stop has run
@@ -73,27 +76,19 @@ type EncodeFunc = func(payload any) ([]byte, error)
 // not run here. It may be called under a lock.
 type Dropped func(client string, n int)
 
-// Traits tells the bus how a store differs from the one in memory.
-type Traits struct {
-	Durable    bool             // events outlive the process, and other processes may share them
-	Encodes    bool             // events carry Data, not Payload
-	StandsIn   bool             // a test plays absent publishers, and modules that run elsewhere
-	NextIsDone bool             // without events to release, Done may be left out; Next ends by Close, if not before
-	Now        func() time.Time // replaces the clock, if set
-}
-
-// UnitOfWork is what holds events until it succeeds: a transaction, a handler's
-// attempt, or a transaction within an attempt.
+// UnitOfWork keeps staged events until it succeeds. It is a transaction, a
+// handler's attempt, or a transaction within an attempt.
 type UnitOfWork struct {
 	Tx       Tx          // nil for an attempt
-	Pool     Pool        // what Tx was begun on; nil if the user began it
+	Pool     Pool        // what Tx was begun on; nil if the app began it
 	Delivery *Delivery   // nil outside a handler
 	Outer    *UnitOfWork // the transaction around this one; only its Tx, Pool and Outer may be read
 	Events   []*Event    // in publish order
 	Once     bool
 
-	// With these a durable store follows savepoints that the app makes by
-	// itself. Commit takes the undone events out of Events.
+	// With these a durable store follows savepoints that the app makes by itself.
+	// Standing has the events that no rollback has undone so far, and Commit takes
+	// the Undone ones out of Events.
 	Standing []Numbered
 	Undone   map[*Event]bool
 }

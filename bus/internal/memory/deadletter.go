@@ -53,12 +53,14 @@ func (d *deadLetters) remove(which driver.Selection, take func(*driver.Event) bo
 		}
 		id := letter.Event.ID
 		*letter = driver.DeadLetter{Position: position}
-		if d.positions[id] = slices.DeleteFunc(d.positions[id], func(p int64) bool { return p == position }); len(d.positions[id]) == 0 {
+		d.positions[id] = slices.DeleteFunc(d.positions[id], func(p int64) bool { return p == position })
+		if len(d.positions[id]) == 0 {
 			delete(d.positions, id)
 		}
 		removed++
 	}
-	if d.size -= removed; d.size == 0 {
+	d.size -= removed
+	if d.size == 0 {
 		d.letters, d.positions = nil, nil
 	} else if d.size < len(d.letters)/2 {
 		d.letters = slices.Clone(slices.DeleteFunc(d.letters, func(l driver.DeadLetter) bool { return l.Event == nil }))
@@ -68,7 +70,7 @@ func (d *deadLetters) remove(which driver.Selection, take func(*driver.Event) bo
 
 // DeadLetters implements driver.Admin.
 func (s *Store) DeadLetters(_ context.Context, client string, after int64, limit int) (letters []driver.DeadLetter, err error) {
-	err = s.withQueue(client, func(q *queue) error {
+	err = s.withQueue(client, func(q *Queue) error {
 		for _, letter := range q.dead.letters[q.dead.from(after):] {
 			if len(letters) == limit {
 				break
@@ -84,14 +86,14 @@ func (s *Store) DeadLetters(_ context.Context, client string, after int64, limit
 
 // Redrive implements driver.Admin.
 func (s *Store) Redrive(_ context.Context, client string, which driver.Selection) (n int, err error) {
-	err = s.withQueue(client, func(q *queue) (err error) {
+	err = s.withQueue(client, func(q *Queue) (err error) {
 		if s.closed {
 			return driver.ErrStopped
 		}
 		var redriven *page
 		var used uint16
 		n = q.dead.remove(which, func(e *driver.Event) bool {
-			subscription := q.subscriptionFor(e.Topic)
+			subscription := q.subscriptions.For(e.Topic)
 			if subscription == nil {
 				err = driver.Unsubscribed(client, e.Topic)
 				return false
@@ -99,7 +101,8 @@ func (s *Store) Redrive(_ context.Context, client string, which driver.Selection
 			if redriven == nil || used == pageRows {
 				redriven, used = new(page), 0
 			}
-			redriven[used] = row{e, &fanout{subscriptions: []*driver.Subscription{subscription}}}
+			redriven[used] = row{e, &subscribers{subscriptions: []*driver.Subscription{subscription}}}
+			q.account.Dead--
 			q.push(span{page: redriven, from: used, to: used + 1})
 			used++
 			return true
@@ -111,12 +114,13 @@ func (s *Store) Redrive(_ context.Context, client string, which driver.Selection
 
 // Discard implements driver.Admin.
 func (s *Store) Discard(_ context.Context, client string, which driver.Selection) (n int, err error) {
-	err = s.withQueue(client, func(q *queue) error {
+	err = s.withQueue(client, func(q *Queue) error {
 		n = q.dead.remove(which, func(e *driver.Event) bool {
 			q.forgetOnce(e)
 			return true
 		})
-		q.shrink(0)
+		q.account.Dead -= n
+		q.remove(0) // wakes waiting publishers
 		return nil
 	})
 	return n, err

@@ -2,7 +2,6 @@ package memory
 
 import (
 	"container/heap"
-	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
@@ -10,15 +9,19 @@ import (
 // maxDelayed bounds delayed events on topics whose subscribers, if any, do not.
 const maxDelayed = 1 << 20
 
-// delayed is the events that are not yet due. They count as held.
+// delayed is the events that are not yet due. Each has capacity reserved.
 type delayed struct {
 	events byDue
 	added  uint64
-	timer  *time.Timer
+	cancel func() bool // stops the timer for the first; nil if none was set
 }
 
-func (s *Store) delay(r *route, e *driver.Event) {
-	r.hold(1)
+func (s *Store) enqueueOrDelay(r *route, e *driver.Event) {
+	if !e.Delayed() {
+		s.enqueue(e)
+		return
+	}
+	r.reserve()
 	s.delayed.added++
 	heap.Push(&s.delayed.events, delayedEvent{e, s.delayed.added})
 	if s.delayed.events[0].Event == e {
@@ -28,11 +31,12 @@ func (s *Store) delay(r *route, e *driver.Event) {
 
 // releaseDue queues the events whose time has come, and sets the timer for the next.
 func (s *Store) releaseDue() {
-	d := &s.delayed
-	for d.stop(); len(d.events) > 0 && !s.closed; {
+	d, clock := &s.delayed, s.options.Clock
+	d.stopTimer()
+	for len(d.events) > 0 && !s.closed {
 		e := d.events[0].Event
-		if wait := time.Until(e.Due); wait > 0 {
-			d.timer = time.AfterFunc(wait, func() {
+		if wait := e.Due.Sub(clock.Now()); wait > 0 {
+			d.cancel = clock.AfterFunc(wait, func() {
 				s.lock()
 				defer s.mu.Unlock()
 				s.releaseDue()
@@ -40,14 +44,14 @@ func (s *Store) releaseDue() {
 			return
 		}
 		heap.Pop(&d.events)
-		s.routeOf(e).hold(-1)
+		s.routeOf(e).unreserve()
 		s.enqueue(e)
 	}
 }
 
-func (d *delayed) stop() {
-	if d.timer != nil {
-		d.timer.Stop()
+func (d *delayed) stopTimer() {
+	if d.cancel != nil {
+		d.cancel()
 	}
 }
 
@@ -71,7 +75,8 @@ func (h *byDue) Less(i, j int) bool {
 func (h *byDue) Pop() any {
 	last := len(*h) - 1
 	(*h)[last] = delayedEvent{}
-	if *h = (*h)[:last]; last == 0 {
+	*h = (*h)[:last]
+	if last == 0 {
 		*h = nil
 	}
 	return nil

@@ -36,7 +36,8 @@ func (f *fifo[T]) pop() (item T) {
 	c := f.front
 	item, c.items[f.read] = c.items[f.read], item
 	f.read++
-	if f.size--; f.size == 0 {
+	f.size--
+	if f.size == 0 {
 		c.items, f.read = c.items[:0], 0 // the last chunk is reused
 	} else if f.read == len(c.items) {
 		f.front, f.read = c.next, 0

@@ -11,14 +11,14 @@ import (
 
 const (
 	inboxSize  = 512                    // a publisher that finds it full empties it
-	lull       = 100 * time.Microsecond // after this long without events, the next skips the inbox
+	burstGap   = 100 * time.Microsecond // after this long without events, the next skips the inbox
 	yieldEvery = 64                     // events, while workers are behind
 )
 
-// inbox stands in front of the queues, for a burst of events that need no decision.
+// inbox stands in front of the queues, for a burst of events that need no capacity check.
 //
 // A publisher appends to it under a lock that workers never touch, and is done.
-// The sorter moves the events to the queues, a batch at a time, and wakes the
+// The router goroutine moves the events to the queues, a batch at a time, and wakes the
 // workers. So a publisher's cost does not grow with the subscribers, and the
 // busier the bus, the larger the batches. Store.lock empties the inbox first,
 // so to all other calls an event in it has already been queued.
@@ -28,25 +28,27 @@ type inbox struct {
 	latest     int64 // the UnixNano of the last event offered
 	behind     bool  // the queues hold enough for each worker to have a batch
 	untilYield int
-	shut       bool
+	closed     bool
 	sleeping   bool
-	filled     sync.Cond // wakes the sorter
+	filled     sync.Cond // wakes the router
 }
 
 // offer takes the event, unless it needs the checks of the slow path. A lone
-// event goes that way too, as the sorter would only add a wake-up to its latency.
+// event goes that way too, as the router would only add a wake-up to its latency.
 func (in *inbox) offer(e *driver.Event) bool {
 	in.mu.Lock()
-	alone := e.UnixNano-in.latest > int64(lull)
+	alone := e.UnixNano-in.latest > int64(burstGap)
 	in.latest = e.UnixNano
-	if r, known := e.Route.(*route); alone || !known || r.tight || in.shut || len(in.events) == inboxSize {
+	r, known := e.Route.(*route)
+	if alone || !known || r.nearLimit || in.closed || len(in.events) == inboxSize {
 		in.mu.Unlock()
 		return false
 	}
 	in.events = append(in.events, e)
 	wake, yield := in.sleeping, in.behind && in.untilYield <= 0
 	in.sleeping = false
-	if in.untilYield--; yield {
+	in.untilYield--
+	if yield {
 		in.untilYield = yieldEvery
 	}
 	in.mu.Unlock()
@@ -78,19 +80,19 @@ func (in *inbox) change(fn func()) {
 	fn()
 }
 
-// await waits for an event, and reports false once the inbox is shut.
+// await waits for an event, and reports false once the inbox is closed.
 func (in *inbox) await() bool {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	for len(in.events) == 0 && !in.shut {
+	for len(in.events) == 0 && !in.closed {
 		in.sleeping = true
 		in.filled.Wait()
 	}
-	return !in.shut
+	return !in.closed
 }
 
-// sort is the sorter's goroutine.
-func (s *Store) sort() {
+// routeInbox is the router goroutine.
+func (s *Store) routeInbox() {
 	for s.inbox.await() {
 		s.mu.Lock()
 		s.emptyInbox()
@@ -115,25 +117,21 @@ func (s *Store) emptyInbox() {
 	clear(events)
 }
 
-// retighten keeps the inbox from overfilling the queue. Two inboxes of events
-// can be on their way, one being sorted and one being filled; once those could
-// call for a warning or a refusal, its routes are tight: their events take the slow path.
-func (q *queue) retighten() {
-	next := q.crowdedAt
-	if q.warned {
-		next = q.MaxBacklog
-	}
-	tight := q.load()+2*inboxSize >= next
-	if tight == q.tight {
+// updateNearLimit keeps the inbox from overfilling the queue. Two inboxes of
+// events can be on their way, one being routed and one being filled. Once those
+// could call for a warning or a refusal, the queue's topics bypass the inbox.
+func (q *Queue) updateNearLimit() {
+	near := q.account.Size()+2*inboxSize >= q.account.NextThreshold()
+	if near == q.nearLimit {
 		return
 	}
-	q.tight = tight
+	q.nearLimit = near
 	for _, subscription := range q.subscriptions {
-		q.store.eachRoute(subscription, q.store.retighten)
+		q.store.eachRoute(subscription, q.store.updateNearLimit)
 	}
 }
 
-func (s *Store) retighten(r *route) {
-	tight := slices.ContainsFunc(r.targets, func(t target) bool { return t.queue.tight })
-	s.inbox.change(func() { r.tight = tight })
+func (s *Store) updateNearLimit(r *route) {
+	near := slices.ContainsFunc(r.targets, func(t target) bool { return t.queue.nearLimit })
+	s.inbox.change(func() { r.nearLimit = near })
 }

@@ -3,8 +3,8 @@ package memory
 import (
 	"context"
 	"fmt"
-	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/backlog"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
@@ -13,30 +13,25 @@ func (s *Store) Publish(ctx context.Context, e *driver.Event) error {
 	if e.Extra == nil && s.inbox.offer(e) {
 		return nil
 	}
+	return backlog.WaitForCapacity(ctx, func() (<-chan struct{}, error) { return s.TryPublish(e) })
+}
+
+// TryPublish is Publish without the wait. With ErrFull it may return a channel that is closed when capacity is freed.
+func (s *Store) TryPublish(e *driver.Event) (freed <-chan struct{}, err error) {
 	s.lock()
 	r := s.routeOf(e)
 	defer s.unlockAndWarn(r)
-	var timeUp <-chan time.Time
-	for inTime := true; ; {
-		if s.sealed {
-			return driver.ErrStopped
-		}
-		full, err := s.admit(r, e, false)
-		switch {
-		case err == nil:
-			s.release(r, e)
-			return nil
-		case full == nil:
-			return err
-		case ctx.Err() != nil:
-			return fmt.Errorf("%w (%w)", err, ctx.Err())
-		case !inTime:
-			return err
-		case timeUp == nil:
-			timeUp = time.After(driver.FullWait)
-		}
-		inTime = s.await(ctx, &full.room, timeUp)
+	if s.stopping {
+		return nil, driver.ErrStopped
 	}
+	full, err := s.checkCapacity(r, e, false)
+	if full != nil {
+		return full.Freed.Next(), err
+	}
+	if err == nil {
+		s.release(r, e)
+	}
+	return nil, err
 }
 
 // Stage implements driver.Store.
@@ -47,10 +42,10 @@ func (s *Store) Stage(_ context.Context, work *driver.UnitOfWork, e *driver.Even
 	if s.closed {
 		return driver.ErrStopped
 	}
-	if _, err := s.admit(r, e, work.Delivery != nil); err != nil {
+	if _, err := s.checkCapacity(r, e, work.Delivery != nil); err != nil {
 		return err
 	}
-	r.hold(1)
+	r.reserve()
 	return nil
 }
 
@@ -80,7 +75,7 @@ func (s *Store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
 	if err == nil {
 		s.lock()
 		defer s.mu.Unlock()
-		s.releaseHeld(work.Events)
+		s.releaseStaged(work.Events)
 	}
 	return err
 }
@@ -90,77 +85,83 @@ func (s *Store) Abort(work *driver.UnitOfWork) {
 	s.lock()
 	defer s.mu.Unlock()
 	for _, e := range work.Events {
-		s.routeOf(e).hold(-1)
+		s.routeOf(e).unreserve()
 	}
 	if work.Once {
 		delete(s.queues[work.Delivery.Client].once, work.Delivery.Event.ID)
 	}
 }
 
-// admit checks that there is room for the event. If waiting could help, it
-// returns the queue to wait for.
-func (s *Store) admit(r *route, e *driver.Event, fromHandler bool) (*queue, error) {
+// releaseFromHandler releases what a successful attempt has staged.
+func (s *Store) releaseFromHandler(events []*driver.Event) error {
+	if len(events) == 0 {
+		return nil
+	}
+	s.lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return driver.ErrStopped
+	}
+	s.releaseStaged(events)
+	return nil
+}
+
+// The methods below need s.mu.
+
+// checkCapacity returns ErrFull if the event would pass a limit, with the account of the client whose limit that is.
+func (s *Store) checkCapacity(r *route, e *driver.Event, fromHandler bool) (*backlog.Account, error) {
 	if s.isRepeat(e) {
 		return nil, nil
 	}
-	if e.Extra != nil && !e.Due.IsZero() && len(s.delayed.events) >= maxDelayed {
+	if e.Delayed() && len(s.delayed.events) >= maxDelayed {
 		return nil, fmt.Errorf("%w: memory holds %d delayed events at most; use a durable store", driver.ErrFull, maxDelayed)
 	}
-	for _, t := range r.targets {
-		q := t.queue
-		if q.AtMostOnce || !q.full(fromHandler) {
-			continue
-		}
-		return q, driver.Full(q.Name, q.MaxBacklog, q.dead.size)
+	if !r.nearLimit {
+		return nil, nil
 	}
-	return nil, nil
+	for _, t := range r.targets {
+		if t.queue.account.Refuses(fromHandler) {
+			t.queue.scheduler.reclaim()
+		}
+	}
+	return r.backlog.Check(fromHandler)
 }
 
-// unlockAndWarn gives up the lock, and then reports the route's crowded clients.
+// unlockAndWarn gives up the lock, and then warns of the route's clients that are near their limit.
 func (s *Store) unlockAndWarn(r *route) {
-	var warnings []func()
+	if !r.nearLimit {
+		s.mu.Unlock()
+		return
+	}
+	var warnings backlog.Warnings
 	for _, t := range r.targets {
-		q := t.queue
-		if q.load() < q.crowdedAt || q.warned {
-			continue
-		}
-		if q.recall(); q.load() >= q.crowdedAt {
-			load := q.load()
-			q.warned = true
-			q.retighten()
-			warnings = append(warnings, func() { q.Crowded(load) })
+		if q := t.queue; q.account.NeedsWarning() {
+			q.scheduler.reclaim()
+			warnings.Take(&q.account)
+			q.updateNearLimit()
 		}
 	}
 	s.mu.Unlock()
-	for _, warn := range warnings {
-		warn()
-	}
+	warnings.Log(s.log)
 }
 
-func (s *Store) releaseHeld(events []*driver.Event) {
+func (s *Store) releaseStaged(events []*driver.Event) {
 	for _, e := range events {
 		r := s.routeOf(e)
-		r.hold(-1)
+		r.unreserve()
 		s.release(r, e)
 	}
 }
 
 // release sends an admitted event on its way. Idempotency keys are claimed only
-// here: an event that was merely held may yet be aborted, and must not keep its repeat out.
+// here: an event that was merely staged may yet be aborted, and must not keep its repeat out.
 func (s *Store) release(r *route, e *driver.Event) {
-	if e.Extra == nil {
-		s.enqueue(e)
-		return
-	}
-	if e.IdempotencyKey != "" {
-		if e.Repeat = e.Repeat || s.isRepeat(e); e.Repeat {
+	if e.Extra != nil && e.IdempotencyKey != "" {
+		e.Repeat = e.Repeat || s.isRepeat(e)
+		if e.Repeat {
 			return
 		}
-		s.keys.add(idempotencyMark(e))
+		s.keys.add(idempotencyHash(e))
 	}
-	if e.Due.IsZero() {
-		s.enqueue(e)
-	} else {
-		s.delay(r, e)
-	}
+	s.enqueueOrDelay(r, e)
 }

@@ -1,171 +1,165 @@
 package memory
 
 import (
-	"sync"
+	"fmt"
 	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/backlog"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// queue is one client's events. Store.mu guards it.
-type queue struct {
-	waiting   backlog
-	size      int // entries that are waiting, parked or with a worker
-	held      int // the sum over its routes
-	crowdedAt int
-	sleepers  int
-	tight     bool   // too near a limit for the inbox
-	room      signal // fires when the load falls
+// Queue implements driver.Queue. Store.mu guards it.
+type Queue struct {
+	waiting   spanQueue // what its scheduler has not taken yet
+	account   backlog.Account
+	nearLimit bool // too near for the inbox, so its events take the slow path
+	paused    bool
 	store     *Store
-	driver.Client
-	dead deadLetters
+	scheduler scheduler
 
-	work          sync.Cond // wakes sleeping workers
-	workers       []*worker
-	busyKeys      map[string]*worker // with several workers: who has each key under way
-	subscriptions map[string]*driver.Subscription
+	client        driver.Client
+	dead          deadLetters
+	subscriptions driver.Subscriptions
 	once          map[driver.ID]*driver.Event // unsettled and dead events whose Once has run
-	paused        bool
-	warned        bool // of being crowded, since the load was last low
+}
+
+// scheduler takes a queue's waiting entries to its workers. It is a soloWorker
+// or a consumer. Its methods need Store.mu.
+type scheduler interface {
+	newWorker() driver.Worker
+	// wake follows a new span, a pause or a resumption.
+	wake()
+	// reclaim makes the queue's counts exact.
+	reclaim()
+	// firsts returns the events that it has taken, or at least the oldest of each key.
+	firsts() []*driver.Event
+	// drop counts as dropped, and returns, the events that it has taken for the
+	// subscription, or for all if that is nil. A running one is dropped later, unless its attempt succeeds.
+	drop(*driver.Subscription) []*driver.Event
+	stop()
 }
 
 // Queue implements driver.Store.
-func (s *Store) Queue(client driver.Client) driver.Queue {
-	q := &queue{
-		store: s, Client: client, crowdedAt: driver.HighWaterMark(client.MaxBacklog),
-		subscriptions: map[string]*driver.Subscription{},
+func (s *Store) Queue(client driver.Client) (driver.Queue, error) {
+	if client.Elsewhere {
+		return nil, fmt.Errorf("bus: module %q cannot run in another process while events stay in this one's memory; give the bus a durable store", client.Name)
 	}
-	q.work.L = &s.mu
-	q.retighten()
-	if client.Workers > 1 {
-		q.busyKeys = map[string]*worker{}
+	q := &Queue{
+		store: s, client: client, subscriptions: driver.Subscriptions{},
+		account: backlog.Account{Name: client.Name, Limit: client.MaxBacklog, AtMostOnce: client.AtMostOnce},
 	}
+	if client.Workers == 1 && !s.options.Manual {
+		q.scheduler = newSoloWorker(q)
+	} else {
+		q.scheduler = newConsumer(q)
+	}
+	q.updateNearLimit()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.queues[client.Name] = q
-	return q
+	return q, nil
 }
 
-// load is what counts against MaxBacklog.
-func (q *queue) load() int { return q.size + q.held + q.dead.size }
-
-// full reports whether one more event would pass the limit.
-func (q *queue) full(fromHandler bool) bool {
-	over := func() bool {
-		beyond := q.load() - q.MaxBacklog
-		return beyond >= 0 && (!fromHandler || beyond >= q.MaxBacklog)
-	}
-	if over() {
-		q.recall()
-	}
-	return over()
+// Worker implements driver.Queue.
+func (q *Queue) Worker() driver.Worker {
+	q.store.mu.Lock()
+	defer q.store.mu.Unlock()
+	return q.scheduler.newWorker()
 }
 
-// overflows is full for an AtMostOnce client, which reserves no room for held events.
-func (q *queue) overflows() bool {
-	if q.size >= q.MaxBacklog {
-		q.recall()
+// overflows reports whether an AtMostOnce client must miss the next event.
+func (q *Queue) overflows() bool {
+	if !q.account.Overflows() {
+		return false
 	}
-	return q.size >= q.MaxBacklog
+	q.scheduler.reclaim()
+	return q.account.Overflows()
 }
 
-func (q *queue) push(s span) {
+func (q *Queue) push(s span) {
 	q.waiting.push(s)
-	q.size += s.size()
+	q.account.Queued += s.size()
 	q.store.pending += s.size()
-	q.retighten()
-	for range min(q.sleepers, s.size()) {
-		q.sleepers--
-		q.work.Signal()
+	q.updateNearLimit()
+	q.scheduler.wake()
+}
+
+// remove accounts for n events that were handled or dropped.
+func (q *Queue) remove(n int) {
+	q.account.Queued -= n
+	q.account.Shrunk()
+	q.updateNearLimit()
+	q.store.finished(n)
+}
+
+// finish follows an event's last attempt, once the bus has counted and logged it.
+func (q *Queue) finish(e *driver.Event, dead bool) {
+	if dead {
+		q.store.finished(1) // its letter has taken over its capacity and its Once mark
+		return
+	}
+	q.forgetOnce(e)
+	q.remove(1)
+}
+
+func (s *Store) finished(n int) {
+	s.pending -= n
+	if s.pending == 0 {
+		s.idle.Notify()
 	}
 }
 
-// shrink accounts for entries that have left the queue.
-func (q *queue) shrink(n int) {
-	q.size -= n
-	q.room.fire()
-	if q.warned && q.load() <= q.MaxBacklog/2 {
-		q.warned = false
-	}
-	q.retighten()
-	if q.store.pending -= n; q.store.pending == 0 {
-		q.store.idle.fire()
-	}
+func (q *Queue) addDeadLetter(e *driver.Event, attempts int, failure driver.Failure) {
+	q.dead.add(driver.DeadLetter{Event: e, Attempts: attempts, Error: failure.Text, Stack: failure.Stack, DiedAt: q.store.options.Clock.Now()})
+	q.account.Queued--
+	q.account.Dead++
 }
 
-// recall makes the counts exact, and brings the worker back to the lock before its next event.
-func (q *queue) recall() {
-	if q.busyKeys == nil && len(q.workers) > 0 {
-		q.workers[0].recall()
-	}
-}
-
-func (q *queue) wakeAll() {
-	q.sleepers = 0
-	q.work.Broadcast()
-	for _, w := range q.workers {
-		w.interrupt.fire()
-	}
-}
-
-func (q *queue) setPaused(paused bool) {
+func (q *Queue) setPaused(paused bool) {
 	q.paused = paused
-	q.recall()
-	q.wakeAll()
+	q.scheduler.reclaim()
+	q.scheduler.wake()
 }
 
-// dropQueued removes the entries of a subscription that has ended. One that
+// drop removes the events of a subscription, or all if that is nil. One that
 // awaits a retry goes too; one that is running is left to finish.
-func (q *queue) dropQueued(subscription *driver.Subscription) {
-	q.recall()
+func (q *Queue) drop(subscription *driver.Subscription) {
 	dropped := 0
-	ended := func(e entry) bool {
-		if e.subscription != subscription {
+	for _, e := range q.scheduler.drop(subscription) {
+		q.forgetOnce(e)
+		dropped++
+	}
+	taken := dropped
+	q.waiting.deleteFunc(func(e entry) bool {
+		if subscription != nil && e.subscription != subscription {
 			return false
 		}
 		q.forgetOnce(e.event)
 		dropped++
 		return true
-	}
-	q.waiting.deleteFunc(ended)
-	for _, w := range q.workers {
-		w.parked.deleteFunc(ended)
-		if !w.retryAt.IsZero() && ended(w.current) {
-			w.current, w.retryAt = entry{}, time.Time{}
-			w.interrupt.fire()
-		}
-	}
-	q.Dropped(dropped)
-	q.shrink(dropped)
+	})
+	q.client.Dropped(dropped - taken)
+	q.remove(dropped)
 }
 
-// subscriptionFor returns the subscription that takes the topic's events now, or nil.
-func (q *queue) subscriptionFor(topic string) *driver.Subscription {
-	if subscription := q.subscriptions[topic]; subscription != nil {
-		return subscription
+func (q *Queue) status() driver.Status {
+	q.scheduler.reclaim()
+	status := driver.Status{Client: q.client.Name, Backlog: q.account.Queued, Dead: q.account.Dead, MaxBacklog: q.account.Limit, Paused: q.paused}
+	candidates := q.scheduler.firsts()
+	if !q.waiting.empty() {
+		candidates = append(candidates, q.waiting.first().event)
 	}
-	return q.subscriptions[driver.AllTopics]
-}
-
-func (q *queue) status() driver.Status {
-	q.recall()
-	status := driver.Status{Client: q.Name, Backlog: q.size, Dead: q.dead.size, MaxBacklog: q.MaxBacklog, Paused: q.paused}
-	consider := func(e entry) {
-		if e.event == nil {
-			return
-		}
-		since := e.event.PublishedAt()
-		if e.event.Extra != nil && !e.event.Due.IsZero() {
-			since = e.event.Due
-		}
-		if status.Oldest.IsZero() || since.Before(status.Oldest) {
+	for _, e := range candidates {
+		if since := dueSince(e); status.Backlog > 0 && (status.Oldest.IsZero() || since.Before(status.Oldest)) {
 			status.Oldest = since
 		}
 	}
-	consider(q.waiting.first())
-	for _, w := range q.workers {
-		consider(w.current)
-		consider(w.parked.first())
-	}
 	return status
+}
+
+func dueSince(e *driver.Event) time.Time {
+	if e.Delayed() {
+		return e.Due
+	}
+	return e.PublishedAt()
 }

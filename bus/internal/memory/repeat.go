@@ -8,67 +8,69 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// maxMarks bounds a window: past it, the oldest marks are forgotten early.
-const maxMarks = 1 << 20
+// maxHashes bounds recentHashes: past it, the oldest are forgotten early.
+const maxHashes = 1 << 20
 
-// mark is a hash, so that a long key takes no more memory than a short one.
-type mark [16]byte
+// hash stands for a key, so that a long key takes no more memory than a short one.
+type hash [16]byte
 
-func markOf(owner, key string) mark {
+func hashOf(owner, key string) hash {
 	sum := sha256.Sum256([]byte(owner + "\x00" + key))
-	return mark(sum[:])
+	return hash(sum[:])
 }
 
-func idempotencyMark(e *driver.Event) mark { return markOf(e.Topic, e.IdempotencyKey) }
+func idempotencyHash(e *driver.Event) hash { return hashOf(e.Topic, e.IdempotencyKey) }
 
-// window remembers marks for driver.IdempotencyWindow.
-type window struct {
-	marks map[mark]struct{}
-	order fifo[dated]
+// recentHashes remembers hashes for driver.IdempotencyWindow.
+type recentHashes struct {
+	clock  driver.Clock
+	hashes map[hash]struct{}
+	order  fifo[expiring]
 }
 
-type dated struct {
-	mark
+type expiring struct {
+	hash
 	expires time.Time
 }
 
-func (w *window) has(m mark) bool {
-	for now := time.Now(); w.order.size > 0 && !w.order.first().expires.After(now); {
-		w.forgetOldest()
+func (r *recentHashes) has(h hash) bool {
+	for now := r.clock.Now(); r.order.size > 0 && !r.order.first().expires.After(now); {
+		r.forgetOldest()
 	}
-	_, ok := w.marks[m]
+	_, ok := r.hashes[h]
 	return ok
 }
 
-func (w *window) add(m mark) {
-	if w.has(m) {
+func (r *recentHashes) add(h hash) {
+	if r.has(h) {
 		return
 	}
-	if w.order.size == maxMarks {
-		w.forgetOldest()
+	if r.order.size == maxHashes {
+		r.forgetOldest()
 	}
-	if w.marks == nil {
-		w.marks = map[mark]struct{}{}
+	if r.hashes == nil {
+		r.hashes = map[hash]struct{}{}
 	}
-	w.marks[m] = struct{}{}
-	w.order.push(dated{m, time.Now().Add(driver.IdempotencyWindow)})
+	r.hashes[h] = struct{}{}
+	r.order.push(expiring{h, r.clock.Now().Add(driver.IdempotencyWindow)})
 }
 
-func (w *window) forgetOldest() {
-	if delete(w.marks, w.order.pop().mark); len(w.marks) == 0 {
-		w.marks = nil // a map never shrinks
+func (r *recentHashes) forgetOldest() {
+	delete(r.hashes, r.order.pop().hash)
+	if len(r.hashes) == 0 {
+		r.hashes = nil // a map never shrinks
 	}
 }
 
 func (s *Store) isRepeat(e *driver.Event) bool {
-	return e.Extra != nil && e.IdempotencyKey != "" && s.keys.has(idempotencyMark(e))
+	return e.Extra != nil && e.IdempotencyKey != "" && s.keys.has(idempotencyHash(e))
 }
 
 // Once implements driver.Store.
 func (s *Store) Once(_ context.Context, work *driver.UnitOfWork) (first bool, err error) {
 	e := work.Delivery.Event
-	err = s.withQueue(work.Delivery.Client, func(q *queue) error {
-		if q.once[e.ID] != nil || chosenID(e) && s.chosenIDs.has(q.onceMark(e)) {
+	err = s.withQueue(work.Delivery.Client, func(q *Queue) error {
+		if q.once[e.ID] != nil || chosenID(e) && s.chosenIDs.has(q.onceHash(e)) {
 			return nil
 		}
 		if q.once == nil {
@@ -82,16 +84,16 @@ func (s *Store) Once(_ context.Context, work *driver.UnitOfWork) (first bool, er
 
 // forgetOnce runs when an event leaves the queue for good. An ID that the bus
 // made cannot come again; one that the publisher chose is remembered for a while.
-func (q *queue) forgetOnce(e *driver.Event) {
+func (q *Queue) forgetOnce(e *driver.Event) {
 	if q.once[e.ID] != e {
 		return // a mark by another event with this ID may yet be rolled back
 	}
 	delete(q.once, e.ID)
 	if chosenID(e) {
-		q.store.chosenIDs.add(q.onceMark(e))
+		q.store.chosenIDs.add(q.onceHash(e))
 	}
 }
 
-func (q *queue) onceMark(e *driver.Event) mark { return markOf(q.Name, string(e.ID[:])) }
+func (q *Queue) onceHash(e *driver.Event) hash { return hashOf(q.client.Name, string(e.ID[:])) }
 
 func chosenID(e *driver.Event) bool { return e.Extra != nil && e.ChosenID }

@@ -4,19 +4,20 @@ import (
 	"context"
 	"slices"
 
+	"github.com/plugbus/plugbus/bus/internal/backlog"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // route is a topic's subscribers.
 type route struct {
-	targets []target
-	fanout  *fanout // nil since the targets changed
-	held    int     // events admitted and not yet released; each counts against every target
-	tight   bool    // one of the targets is; written under the inbox's lock too
+	targets     []target
+	subscribers *subscribers // nil since the targets changed
+	backlog     backlog.Topic
+	nearLimit   bool // one of the targets is; written under the inbox's lock too
 }
 
 type target struct {
-	queue        *queue
+	queue        *Queue
 	subscription *driver.Subscription
 }
 
@@ -33,9 +34,9 @@ func (s *Store) routeOf(e *driver.Event) *route {
 func (s *Store) route(topic string) *route {
 	r := s.routes[topic]
 	if r == nil {
-		r = &route{targets: slices.Clone(s.all)}
+		r = &route{}
 		s.routes[topic] = r
-		s.retighten(r)
+		s.setTargets(r, slices.Clone(s.all))
 	}
 	return r
 }
@@ -51,32 +52,40 @@ func (s *Store) eachRoute(subscription *driver.Subscription, fn func(*route)) {
 	}
 }
 
-// retarget follows a change of the route's targets.
-func (s *Store) retarget(r *route) {
-	r.fanout = nil
-	clear(s.audiences) // routes keep theirs; this only bounds the map
-	s.retighten(r)
+func (s *Store) setTargets(r *route, targets []target) {
+	r.targets, r.subscribers = targets, nil
+	accounts := make([]*backlog.Account, len(targets))
+	for i, t := range targets {
+		accounts[i] = &t.queue.account
+	}
+	r.backlog.SetAccounts(accounts)
+	s.updateNearLimit(r)
 }
 
-func (r *route) hold(n int) {
-	r.held += n
+// reserve takes capacity for an event that is staged or delayed.
+func (r *route) reserve() {
+	r.backlog.Reserve(1)
 	for _, t := range r.targets {
-		t.queue.held += n
-		t.queue.retighten()
-		if n < 0 {
-			t.queue.room.fire()
-		}
+		t.queue.updateNearLimit()
+	}
+}
+
+func (r *route) unreserve() {
+	r.backlog.Unreserve(1)
+	for _, t := range r.targets {
+		t.queue.updateNearLimit()
 	}
 }
 
 // Subscribe implements driver.Queue.
-func (q *queue) Subscribe(_ context.Context, subscriptions ...*driver.Subscription) error {
+func (q *Queue) Subscribe(_ context.Context, subscriptions ...*driver.Subscription) error {
 	s := q.store
 	s.lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return driver.ErrStopped
 	}
+	clear(s.subscriberSets) // routes keep theirs; this only bounds the map
 	for _, subscription := range subscriptions {
 		t := target{q, subscription}
 		q.subscriptions[subscription.Topic] = subscription
@@ -84,31 +93,26 @@ func (q *queue) Subscribe(_ context.Context, subscriptions ...*driver.Subscripti
 			s.all = append(s.all, t)
 		}
 		s.eachRoute(subscription, func(r *route) {
-			// What the inbox took on trust must not reach a queue that may have no room.
-			s.inbox.change(func() { r.tight = true })
+			// Buffered events skipped the capacity check, so route them before adding this subscriber.
+			s.inbox.change(func() { r.nearLimit = true })
 			s.emptyInbox()
-			r.targets = append(r.targets, t)
-			q.held += r.held
-			q.retighten()
-			s.retarget(r)
+			s.setTargets(r, append(r.targets, t))
+			q.updateNearLimit()
 		})
 	}
 	return nil
 }
 
 // Unsubscribe implements driver.Queue.
-func (q *queue) Unsubscribe(_ context.Context, subscription *driver.Subscription) error {
+func (q *Queue) Unsubscribe(_ context.Context, subscription *driver.Subscription) error {
 	s := q.store
 	s.lock()
 	defer s.mu.Unlock()
 	ended := func(t target) bool { return t.subscription == subscription }
+	clear(s.subscriberSets)
 	delete(q.subscriptions, subscription.Topic)
 	s.all = slices.DeleteFunc(s.all, ended)
-	s.eachRoute(subscription, func(r *route) {
-		r.targets = slices.DeleteFunc(r.targets, ended)
-		q.held -= r.held
-		s.retarget(r)
-	})
-	q.dropQueued(subscription)
+	s.eachRoute(subscription, func(r *route) { s.setTargets(r, slices.DeleteFunc(r.targets, ended)) })
+	q.drop(subscription)
 	return nil
 }

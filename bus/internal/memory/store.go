@@ -1,10 +1,3 @@
-// Package memory is the store that keeps events as Go values, for the life of
-// the process.
-//
-// An event goes from the inbox (inbox.go) onto its audience's page (audience.go),
-// into each subscriber's queue as part of a span (backlog.go), and from there to
-// a worker (worker.go). One lock guards all queues, which gives every client the
-// same order. Workers take it once for a batch, and never hold it while a handler runs.
 package memory
 
 import (
@@ -12,56 +5,75 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"maps"
+	"reflect"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 )
+
+// Options are for the fake bus. The zero value is the real store.
+type Options struct {
+	Clock driver.Clock
+	// Manual gives every client a dispatcher that has its whole queue, from which
+	// the caller takes messages itself. Their Seq is one order over all clients.
+	Manual bool
+}
 
 // Store implements driver.Store.
 type Store struct {
-	inbox  inbox
-	_      [64]byte // keeps the publishers' lock and the workers' in different cache lines
-	sorter sync.WaitGroup
+	inbox      inbox
+	_          [64]byte // keeps the publishers' lock and the workers' in different cache lines
+	goroutines sync.WaitGroup
+	options    Options
+	log        *slog.Logger
 
-	mu        sync.Mutex      // guards the rest
-	spare     []*driver.Event // the inbox's next buffer
-	queues    map[string]*queue
-	routes    map[string]*route
-	audiences map[string]*audience // by the names of their queues
-	all       []target             // subscriptions to every topic
+	mu             sync.Mutex      // guards the rest
+	spare          []*driver.Event // the inbox's next buffer
+	queues         map[string]*Queue
+	routes         map[string]*route
+	subscriberSets map[string]*subscriberSet // by the names of their queues
+	all            []target                  // subscriptions to every topic
+	lastSeq        int64                     // of the messages given to dispatchers
 
-	pending int    // the sum of all queues' sizes
-	idle    signal // fires when pending reaches zero, or the store closes
-	sealed  bool   // outside events are refused
-	closed  bool   // workers get nothing more
+	pending  int             // events that are queued or with a worker, over all queues
+	idle     notify.Notifier // for when pending reaches zero, or the store closes
+	stopping bool            // outside events are refused
+	closed   bool            // workers get nothing more
 
 	lastCommit chan struct{} // closed when the latest transaction to begin its commit is through
 	delayed    delayed
-	keys       window // idempotency keys
-	chosenIDs  window // Once marks of settled events whose ID the publisher chose
+	keys       recentHashes // idempotency keys
+	chosenIDs  recentHashes // Once marks of settled events whose ID the publisher chose
 }
 
 // New returns an empty store.
-func New() *Store {
-	s := &Store{queues: map[string]*queue{}, routes: map[string]*route{}, audiences: map[string]*audience{}}
+func New(options Options) *Store {
+	if options.Clock == nil {
+		options.Clock = driver.RealClock{}
+	}
+	s := &Store{options: options, queues: map[string]*Queue{}, routes: map[string]*route{}, subscriberSets: map[string]*subscriberSet{}}
+	s.keys.clock, s.chosenIDs.clock = options.Clock, options.Clock
 	s.inbox.filled.L = &s.inbox.mu
 	return s
 }
 
 // Attach implements driver.Store.
-func (s *Store) Attach(*slog.Logger, driver.Dropped) (driver.Traits, error) {
-	return driver.Traits{NextIsDone: true}, nil
+func (s *Store) Attach(log *slog.Logger, _ driver.Dropped) error {
+	s.log = log
+	return nil
 }
+
+// Encoder implements driver.Store.
+func (s *Store) Encoder(string, reflect.Type) driver.EncodeFunc { return nil }
 
 // Start implements driver.Store.
 func (s *Store) Start(context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.sealed {
-		s.sorter.Go(s.sort)
+	if !s.stopping && !s.options.Manual {
+		s.goroutines.Go(s.routeInbox)
 	}
 	return nil
 }
@@ -70,55 +82,6 @@ func (s *Store) Start(context.Context) error {
 func (s *Store) Flush(ctx context.Context) error {
 	s.lock()
 	defer s.mu.Unlock()
-	return s.awaitIdle(ctx)
-}
-
-// Drain implements driver.Store.
-func (s *Store) Drain(ctx context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.seal()
-	for _, q := range s.queues {
-		q.setPaused(false) // a pause now would lose the queue
-		q.room.fire()
-	}
-	defer s.close()
-	return s.awaitIdle(ctx)
-}
-
-// Close implements driver.Store. It reports delayed events, which are lost.
-func (s *Store) Close(context.Context) error {
-	defer s.sorter.Wait()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.close()
-	if n := len(s.delayed.events); n > 0 {
-		return fmt.Errorf("bus: %d delayed events were not yet due and are lost, the next on %q; a durable store would keep them",
-			n, s.delayed.events[0].Topic)
-	}
-	return nil
-}
-
-func (s *Store) seal() {
-	s.sealed = true
-	s.inbox.change(func() { s.inbox.shut = true })
-	s.inbox.filled.Signal()
-	s.emptyInbox()
-}
-
-func (s *Store) close() {
-	s.seal()
-	s.closed = true
-	s.delayed.stop()
-	s.idle.fire()
-	for _, q := range s.queues {
-		q.recall()
-		q.room.fire()
-		q.wakeAll()
-	}
-}
-
-func (s *Store) awaitIdle(ctx context.Context) error {
 	s.releaseDue()
 	for s.pending > 0 {
 		if s.closed {
@@ -127,48 +90,68 @@ func (s *Store) awaitIdle(ctx context.Context) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		s.await(ctx, &s.idle, nil)
+		s.idle.Wait(ctx, &s.mu, notify.Forever)
+		s.emptyInbox()
 	}
 	return nil
 }
 
-// await gives up the lock until the signal fires, the context ends or the time is up.
-func (s *Store) await(ctx context.Context, g *signal, timeUp <-chan time.Time) (inTime bool) {
-	fired := g.next()
-	s.mu.Unlock()
-	defer s.lock()
-	select {
-	case <-fired:
-		return true
-	case <-ctx.Done():
-	case <-timeUp:
+// BeginStop implements driver.Store. Delivery goes on, as the queues would be lost.
+func (s *Store) BeginStop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stopping = true
+	s.inbox.change(func() { s.inbox.closed = true })
+	s.inbox.filled.Signal()
+	s.emptyInbox()
+	for _, q := range s.queues {
+		q.setPaused(false)
+		q.account.Freed.Notify() // a waiting publisher now gets ErrStopped
 	}
-	return false
 }
 
-// signal is a condition variable that can be used in a select. It needs Store.mu.
-type signal struct{ waiting chan struct{} }
-
-func (g *signal) next() <-chan struct{} {
-	if g.waiting == nil {
-		g.waiting = make(chan struct{})
+// Drain implements driver.Store.
+func (s *Store) Drain(ctx context.Context) error {
+	for {
+		err := s.Flush(ctx)
+		s.mu.Lock()
+		// A delayed event may have fallen due since Flush gave up the lock.
+		if err != nil || s.pending == 0 {
+			s.stopDelivering()
+			s.mu.Unlock()
+			return err
+		}
+		s.mu.Unlock()
 	}
-	return g.waiting
 }
 
-func (g *signal) fire() {
-	if g.waiting != nil {
-		close(g.waiting)
-		g.waiting = nil
+// stopDelivering needs s.mu.
+func (s *Store) stopDelivering() {
+	s.closed = true
+	s.delayed.stopTimer()
+	s.idle.Notify()
+	for _, q := range s.queues {
+		q.scheduler.stop()
 	}
+}
+
+// Close implements driver.Store. It reports delayed events, which are lost.
+func (s *Store) Close(context.Context) error {
+	s.goroutines.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if n := len(s.delayed.events); n > 0 {
+		return fmt.Errorf("bus: %d delayed events were not yet due and are lost, the next on %q; a durable store would keep them",
+			n, s.delayed.events[0].Topic)
+	}
+	return nil
 }
 
 // Status implements driver.Admin.
-func (s *Store) Status(context.Context) ([]driver.Status, error) {
+func (s *Store) Status(context.Context) (all []driver.Status, err error) {
 	s.lock()
 	defer s.mu.Unlock()
-	var all []driver.Status
-	for q := range maps.Values(s.queues) {
+	for _, q := range s.queues {
 		all = append(all, q.status())
 	}
 	slices.SortFunc(all, func(x, y driver.Status) int { return cmp.Compare(x.Client, y.Client) })
@@ -177,8 +160,8 @@ func (s *Store) Status(context.Context) ([]driver.Status, error) {
 
 // Pause implements driver.Admin.
 func (s *Store) Pause(_ context.Context, client string, paused bool) error {
-	return s.withQueue(client, func(q *queue) error {
-		if s.sealed && paused {
+	return s.withQueue(client, func(q *Queue) error {
+		if s.stopping && paused {
 			return driver.ErrStopped
 		}
 		q.setPaused(paused)
@@ -187,7 +170,7 @@ func (s *Store) Pause(_ context.Context, client string, paused bool) error {
 }
 
 // withQueue runs fn on the client's queue, under the lock.
-func (s *Store) withQueue(client string, fn func(*queue) error) error {
+func (s *Store) withQueue(client string, fn func(*Queue) error) error {
 	s.lock()
 	defer s.mu.Unlock()
 	q := s.queues[client]

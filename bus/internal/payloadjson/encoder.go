@@ -16,7 +16,7 @@ import (
 )
 
 // EncodeFunc returns the JSON of the payload that it is given a pointer to.
-type EncodeFunc func(pointer any) ([]byte, error)
+type EncodeFunc = func(pointer any) ([]byte, error)
 
 // Encoder serves one bus, and is safe for concurrent use. What it remembers is
 // bounded by the number of types in the program.

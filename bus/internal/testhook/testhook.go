@@ -7,14 +7,16 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
 // Hooks replace the surroundings of a bus. With them, a subscription also needs
 // no publisher, as the test plays the absent modules.
 type Hooks struct {
-	Store  driver.Store     // replaces the app's store
-	Logger *slog.Logger     // replaces slog.Default under busfx
-	Now    func() time.Time // replaces the clock
+	Store    driver.Store     // replaces the app's store
+	Logger   *slog.Logger     // replaces slog.Default under busfx
+	Observer observe.Observer // sees the bus from its first event
+	Now      func() time.Time // replaces the clock
 	// MaxAttempts lowers every client's Retry.Attempts, for the attempt that has just failed.
 	MaxAttempts func() int
 }

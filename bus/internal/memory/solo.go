@@ -1,0 +1,193 @@
+package memory
+
+import (
+	"context"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
+)
+
+// reclaimed, as a cursor, is past the end of any batch.
+const reclaimed = math.MaxInt32
+
+// soloWorker is the fast path: the driver.Worker of a client that has only one.
+// It needs no dispatcher, as it takes all events in order and retries each in place.
+//
+// It takes the queue's first span as a batch, and steps through it without the
+// lock. The entries stay in the queue meanwhile, so anyone with the lock can
+// reclaim the batch: see how far the worker has come, and make it take the lock
+// for its next event.
+type soloWorker struct {
+	queue    *Queue
+	cursor   atomic.Int64 // how many entries of the batch Next has asked for
+	batch    span         // written by the worker alone, under the lock
+	delivery driver.Delivery
+
+	// Guarded by Store.mu.
+	batchActive bool  // the batch has not been reclaimed
+	current     entry // taken from the queue, and not finished
+	dead        bool  // current has become a dead letter
+	dropped     bool  // current's subscription has ended
+	retryAt     time.Time
+	retryWait   notify.Notifier // ends the wait for retryAt early
+	sleeping    bool
+	work        sync.Cond // wakes it when it has no event
+}
+
+func newSoloWorker(q *Queue) *soloWorker {
+	w := &soloWorker{queue: q, delivery: driver.Delivery{Client: q.client.Name}}
+	w.work.L = &q.store.mu
+	return w
+}
+
+// Next implements driver.Worker. Asking for an event is what acknowledges the
+// one before it, so a delivery costs one atomic step.
+func (w *soloWorker) Next(ctx context.Context) *driver.Delivery {
+	if i := w.cursor.Add(1) - 1; i < int64(w.batch.size()) {
+		return w.deliver(w.batch.at(int(i)), 1)
+	}
+	return w.nextLocked(ctx)
+}
+
+func (w *soloWorker) deliver(e entry, attempt int) *driver.Delivery {
+	w.delivery.Event, w.delivery.Attempt = e.event, attempt
+	if w.delivery.Subscription != e.subscription { // spares a write barrier
+		w.delivery.Subscription = e.subscription
+	}
+	return &w.delivery
+}
+
+func (w *soloWorker) nextLocked(ctx context.Context) *driver.Delivery {
+	q, s := w.queue, w.queue.store
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w.reclaim()
+	w.batch = span{}
+
+	for !w.retryAt.IsZero() {
+		switch wait := time.Until(w.retryAt); {
+		case s.closed:
+			return nil
+		case q.paused:
+			w.retryWait.Wait(ctx, &s.mu, notify.Forever)
+		case wait > 0:
+			w.retryWait.Wait(ctx, &s.mu, wait)
+		default:
+			w.retryAt = time.Time{}
+			return w.deliver(w.current, w.delivery.Attempt+1)
+		}
+	}
+	if w.current.event != nil {
+		q.finish(w.current.event, w.dead)
+	}
+	w.current, w.dead, w.dropped = entry{}, false, false
+
+	for !s.closed {
+		if !q.paused && !q.waiting.empty() {
+			w.takeBatch()
+			return w.deliver(w.batch.at(0), 1)
+		}
+		w.sleeping = true
+		w.work.Wait()
+	}
+	return nil
+}
+
+func (w *soloWorker) takeBatch() {
+	q := w.queue
+	w.batch, w.batchActive = *q.waiting.spans.first(), true
+	if q.account.Freed.Awaited() || q.account.Size() >= q.account.Limit {
+		w.batch.to = w.batch.from + 1 // a waiting publisher must hear of the first event that leaves
+	}
+	w.cursor.Store(1)
+}
+
+// IsOutage implements driver.Worker.
+func (w *soloWorker) IsOutage(context.Context, error) bool { return false }
+
+// Settle implements driver.Worker.
+func (w *soloWorker) Settle(_ context.Context, outcome driver.Outcome) error {
+	q := w.queue
+	if outcome.Action == driver.Ack {
+		return q.store.releaseFromHandler(outcome.Events)
+	}
+	q.store.mu.Lock()
+	defer q.store.mu.Unlock()
+	w.reclaim()
+	switch {
+	case outcome.Action == driver.GiveUp:
+		q.addDeadLetter(w.current.event, w.delivery.Attempt, outcome.Failure)
+		w.dead = true
+	case w.dropped:
+		q.client.Dropped(1)
+	default: // a Postpone comes only after the store has closed
+		w.retryAt = time.Now().Add(outcome.Wait)
+	}
+	return nil
+}
+
+func (w *soloWorker) newWorker() driver.Worker { return w }
+
+func (w *soloWorker) wake() {
+	w.retryWait.Notify()
+	if w.sleeping {
+		w.sleeping = false
+		w.work.Signal()
+	}
+}
+
+// reclaim ends the batch. The entries that the worker has finished leave the
+// queue, and the one that it is at becomes current.
+func (w *soloWorker) reclaim() {
+	if !w.batchActive {
+		return
+	}
+	q := w.queue
+	w.batchActive = false
+	asked := int(w.cursor.Swap(reclaimed))
+	finished := min(asked-1, w.batch.size())
+	if finished < w.batch.size() {
+		w.current = w.batch.at(finished)
+	}
+	if len(q.once) > 0 {
+		for i := range finished {
+			q.forgetOnce(w.batch.at(i).event)
+		}
+	}
+	q.waiting.take(min(asked, w.batch.size()))
+	if finished > 0 {
+		q.remove(finished)
+	}
+}
+
+func (w *soloWorker) firsts() []*driver.Event {
+	if w.current.event == nil || w.dead {
+		return nil
+	}
+	return []*driver.Event{w.current.event}
+}
+
+func (w *soloWorker) drop(subscription *driver.Subscription) []*driver.Event {
+	w.reclaim()
+	e := w.current.event
+	if e == nil || w.current.subscription != subscription {
+		return nil
+	}
+	if w.retryAt.IsZero() {
+		w.dropped = true
+		return nil
+	}
+	w.current, w.retryAt = entry{}, time.Time{}
+	w.queue.client.Dropped(1)
+	w.wake()
+	return []*driver.Event{e}
+}
+
+func (w *soloWorker) stop() {
+	w.reclaim()
+	w.wake()
+}

@@ -1,0 +1,72 @@
+package bus
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/observe"
+)
+
+// observers watch a bus, such as the console. Without any, an event
+// costs one look at a nil pointer.
+type observers struct {
+	mu   sync.Mutex                          // makes changes take turns
+	list atomic.Pointer[[]*observe.Observer] // replaced, never changed; nil when empty
+}
+
+func (o *observers) add(observer observe.Observer) (remove func()) {
+	o.change(func(list []*observe.Observer) []*observe.Observer { return append(list, &observer) })
+	return func() {
+		o.change(func(list []*observe.Observer) []*observe.Observer {
+			return slices.DeleteFunc(list, func(other *observe.Observer) bool { return other == &observer })
+		})
+	}
+}
+
+func (o *observers) change(edit func([]*observe.Observer) []*observe.Observer) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if list := edit(slices.Clone(o.all())); len(list) > 0 {
+		o.list.Store(&list)
+	} else {
+		o.list.Store(nil)
+	}
+}
+
+func (o *observers) any() bool { return o.list.Load() != nil }
+
+func (o *observers) all() []*observe.Observer {
+	if list := o.list.Load(); list != nil {
+		return *list
+	}
+	return nil
+}
+
+func (o *observers) released(events ...*driver.Event) {
+	for _, observer := range o.all() {
+		for _, e := range events {
+			if e.Extra == nil || !e.Repeat {
+				(*observer).Released(e)
+			}
+		}
+	}
+}
+
+// report tells the observers how the worker's attempt ended, if they saw it begin.
+func (w *worker) report(outcome observe.Outcome, failure driver.Failure) {
+	if w.began.IsZero() {
+		return
+	}
+	b := w.client.bus
+	a := observe.Attempt{
+		Client: w.client.name, Event: w.delivery.Event, Number: w.delivery.Attempt,
+		Start: w.began, End: b.now(), Outcome: outcome, Failure: failure,
+	}
+	w.began = time.Time{}
+	for _, observer := range b.observers.all() {
+		(*observer).Attempted(a)
+	}
+}
