@@ -30,17 +30,11 @@ type store struct {
 	mu        sync.Mutex // guards the rest, the queues and chaos
 	queues    []*queue
 	running   *turn
-	once      map[onceMark]bool // kept for ever, as on a durable store, so that they cover duplicates
 	published map[string][][]byte
 	failures  map[string][]error
 	wanted    map[string]bool // topics that have had a subscriber
 
 	started, closed, testOver bool
-}
-
-type onceMark struct {
-	client string
-	event  driver.ID
 }
 
 // twiceKey marks the context of a publish whose event is to be queued twice.
@@ -50,7 +44,7 @@ func newStore() *store {
 	c := &clock{now: time.Now().Round(0)}
 	return &store{
 		Store: memory.New(memory.Options{Clock: c, Manual: true}), clock: c, driving: notify.NewMutex(), drained: make(chan struct{}),
-		once: map[onceMark]bool{}, published: map[string][][]byte{}, failures: map[string][]error{}, wanted: map[string]bool{},
+		published: map[string][][]byte{}, failures: map[string][]error{}, wanted: map[string]bool{},
 	}
 }
 
@@ -86,24 +80,6 @@ func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Ev
 		return err
 	}
 	return s.Store.Stage(ctx, work, e)
-}
-
-func (s *store) Once(_ context.Context, work *driver.UnitOfWork) (first bool, err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	mark := onceMark{work.Delivery.Client, work.Delivery.Event.ID}
-	first = !s.once[mark]
-	s.once[mark] = true
-	return first, nil
-}
-
-func (s *store) Abort(work *driver.UnitOfWork) {
-	s.Store.Abort(work)
-	if work.Once {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.once, onceMark{work.Delivery.Client, work.Delivery.Event.ID})
-	}
 }
 
 func (s *store) Close(ctx context.Context) error {

@@ -88,6 +88,9 @@ func (q *Queue) forgetOnce(e *driver.Event) {
 	if q.once[e.ID] != e {
 		return // a mark by another event with this ID may yet be rolled back
 	}
+	if q.store.options.Manual {
+		return // the caller may queue any event again
+	}
 	delete(q.once, e.ID)
 	if chosenID(e) {
 		q.store.chosenIDs.add(q.onceHash(e))

@@ -18,6 +18,7 @@ type Options struct {
 	Clock driver.Clock
 	// Manual gives every client a dispatcher that has its whole queue, from which
 	// the caller takes messages itself. Their Seq is one order over all clients.
+	// Once marks are kept for ever, as on a durable store.
 	Manual bool
 }
 
@@ -42,7 +43,7 @@ type Store struct {
 	stopping bool            // outside events are refused
 	closed   bool            // workers get nothing more
 
-	lastCommit chan struct{} // closed when the latest transaction to begin its commit is through
+	lastCommit chan struct{} // closed when the latest transaction to begin its commit has released its events
 	delayed    delayed
 	keys       recentHashes // idempotency keys
 	chosenIDs  recentHashes // Once marks of settled events whose ID the publisher chose
