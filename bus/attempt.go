@@ -35,9 +35,9 @@ func (a *attempt) Value(key any) any {
 
 func (a *attempt) running() bool { return a.state() < succeeded }
 
-// enter locks the worker's state if the attempt is still running, and reports
-// whether it did. It returns ErrAborted if the attempt has failed.
-func (a *attempt) enter() (bool, error) {
+// lockIfRunning takes the worker's lock if the attempt is still running, and
+// reports whether it did. It returns ErrAborted if the attempt has failed.
+func (a *attempt) lockIfRunning() (bool, error) {
 	if a.running() {
 		a.block.worker.mu.Lock()
 		if a.beginStaging() {
@@ -53,7 +53,8 @@ func (a *attempt) enter() (bool, error) {
 
 // stage keeps the event until the attempt ends, and reports whether it did.
 func (a *attempt) stage(ctx context.Context, b *Bus, e *driver.Event) (bool, error) {
-	if ok, err := a.enter(); !ok {
+	running, err := a.lockIfRunning()
+	if !running {
 		return false, err
 	}
 	w := a.block.worker
@@ -71,7 +72,7 @@ func (a *attempt) stage(ctx context.Context, b *Bus, e *driver.Event) (bool, err
 }
 
 // foreignEvent is one that a handler published on another bus. That bus's store
-// cannot share in the acknowledgement, so the event is published just before it.
+// cannot release it together with the ack, so it is published just before the ack.
 type foreignEvent struct {
 	bus   *Bus
 	event *driver.Event
@@ -79,17 +80,19 @@ type foreignEvent struct {
 
 // delivery returns a copy of the running attempt's delivery, or nil.
 func (a *attempt) delivery() (*driver.Delivery, error) {
-	if ok, err := a.enter(); !ok {
+	running, err := a.lockIfRunning()
+	if !running {
 		return nil, err
 	}
 	defer a.block.worker.mu.Unlock()
 	return new(*a.block.worker.delivery), nil
 }
 
-// noteOnce records whether a Once runs its function. It reports whether this
+// recordOnce records whether a Once runs its function. It reports whether this
 // one is skipped because of another in the same attempt.
-func (a *attempt) noteOnce(runs bool) (second bool) {
-	if ok, _ := a.enter(); !ok {
+func (a *attempt) recordOnce(runs bool) (second bool) {
+	running, _ := a.lockIfRunning()
+	if !running {
 		return false
 	}
 	w := a.block.worker

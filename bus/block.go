@@ -5,19 +5,20 @@ import (
 	"sync/atomic"
 )
 
-// block is a run of one worker's attempts, in one allocation. It keeps their
-// states for them, which makes each context 16 bytes, and those states double
-// as the worker's counters. An idle worker's last block keeps its handled
-// events from the garbage collector.
+// block is the contexts of a worker's next 61 attempts, in one allocation. It
+// stores their states, so that each context takes only 16 bytes, and Stats counts
+// handled events from those states. The price is that an idle worker's last block
+// keeps its handled events from the garbage collector.
 type block struct {
 	worker        *worker
 	handledBefore uint64
-	latest        atomic.Uint32 // the latest attempt's index and state; see mark
+	latest        atomic.Uint32 // the latest attempt's index and state; see pack
 	failures      atomic.Uint64 // a bit for each attempt that failed
 	attempts      [61]attempt   // which fills an allocation of 1,024 bytes
 }
 
-func mark(index int, s state) uint32 { return uint32(index)<<2 | uint32(s) }
+// pack puts an index and a state in one word, so that they change together.
+func pack(index int, s state) uint32 { return uint32(index)<<2 | uint32(s) }
 
 func (b *block) load() (index int, s state) {
 	latest := b.latest.Load()
@@ -42,7 +43,7 @@ func (a *attempt) state() state {
 func (a *attempt) beginStaging() bool {
 	b := a.block
 	index, s := b.load()
-	return a == &b.attempts[index] && (s == staging || b.latest.CompareAndSwap(mark(index, open), mark(index, staging)))
+	return a == &b.attempts[index] && (s == staging || b.latest.CompareAndSwap(pack(index, open), pack(index, staging)))
 }
 
 // finish sets the outcome of the latest attempt.
@@ -51,7 +52,7 @@ func (b *block) finish(outcome state) {
 	if outcome == failed {
 		b.failures.Or(1 << index)
 	}
-	b.latest.Store(mark(index, outcome))
+	b.latest.Store(pack(index, outcome))
 }
 
 // progress returns how many events the worker has handled, and its running attempt or nil.

@@ -69,7 +69,7 @@ type Bus struct {
 	stopped      chan struct{}
 	stopErr      error // set before stopped is closed
 
-	starting sync.Mutex // makes Start calls take turns
+	starting sync.Mutex // lets one Start run at a time
 
 	mu      sync.Mutex // guards the rest, and each client's description; never held across I/O or users' code
 	started bool

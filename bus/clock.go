@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// clock stamps events at half the price of time.Now, which reads two clocks.
-// It reads the monotonic one, and the wall clock only ten times a second, so it
-// follows a step of that within 100 ms.
+// clock stamps events in half the time of time.Now, which reads both the wall
+// clock and the monotonic one. This reads the wall clock only every 100 ms, so
+// it takes that long to follow a change of the system's time.
 type clock struct{ anchor atomic.Pointer[time.Time] }
 
 func (c *clock) unixNano() int64 {

@@ -37,7 +37,7 @@
 //     context ends, and returns [ErrFull] with that client's name. It does not
 //     wait in a transaction or a handler. A handler may fill a queue to twice
 //     the limit, so that follow-on events pass through a busy system. Publish
-//     makes the check, so a release cannot fail for lack of room.
+//     makes the check, so a release cannot fail at a full backlog.
 //  6. Failed work publishes nothing. Events published with a handler's context
 //     are released when it returns nil. Those published within [Transact] are
 //     released by its commit, which happens before Transact returns, in a

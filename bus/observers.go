@@ -10,10 +10,10 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
-// observers watch a bus, such as the console. Without any, an event
-// costs one look at a nil pointer.
+// observers, such as the console, watch a bus. Without any, they cost
+// an event one check for nil.
 type observers struct {
-	mu   sync.Mutex                          // makes changes take turns
+	mu   sync.Mutex                          // guards changes of the list
 	list atomic.Pointer[[]*observe.Observer] // replaced, never changed; nil when empty
 }
 

@@ -59,7 +59,7 @@ type envelope[T any] struct {
 	payload T
 }
 
-// newEnvelope adds room for the event's chain, if it has one.
+// newEnvelope allocates the event's chain along with it, if it has one.
 func newEnvelope[T any](chained bool) *envelope[T] {
 	if !chained {
 		return new(envelope[T])

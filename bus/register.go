@@ -57,9 +57,11 @@ func (b *Bus) register(m *Manifest, elsewhere bool) (*Client, error) {
 // readManifest fills in a new client, and returns the subscriptions for the store.
 func (c *Client) readManifest() ([]*driver.Subscription, error) {
 	var options ClientOptions
-	if given := c.manifest.options; len(given) > 1 {
+	given := c.manifest.options
+	if len(given) > 1 {
 		return nil, fmt.Errorf("bus: %s uses bus.Configure %d times; merge them into one", c.title(), len(given))
-	} else if len(given) == 1 {
+	}
+	if len(given) == 1 {
 		options = given[0]
 	}
 	if err := c.configure(options); err != nil {

@@ -30,8 +30,8 @@ type state uint8
 const (
 	open      state = iota
 	staging         // an open attempt that has published or begun a transaction
-	succeeded       // what is published now goes to the work around it
-	failed          // what is published now gets ErrAborted
+	succeeded       // a later Publish goes to the enclosing transaction or attempt, if any
+	failed          // a later Publish gets ErrAborted
 )
 
 // inHandlerOf reports whether the scope is within a running handler of b.

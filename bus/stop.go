@@ -38,7 +38,7 @@ func (b *Bus) stop(ctx context.Context, started bool) error {
 	b.store.BeginStop()
 	err := b.finishWork(ctx, started)
 	if err != nil {
-		// The report comes first: ending the contexts lets the handlers return.
+		// List what is running before ending the handlers' contexts, which lets them return.
 		err = b.unfinished(ctx, "Stop", err)
 	}
 	b.endRunning()
@@ -49,7 +49,7 @@ func (b *Bus) stop(ctx context.Context, started bool) error {
 func (b *Bus) finishWork(ctx context.Context, started bool) error {
 	err := b.transactions.Wait(ctx)
 	if err != nil || !started {
-		// Time is up, or no worker will come, so Drain may only look, not wait.
+		// Time is up, or no worker was started, so an ended context keeps Drain from waiting.
 		over, cancel := context.WithCancel(ctx)
 		cancel()
 		if b.store.Drain(over) != nil && err == nil {

@@ -57,7 +57,8 @@ func Once(ctx context.Context, db *sql.DB, fn func(context.Context, *sql.Tx) err
 		if err != nil {
 			return err
 		}
-		if a.noteOnce(first) {
+		second := a.recordOnce(first)
+		if second {
 			c := a.client()
 			c.bus.log.Warn("second Once in one handler skipped; put all the work in one", eventAttrs(c, a.event)...)
 		}

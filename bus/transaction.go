@@ -72,7 +72,7 @@ func (t *transaction) markOnce(ctx context.Context) (first bool, err error) {
 	return first, err
 }
 
-// commit goes through the store if the transaction has met a bus. It needs t.mu.
+// commit goes through the store if the transaction is in a handler or has published. It needs t.mu.
 func (t *transaction) commit(ctx context.Context) error {
 	if t.bus == nil {
 		return t.work.Tx.Commit(ctx)

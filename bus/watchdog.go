@@ -11,8 +11,8 @@ const (
 	stuckAfter = 30 * time.Second
 )
 
-// watchdog warns of stuck handlers. It looks at the running attempts now and
-// then, so that workers need not read the clock, and its timer is armed only
+// watchdog warns of stuck handlers. It checks the running attempts every few
+// seconds, so that workers need not read the clock, and its timer is armed only
 // while handlers run, so that an idle bus uses no CPU.
 type watchdog struct {
 	armed atomic.Bool
@@ -27,12 +27,12 @@ func (d *watchdog) arm(b *Bus) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if !d.armed.Swap(true) && !d.stopped {
-		d.timer = time.AfterFunc(watchEvery, func() { d.look(b) })
+		d.timer = time.AfterFunc(watchEvery, func() { d.check(b) })
 	}
 }
 
-func (d *watchdog) look(b *Bus) {
-	// Disarming comes first: an attempt that begins after the look arms it again.
+func (d *watchdog) check(b *Bus) {
+	// Disarm before listing the attempts, so that one that the list misses arms it again.
 	d.armed.Store(false)
 	running := b.runningAttempts()
 

@@ -32,7 +32,7 @@ type worker struct {
 }
 
 // run is the worker's goroutine. A panic or runtime.Goexit in a handler ends
-// it, and the deferred call starts the next one: one way out serves both.
+// it. The deferred call then fails the attempt, and starts a new goroutine.
 func (w *worker) run() {
 	b, timeout := w.client.bus, w.client.options.Timeout
 	inHandler := false
@@ -61,7 +61,7 @@ func (w *worker) run() {
 		switch {
 		case err != nil:
 			w.fail(err, "")
-		case d.Claim == nil && w.began.IsZero() && a.block.latest.CompareAndSwap(mark(w.index, open), mark(w.index, succeeded)):
+		case d.Claim == nil && w.began.IsZero() && a.block.latest.CompareAndSwap(pack(w.index, open), pack(w.index, succeeded)):
 			// There is nothing to release, record or report.
 		default:
 			w.succeed()
@@ -88,7 +88,7 @@ func (w *worker) begin(b *Bus, d *driver.Delivery) *attempt {
 	w.index++
 	if current != nil && w.index < len(current.attempts) {
 		current.attempts[w.index] = attempt{current, d.Event}
-		current.latest.Store(mark(w.index, open))
+		current.latest.Store(pack(w.index, open))
 	} else {
 		current, w.index = &block{worker: w}, 0
 		current.handledBefore, _ = w.progress()
@@ -144,10 +144,11 @@ func (w *worker) releaseForeign() error {
 	return nil
 }
 
-// end closes the attempt and lets go of its events. It needs w.mu.
+// end sets the attempt's outcome, and aborts its staged events unless it succeeded. It needs w.mu.
 func (w *worker) end(outcome state) {
 	w.block.Load().finish(outcome)
-	if b := w.client.bus; outcome == succeeded {
+	b := w.client.bus
+	if outcome == succeeded {
 		b.observers.released(w.work.Events...)
 	} else if len(w.work.Events) > 0 {
 		b.store.Abort(&w.work)

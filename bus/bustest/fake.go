@@ -102,7 +102,8 @@ func (f *Fake) stopAtCleanup(stop func(context.Context) error, timeout time.Dura
 		ctx, cancel := context.WithTimeout(context.Background(), timeout)
 		defer cancel()
 		var known error // the test has already seen the result of its own Stop
-		if stopped := f.store.endTest(); stopped {
+		stopped := f.store.endTest()
+		if stopped {
 			known = f.bus.Stop(ctx)
 		}
 		if err := stop(ctx); err != nil && !errors.Is(err, known) {

@@ -24,7 +24,7 @@ type fault int
 const (
 	noFault       fault = iota
 	duplicate           // its events are released, and yet it comes again
-	failAfterWork       // its commits stand, what it still holds is aborted, and it comes again
+	failAfterWork       // its commits stand, its staged events are aborted, and it comes again
 )
 
 // chaos makes one fake's random choices. It is guarded by store.mu.

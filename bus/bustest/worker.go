@@ -16,7 +16,7 @@ type queue struct {
 	store      *store
 	client     driver.Client
 	source     *dispatch.Worker[memory.Ref] // one is enough, as one attempt runs at a time
-	turns      chan *turn                   // to the workers; has room for the one turn there can be
+	turns      chan *turn                   // to the workers; buffered, for the one turn there can be
 	hasWorkers bool
 }
 

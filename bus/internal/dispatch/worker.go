@@ -168,7 +168,8 @@ func (w *Worker[R]) await() *Message[R] {
 	defer d.mu.Unlock()
 	for !d.stopped {
 		now := d.options.Clock.Now()
-		if m := d.take(now); m != nil {
+		m := d.take(now)
+		if m != nil {
 			w.start(m, now)
 			d.wakeWorker() // each worker wakes the next, for as long as there is work
 			return m

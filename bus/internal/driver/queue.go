@@ -60,7 +60,7 @@ func (all Subscriptions) Remove(subscriptions ...*Subscription) {
 // For returns the subscription that takes the topic's events, or nil.
 func (all Subscriptions) For(topic string) *Subscription { return cmp.Or(all[topic], all[AllTopics]) }
 
-// Queue is one client's share of a store.
+// Queue is one client's subscriptions and events in a store.
 type Queue interface {
 	// Subscribe adds subscriptions together. One that a durable store already
 	// knows goes on where it stopped.

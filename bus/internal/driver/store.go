@@ -87,8 +87,8 @@ type UnitOfWork struct {
 	Once     bool
 
 	// With these a durable store follows savepoints that the app makes by itself.
-	// Standing has the events that no rollback has undone so far, and Commit takes
-	// the Undone ones out of Events.
+	// Standing has the events that no such rollback has undone so far. Commit
+	// removes the Undone ones from Events.
 	Standing []Numbered
 	Undone   map[*Event]bool
 }

@@ -112,7 +112,7 @@ func mayLoop(cause, e *driver.Event) bool {
 func (d *Detector) follow(client string, cause, e *driver.Event) cycle {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if delayed(e) {
+	if e.Delayed() {
 		d.events.put(e.ID, position{origin: e.Origin})
 		return nil
 	}
@@ -146,7 +146,7 @@ func (d *Detector) positionOf(e *driver.Event) position {
 	// Another process may have published it, in answer to an event from this one.
 	cause := e.Ancestry().Cause
 	at, known := d.events.get(cause)
-	if !known || cause == e.ID || delayed(e) {
+	if !known || cause == e.ID || e.Delayed() {
 		return position{}
 	}
 	at.depth++
@@ -155,8 +155,6 @@ func (d *Detector) positionOf(e *driver.Event) position {
 	}
 	return at
 }
-
-func delayed(e *driver.Event) bool { return e.Extra != nil && !e.Due.IsZero() }
 
 // mayWarn reports whether the cycle has a client that no recent warning named,
 // and counts all its clients as named if so.

@@ -37,10 +37,10 @@ type inbox struct {
 // event goes that way too, as the router would only add a wake-up to its latency.
 func (in *inbox) offer(e *driver.Event) bool {
 	in.mu.Lock()
-	alone := e.UnixNano-in.latest > int64(burstGap)
+	lone := e.UnixNano-in.latest > int64(burstGap)
 	in.latest = e.UnixNano
 	r, known := e.Route.(*route)
-	if alone || !known || r.nearLimit || in.closed || len(in.events) == inboxSize {
+	if lone || !known || r.nearLimit || in.closed || len(in.events) == inboxSize {
 		in.mu.Unlock()
 		return false
 	}
@@ -64,7 +64,7 @@ func (in *inbox) offer(e *driver.Event) bool {
 
 // yield lends the publisher's processor to the workers. Events that are handled
 // soon are still in the cache, and the garbage collector never has to mark them.
-// If some other goroutine kept the processor for long, it is not offered again soon.
+// A slow yield means that some other goroutine got the processor, so the next one is put off.
 func (in *inbox) yield() {
 	began := time.Now()
 	runtime.Gosched()

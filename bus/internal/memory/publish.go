@@ -52,8 +52,8 @@ func (s *Store) Stage(_ context.Context, work *driver.UnitOfWork, e *driver.Even
 // Commit implements driver.Store.
 //
 // Once the database has committed, a transaction that was waiting for this
-// one's locks can commit too, and might release its events first. So each takes
-// its place in a line before it commits, and releases in that order.
+// one's locks can commit too, and might release its events first. So transactions
+// release in the order in which their commits began.
 func (s *Store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
 	if len(work.Events) == 0 {
 		return work.Tx.Commit(ctx)
@@ -63,14 +63,14 @@ func (s *Store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
 		s.mu.Unlock()
 		return driver.ErrStopped
 	}
-	ahead, through := s.lastCommit, make(chan struct{})
-	s.lastCommit = through
+	previous, done := s.lastCommit, make(chan struct{})
+	s.lastCommit = done
 	s.mu.Unlock()
-	defer close(through)
+	defer close(done)
 
 	err := work.Tx.Commit(ctx)
-	if ahead != nil {
-		<-ahead
+	if previous != nil {
+		<-previous
 	}
 	if err == nil {
 		s.lock()
@@ -153,8 +153,8 @@ func (s *Store) releaseStaged(events []*driver.Event) {
 	}
 }
 
-// release sends an admitted event on its way. Idempotency keys are claimed only
-// here: an event that was merely staged may yet be aborted, and must not keep its repeat out.
+// release queues an event that has passed the capacity check. Its idempotency key is
+// recorded only now: a staged event may yet be aborted, and a second try must then succeed.
 func (s *Store) release(r *route, e *driver.Event) {
 	if e.Extra != nil && e.IdempotencyKey != "" {
 		e.Repeat = e.Repeat || s.isRepeat(e)

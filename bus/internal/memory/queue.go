@@ -95,7 +95,7 @@ func (q *Queue) remove(n int) {
 // finish follows an event's last attempt, once the bus has counted and logged it.
 func (q *Queue) finish(e *driver.Event, dead bool) {
 	if dead {
-		q.store.finished(1) // its letter has taken over its capacity and its Once mark
+		q.store.finished(1) // the dead letter still counts against the limit, and keeps its Once mark
 		return
 	}
 	q.forgetOnce(e)
@@ -124,22 +124,21 @@ func (q *Queue) setPaused(paused bool) {
 // drop removes the events of a subscription, or all if that is nil. One that
 // awaits a retry goes too; one that is running is left to finish.
 func (q *Queue) drop(subscription *driver.Subscription) {
-	dropped := 0
-	for _, e := range q.scheduler.drop(subscription) {
+	taken := q.scheduler.drop(subscription)
+	for _, e := range taken {
 		q.forgetOnce(e)
-		dropped++
 	}
-	taken := dropped
+	waiting := 0
 	q.waiting.deleteFunc(func(e entry) bool {
 		if subscription != nil && e.subscription != subscription {
 			return false
 		}
 		q.forgetOnce(e.event)
-		dropped++
+		waiting++
 		return true
 	})
-	q.client.Dropped(dropped - taken)
-	q.remove(dropped)
+	q.client.Dropped(waiting) // the scheduler has counted its own
+	q.remove(len(taken) + waiting)
 }
 
 func (q *Queue) status() driver.Status {

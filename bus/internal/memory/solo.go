@@ -47,7 +47,8 @@ func newSoloWorker(q *Queue) *soloWorker {
 // Next implements driver.Worker. Asking for an event is what acknowledges the
 // one before it, so a delivery costs one atomic step.
 func (w *soloWorker) Next(ctx context.Context) *driver.Delivery {
-	if i := w.cursor.Add(1) - 1; i < int64(w.batch.size()) {
+	i := w.cursor.Add(1) - 1
+	if i < int64(w.batch.size()) {
 		return w.deliver(w.batch.at(int(i)), 1)
 	}
 	return w.nextLocked(ctx)
