@@ -76,6 +76,7 @@ func (q *queue) rebalance(r *record, lease int64) (changed []member) {
 	for part, taker := range takers {
 		if me.parts&^busy&part != 0 {
 			me.parts, taker.parts = me.parts&^part, taker.parts|part
+			delete(q.unroutable, part) // if the partition comes back, its key no longer waits for that topic
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(r.members), func(m member) bool { return slices.Contains(before, m) })

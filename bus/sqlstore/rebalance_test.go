@@ -44,3 +44,19 @@ func TestIdlePartitionsDoNotWaitForEver(t *testing.T) {
 		require.Equal(t, partitionCount/2+1, kept())
 	})
 }
+
+// Otherwise two processes that each lack a handler pass the partition back and forth, and neither reads it.
+func TestPartitionThatIsHandedBackIsReadAgain(t *testing.T) {
+	t.Parallel()
+	const me, other, all = 1, 2, ^partitions(0)
+	q := &queue{store: &store{}, handlers: driver.Subscriptions{"a": {}}, hasWorkers: true, owned: all, unroutable: map[partitions]string{}}
+	q.dispatcher = dispatch.New(q, dispatch.Options[origin]{Partitions: partitionCount})
+	q.dispatcher.Add([]message{{Event: &driver.Event{Origin: &driver.Origin{Topic: "b"}}, Seq: 1, Unroutable: true}})
+	r := &record{members: []member{{lease: me, parts: all}, {lease: other, topics: "b", runs: true, live: true}}}
+	q.rebalance(r, me)
+	require.Equal(t, partitions(1), r.members[1].parts)
+
+	r.members[0].parts, r.members[1].parts = all, 0
+	q.rebalance(r, me)
+	require.Equal(t, all, q.wanted)
+}
