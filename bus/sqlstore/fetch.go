@@ -70,6 +70,9 @@ func (q *queue) Fetch(life context.Context, request dispatch.Request) (batch dis
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if held.id != s.lease.id {
+		return batch, dispatch.ErrClaimLost // the page's revision may be from before a restore
+	}
 	q.stored.applyRevision(p.revision, p.paused)
 	for _, m := range p.messages {
 		m.Version, m.Ref.stored, m.Ref.lease = [2]int64{held.id, m.Ref.revision}, q.stored, &held

@@ -85,3 +85,30 @@ func TestEmptyReadThatTheLeaseDoesNotVouchForIsMadeAgain(t *testing.T) {
 	require.NoError(t, q.dispatcher.Fetch(t.Context()))
 	require.EqualValues(t, 1, q.cursor.seq)
 }
+
+// After a restore the stored revision may be lower, and one from before would hide later pauses and replays.
+func TestReadThatOutlastsItsLeaseIsDiscarded(t *testing.T) {
+	t.Parallel()
+	s := withEvents(t, 1, 1)
+	q := owning(t, s, 1<<0)
+	pool := s.DB.Pool
+	pool.SetMaxOpenConns(1)
+	conn, err := pool.Conn(t.Context())
+	require.NoError(t, err)
+	waits := pool.Stats().WaitCount
+	fetched := make(chan dispatch.Batch[origin])
+	go func() {
+		batch, _ := q.Fetch(t.Context(), dispatch.Request{})
+		fetched <- batch
+	}()
+	require.Eventually(t, func() bool { return pool.Stats().WaitCount > waits }, time.Minute, time.Millisecond)
+
+	s.mu.Lock()
+	s.lease.id++ // these two are what join does
+	q.stored.revision = 0
+	s.mu.Unlock()
+	require.NoError(t, conn.Close())
+	batch := <-fetched
+	require.Zero(t, q.stored.revision)
+	require.Empty(t, batch.Messages)
+}
