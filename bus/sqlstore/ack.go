@@ -33,7 +33,7 @@ func (q *queue) acknowledge(settlements []settlement) error {
 		if !removesRow(each) {
 			continue
 		}
-		if each.Ref.lease.id != s.lease.id {
+		if each.Ref.lease != s.lease.id {
 			return dispatch.ErrClaimLost
 		}
 		s.acks = append(s.acks, ack{each.Ref, each.Partition, each.Event.ID})

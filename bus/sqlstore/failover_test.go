@@ -141,6 +141,39 @@ func TestRestoreThatUndoesOnlyAHandlersCommitIsNoticed(t *testing.T) {
 	})
 }
 
+func TestEventThatWasReadAheadCannotCommitBeforeOneThatARestoreUndid(t *testing.T) {
+	afterEachRestore(t, func(t *testing.T, db testenv.Restorable) {
+		counter(t, db.DB)
+		first, firstStarted, runFirst := holdAt(t, "first", &list{})
+		second, secondStarted, runSecond := holdAt(t, "second", &list{})
+		var committed list // the counter, as each commit of the second event saw it
+		p := boot(t, db.DB).handle("c", tries(10), func(ctx context.Context, e event) error {
+			if e.Payload.Text == "first" {
+				return errors.Join(first(ctx, e), bus.Once(ctx, db.DB, increment))
+			}
+			var seen string
+			err := errors.Join(second(ctx, e), bus.Transact(ctx, db.DB, func(ctx context.Context, tx *sql.Tx) error {
+				return tx.QueryRowContext(ctx, `SELECT n FROM counter`).Scan(&seen)
+			}))
+			if err == nil {
+				committed.add(seen)
+			}
+			return err
+		}, "a")
+		p.publish("a", "first", "second")
+		p.start()
+		receive(t, firstStarted)
+		restore := db.Backup()
+		runFirst()
+		receive(t, secondStarted)
+		until(t, "the first is acknowledged", func() bool { return number(t, db.DB, `SELECT count(*) FROM plugbus_queue`) == 1 })
+		restore()
+		runSecond()
+		p.flush()
+		require.Equal(t, []string{"1"}, slices.Compact(committed.all()))
+	})
+}
+
 func TestFailureFromBeforeARestoreBuriesNoNewEvent(t *testing.T) {
 	afterEachRestore(t, func(t *testing.T, db testenv.Restorable) {
 		var got list

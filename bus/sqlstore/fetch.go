@@ -75,7 +75,7 @@ func (q *queue) Fetch(life context.Context, request dispatch.Request) (batch dis
 	}
 	q.stored.applyRevision(p.revision, p.paused)
 	for _, m := range p.messages {
-		m.Version, m.Ref.stored, m.Ref.lease = [2]int64{held.id, m.Ref.revision}, q.stored, &held
+		m.Version, m.Ref.stored, m.Ref.lease = [2]int64{held.id, m.Ref.revision}, q.stored, held.id
 		m.Subscription = q.handlers.For(m.Event.Topic)
 		m.Unroutable = m.Subscription == nil
 		overtaken := m.Unroutable && q.stored.setAside(m.Event.Topic)

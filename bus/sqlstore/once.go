@@ -13,7 +13,7 @@ func (s *store) Once(ctx context.Context, work *driver.UnitOfWork) (bool, error)
 	if err := s.DB.Check(ctx, work); err != nil {
 		return false, err
 	}
-	from, id := originOf(work), work.Delivery.Event.ID
+	from, id := claimOf(work), work.Delivery.Event.ID
 	added, err := s.DB.On(ctx, work.Tx).Count("MarkOnce", id[:], sqldb.MarkOwner(from.client), time.Now().UnixMicro(), from.lease.id)
 	if s.noteError(err) != nil {
 		return false, fmt.Errorf("bus: storing the mark of Once: %w", err)

@@ -76,19 +76,19 @@ func (s *store) fenceWork(tx sqldb.Session, work *driver.UnitOfWork) (seen lease
 	if work.Delivery == nil {
 		return seen, nil
 	}
-	claimed := originOf(work).lease
+	claimed := claimOf(work).lease
 	if tx.Has("RaiseLease") && (work.Once || len(work.Events) > 0) {
 		return s.fenceWrite(tx, claimed.id)
 	}
 	return seen, claimed.fence(tx)
 }
 
-func originOf(work *driver.UnitOfWork) origin { return work.Delivery.Claim.(*message).Ref }
+func claimOf(work *driver.UnitOfWork) claim { return work.Delivery.Claim.(claim) }
 
 // commitElsewhere commits a transaction on another database, where nothing can be locked.
 func (s *store) commitElsewhere(ctx context.Context, work *driver.UnitOfWork) error {
 	if work.Delivery != nil {
-		if err := s.confirm(ctx, *originOf(work).lease, work.Outer); err != nil {
+		if err := s.confirm(ctx, claimOf(work).lease, work.Outer); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"context"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/dispatch"
@@ -35,7 +36,7 @@ type rowID struct{ client, seq, revision int64 }
 type origin struct {
 	rowID
 	stored *client
-	lease  *lease // as it was then, so no snapshot of a handler's transaction is older
+	lease  int64
 }
 
 type message = dispatch.Message[origin]
@@ -65,7 +66,35 @@ func (q *queue) Worker() driver.Worker {
 		s.Go(q.dispatcher.Run)
 		s.renewNow.Send()
 	}
-	return q.dispatcher.NewWorker()
+	return worker{q.dispatcher.NewWorker(), s}
+}
+
+// worker is the dispatcher's worker, with a claim on each delivery.
+type worker struct {
+	*dispatch.Worker[origin]
+	store *store
+}
+
+// claim is what a handler's transaction is checked against before it commits.
+type claim struct {
+	client int64
+	// lease is a copy from the start of the attempt. Its checkpoint covers the work on
+	// the key's earlier events, and no snapshot that the handler takes is older than it.
+	lease lease
+}
+
+func (w worker) Next(ctx context.Context) *driver.Delivery {
+	delivery := w.Worker.Next(ctx)
+	if delivery == nil {
+		return nil
+	}
+	from := delivery.Claim.(*message).Ref
+	current, _ := w.store.currentLease()
+	if current.id != from.lease {
+		current = lease{id: from.lease} // it was replaced just now, so every check of it fails
+	}
+	delivery.Claim = claim{from.client, current}
+	return delivery
 }
 
 func (q *queue) setOwned(parts partitions) {

@@ -32,7 +32,7 @@ func (q *queue) Settle(ctx context.Context, settlements []settlement) error {
 
 	var refused error
 	err := s.storeEvents(events, func(rows []newRow) error {
-		return s.settlements.do(ctx, &write{rows: rows, lease: settlements[0].Ref.lease.id, settle: func(tx sqldb.Session) (err error) {
+		return s.settlements.do(ctx, &write{rows: rows, lease: settlements[0].Ref.lease, settle: func(tx sqldb.Session) (err error) {
 			refused, err = q.record(tx, settlements)
 			return err
 		}})

@@ -110,7 +110,7 @@ func (q *queue) underWay(subscription *driver.Subscription) (running []*message,
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
 	for _, a := range q.dispatcher.Running() {
-		if a.Subscription == subscription && a.Ref.lease.id == q.store.lease.id {
+		if a.Subscription == subscription && a.Ref.lease == q.store.lease.id {
 			running, rows = append(running, a.Message), append(rows, a.Ref.rowID)
 		}
 	}
