@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"database/sql"
-	"maps"
 	"slices"
 	"strings"
 
@@ -97,7 +96,12 @@ func (c *client) applyRevision(revision int64, paused bool) {
 // setClients replaces what the process knows of the stored clients.
 func (s *store) setClients(records map[int64]*record) {
 	s.mu.Lock()
-	maps.DeleteFunc(s.clients, func(id int64, _ *client) bool { return records[id] == nil })
+	for id, c := range s.clients {
+		if records[id] == nil {
+			delete(s.clients, id)
+			c.account.Freed.Notify() // a publisher may be waiting at its full backlog
+		}
+	}
 	setAside := map[string][]string{}
 	for id, r := range records {
 		c := s.clients[id]
