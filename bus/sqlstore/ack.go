@@ -11,50 +11,45 @@ import (
 )
 
 const (
-	ackBatch       = 512  // pending acks that are stored without waiting for ackWithin
-	maxPendingAcks = 8192 // nothing more is fetched until they are stored
+	ackBatch       = 512  // this many pending acks are stored without waiting for ackWithin
+	maxPendingAcks = 8192 // at this many, nothing more is fetched until they are stored
 )
 
-// ack is a handled event whose row is yet to be deleted. Every commit that
-// records an outcome deletes all such rows too. So no event of a key is
-// recorded while an earlier one could still come again.
+// ack is a handled event whose row is yet to be deleted. Every commit that stores
+// an outcome also deletes the rows of all pending acks. So a crash cannot bring
+// back an event after a later one of its key has been recorded.
 type ack struct {
-	origin
+	rowRef
 	partition int
 	event     driver.ID
 }
 
-// acknowledge adds the settlements to the pending acks.
-func (q *queue) acknowledge(settlements []settlement) error {
+// acknowledge adds the event to the pending acks.
+func (q *queue) acknowledge(outcome settlement) error {
 	s := q.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, each := range settlements {
-		if !removesRow(each) {
-			continue
-		}
-		if each.Ref.lease != s.lease.id {
-			return dispatch.ErrClaimLost
-		}
-		s.acks = append(s.acks, ack{each.Ref, each.Partition, each.Event.ID})
-		each.Ref.stored.changesBegun++
-		q.count(each)
-		if len(s.acks) == 1 {
-			s.ackBy = time.Now().Add(ackWithin)
-		}
-		if len(s.acks) == 1 || len(s.acks) == ackBatch {
-			s.ackNow.Send()
-		}
+	if outcome.Ref.lease != s.lease.id {
+		return dispatch.ErrClaimLost
+	}
+	s.acks = append(s.acks, ack{outcome.Ref, outcome.Partition, outcome.Event.ID})
+	outcome.Ref.stored.changesBegun++
+	q.countOutcome(outcome)
+	if len(s.acks) == 1 {
+		s.ackBy = time.Now().Add(ackWithin)
+	}
+	if len(s.acks) == 1 || len(s.acks) == ackBatch {
+		s.ackNow.Send()
 	}
 	return nil
 }
 
-// pendingAcks returns those of this client. It needs store.mu.
+// pendingAcks returns the pending acks of this client. It needs store.mu.
 func (q *queue) pendingAcks() []ack {
 	return slices.DeleteFunc(slices.Clone(q.store.acks), func(a ack) bool { return a.client != q.id })
 }
 
-// keepAcknowledging stores the acks that no other commit has taken along in time.
+// keepAcknowledging stores the acks that no other commit has stored within ackWithin.
 func (s *store) keepAcknowledging(life context.Context) {
 	for life.Err() == nil {
 		s.mu.Lock()
@@ -65,8 +60,10 @@ func (s *store) keepAcknowledging(life context.Context) {
 			s.ackNow.Wait(life, notify.Forever)
 		case pending < ackBatch && wait > 0:
 			s.ackNow.Wait(life, wait)
-		case s.step("acknowledging events", s.storeAcks) != nil:
-			notify.Sleep(life, errorPause)
+		default:
+			if err := s.step("acknowledging events", s.storeAcks); err != nil {
+				notify.Sleep(life, errorPause)
+			}
 		}
 	}
 }
@@ -79,10 +76,10 @@ func (s *store) storeAcks(ctx context.Context) error {
 	if none {
 		return nil
 	}
-	return s.noteError(s.settlements.do(ctx, &write{lease: lease}))
+	return s.trackError(s.settlements.do(ctx, &write{lease: lease}))
 }
 
-// ackRows returns the rows of the pending acks, if they are under that lease.
+// ackRows returns the rows of the pending acks, or none if that lease is not the current one.
 func (s *store) ackRows(lease int64) (rows []rowID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -102,15 +99,15 @@ func (s *store) removeAcks(n int) {
 	}
 }
 
-// dropAcks gives up the pending acks of a lease that is lost, so their events come
-// again. Those of an AtMostOnce client then look interrupted, although each has
-// been counted as handled or dropped, so their IDs are kept. It needs s.mu.
+// dropAcks discards the pending acks of a lost lease, so their events are fetched
+// again. An AtMostOnce event then looks like an interrupted attempt, and is dropped.
+// Its ID is remembered so that it is not counted a second time. It needs s.mu.
 func (s *store) dropAcks() {
 	for _, q := range s.queues {
 		if acks := q.pendingAcks(); q.AtMostOnce && len(acks) > 0 {
-			q.counted = map[driver.ID]bool{}
+			q.alreadyCounted = map[driver.ID]bool{}
 			for _, a := range acks {
-				q.counted[a.event] = true
+				q.alreadyCounted[a.event] = true
 			}
 		}
 	}

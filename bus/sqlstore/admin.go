@@ -13,7 +13,7 @@ import (
 func (s *store) Status(ctx context.Context) ([]driver.Status, error) {
 	// An operator needs this most when the disk is full, so it must not depend on writes.
 	s.warn("acknowledging events", s.storeAcks(ctx))
-	if err := s.loadClients(ctx); err != nil {
+	if err := s.heartbeatMu.Do(ctx, func() error { return s.loadClients(ctx) }); err != nil {
 		return nil, err
 	}
 	counted, err := s.countBacklogs(ctx)
@@ -24,10 +24,10 @@ func (s *store) Status(ctx context.Context) ([]driver.Status, error) {
 	defer s.mu.Unlock()
 	var all []driver.Status
 	for id, c := range s.clients {
-		t := counted[id]
-		status := driver.Status{Client: c.name, Backlog: t.due, Dead: t.dead, MaxBacklog: c.maxBacklog, Paused: c.paused, Orphaned: c.orphaned(c.queue)}
-		if t.due > 0 {
-			status.Oldest = time.UnixMicro(t.oldest)
+		n := counted[id]
+		status := driver.Status{Client: c.name, Backlog: n.due, Dead: n.dead, MaxBacklog: c.maxBacklog, Paused: c.paused, Orphaned: c.orphaned(c.queue)}
+		if n.due > 0 {
+			status.Oldest = time.UnixMicro(n.oldest)
 		}
 		all = append(all, status)
 	}
@@ -41,14 +41,13 @@ func (s *store) Pause(ctx context.Context, name string, paused bool) error {
 	unstored := q != nil && q.id == 0
 	s.mu.Unlock()
 	if unstored {
-		// The pause must hold when the client first subscribes.
+		// Store the client now, so that it is still paused when it first subscribes.
 		if err := s.changeQueues(ctx, func(tx sqldb.Session) error { _, err := q.registerNew(tx); return err }); err != nil {
 			return err
 		}
 	}
-	return s.changeClient(ctx, name, func(tx sqldb.Session, id int64) error {
-		return tx.Exec("SetPaused", id, paused)
-	})
+	_, err := s.changeClient(ctx, name, func(tx sqldb.Session, id int64) (int, error) { return tx.Count("SetPaused", id, paused) })
+	return err
 }
 
 // recentBytes bounds what Recent keeps in memory, whatever its limit.
@@ -57,11 +56,11 @@ const recentBytes = 64 << 20
 func (s *store) Recent(ctx context.Context, limit int) (events []*driver.Event, err error) {
 	bytes := 0
 	err = s.DB.OnPool(ctx).Each(func(rows driver.Rows) error {
-		var row eventRow
-		err := rows.Scan(&row.id, &row.topic, &row.envelope)
-		e, _ := row.decode() // a damaged event is shown raw
+		var row sqldb.EventRow
+		err := rows.Scan(&row.ID, &row.Topic, &row.Envelope)
+		e, _ := row.Decode() // a damaged event is shown raw
 		events = append(events, e)
-		bytes += len(row.envelope)
+		bytes += len(row.Envelope)
 		if err == nil && bytes > recentBytes {
 			return sqldb.ErrSkipRest
 		}
@@ -71,10 +70,9 @@ func (s *store) Recent(ctx context.Context, limit int) (events []*driver.Event, 
 }
 
 func (s *store) Replay(ctx context.Context, name string, from time.Time) error {
-	return s.changeClient(ctx, name, func(tx sqldb.Session, id int64) error {
-		if err := tx.Exec("RequeueSince", id, from.UnixMicro()); err != nil {
-			return err
-		}
-		return tx.Exec("DeleteRequeuedLetters", id)
+	_, err := s.changeClient(ctx, name, func(tx sqldb.Session, id int64) (int, error) {
+		tx.Do("RequeueSince", id, from.UnixMicro())
+		return tx.Count("DeleteRequeuedLetters", id)
 	})
+	return err
 }

@@ -14,14 +14,15 @@ import (
 // accountsOf returns the accounts that the topic's events count against. It needs s.mu.
 func (s *store) accountsOf(topic string) (accounts []*backlog.Account) {
 	for _, c := range s.clients {
-		if c.counts(topic) {
+		if c.takesCapacity(topic) {
 			accounts = append(accounts, &c.account)
 		}
 	}
 	return accounts
 }
 
-// reserve takes capacity for the event with each subscriber. With ErrFull it returns what to wait for.
+// reserve counts the event against each subscriber's limit. With ErrFull it returns
+// a channel that is closed when the full backlog may have shrunk.
 func (s *store) reserve(e *driver.Event, fromHandler bool, isRepeat func(*driver.Event) bool) (freed <-chan struct{}, err error) {
 	s.background.Do(s.runBackground)
 	var warnings backlog.Warnings
@@ -34,7 +35,7 @@ func (s *store) reserve(e *driver.Event, fromHandler bool, isRepeat func(*driver
 	if full, err := s.topics.Get(e.Topic).Check(fromHandler); err != nil {
 		freed := full.Freed.Next()
 		s.mu.Unlock()
-		repeat := isRepeat != nil && isRepeat(e) // a repeat will not be stored, so it may pass the limit
+		repeat := isRepeat != nil && isRepeat(e) // it will not be stored, so it may pass the limit
 		s.mu.Lock()
 		if !repeat {
 			return freed, err
@@ -48,7 +49,7 @@ func (s *store) reserve(e *driver.Event, fromHandler bool, isRepeat func(*driver
 	return nil, nil
 }
 
-// storeEvents has commit write events that are reserved, and counts them as
+// storeEvents calls commit to write reserved events, and then counts them as
 // queued. After an error they are still reserved.
 func (s *store) storeEvents(events []*driver.Event, commit func([]newRow) error) error {
 	rows := make([]newRow, len(events))
@@ -58,7 +59,7 @@ func (s *store) storeEvents(events []*driver.Event, commit func([]newRow) error)
 	}
 	s.mu.Unlock()
 
-	err := s.noteError(commit(rows))
+	err := s.trackError(commit(rows))
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -77,15 +78,15 @@ func (s *store) storeEvents(events []*driver.Event, commit func([]newRow) error)
 	return err
 }
 
-// planRow decides which AtMostOnce clients miss the event. The others count it
-// during the write, so that concurrent writes do not overfill them. It needs s.mu.
+// planRow decides which AtMostOnce clients are full, and so miss the event. The others count it
+// as queued until the write ends, so that concurrent writes cannot overfill them. It needs s.mu.
 func (s *store) planRow(e *driver.Event) newRow {
 	row := newRow{Event: e}
 	for _, c := range s.clients {
 		switch {
-		case !c.atMostOnce || !c.counts(e.Topic):
+		case !c.atMostOnce || !c.takesCapacity(e.Topic):
 		case c.account.Overflows():
-			row.missedBy = strings.TrimSuffix(row.missedBy, ",") + c.listed()
+			row.missedBy = strings.TrimSuffix(row.missedBy, ",") + c.listEntry()
 		default:
 			c.account.Queued++
 			row.admittedBy = append(row.admittedBy, c)
@@ -94,12 +95,12 @@ func (s *store) planRow(e *driver.Event) newRow {
 	return row
 }
 
-// countStored counts a stored event, and wakes whoever carries it on. It needs s.mu.
+// countStored counts a stored event as queued or dropped, and wakes the goroutine that takes it next. It needs s.mu.
 func (s *store) countStored(row newRow) {
 	for _, c := range s.clients {
 		switch {
-		case !c.counts(row.Topic):
-		case !c.missed(row.missedBy):
+		case !c.takesCapacity(row.Topic):
+		case !c.isIn(row.missedBy):
 			c.account.Queued++
 			c.changesBegun++
 			c.changesEnded++
@@ -116,9 +117,9 @@ func (s *store) countStored(row newRow) {
 	}
 }
 
-// listed is how the client appears in the column missed_by.
-func (c *client) listed() string { return "," + strconv.FormatInt(c.id, 10) + "," }
+// listEntry is how the client appears in the column missed_by, which looks like ",3,5,".
+func (c *client) listEntry() string { return "," + strconv.FormatInt(c.id, 10) + "," }
 
-func (c *client) missed(missedBy string) bool {
-	return missedBy != "" && strings.Contains(missedBy, c.listed())
+func (c *client) isIn(missedBy string) bool {
+	return missedBy != "" && strings.Contains(missedBy, c.listEntry())
 }

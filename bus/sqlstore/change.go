@@ -5,75 +5,86 @@ import (
 	"database/sql"
 	"errors"
 
+	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// changeQueues runs a change to subscriptions or queues, after all that was committed
-// before it has been released, and while nothing else changes them.
-func (s *store) changeQueues(ctx context.Context, change func(sqldb.Session) error) error {
-	return s.withKnownClients(ctx, func(verify func(sqldb.Session) error) error {
-		return s.DB.Write(ctx, func(tx sqldb.Session) error {
-			if err := releaseAll(tx); err != nil {
-				return err
-			}
-			if err := verify(tx); err != nil {
-				return err
-			}
-			return change(tx)
-		}, sqldb.LockOutbox, sqldb.LockQueues)
-	})
-}
+// txFunc is the body of a transaction.
+type txFunc = func(sqldb.Session) error
 
-// readQueues is changeQueues for queries that change nothing.
-func (s *store) readQueues(ctx context.Context, query func(sqldb.Session) error) error {
-	return s.withKnownClients(ctx, func(verify func(sqldb.Session) error) error {
-		return s.DB.Read(ctx, func(tx sqldb.Session) error {
-			if err := verify(tx); err != nil {
+// withClientIDs runs fn, which uses the ids that this process has for its clients, in
+// a transaction. After a failover those ids may belong to other clients, so it verifies
+// the lease first. If the lease is lost, it takes a new one and tries once more.
+func (s *store) withClientIDs(ctx context.Context, transact func(context.Context, txFunc) error, fn txFunc) error {
+	try := func() error {
+		current, needed := s.currentLease()
+		if !needed {
+			return transact(ctx, fn)
+		}
+		return transact(ctx, func(tx sqldb.Session) error {
+			if err := current.verify(tx); err != nil {
 				return err
 			}
-			return query(tx)
+			return fn(tx)
 		})
+	}
+	if err := try(); !errors.Is(err, dispatch.ErrClaimLost) {
+		return err
+	}
+	if err := s.heartbeat(ctx); err != nil {
+		return err
+	}
+	return try()
+}
+
+// changeQueues changes subscriptions or queues, with all other writers of them locked out.
+// It first releases the outbox, so that a new subscription gets no event published before it.
+func (s *store) changeQueues(ctx context.Context, change txFunc) error {
+	locked := func(ctx context.Context, fn txFunc) error {
+		return s.DB.Write(ctx, fn, sqldb.LockOutbox, sqldb.LockQueues)
+	}
+	return s.withClientIDs(ctx, locked, func(tx sqldb.Session) error {
+		if err := releaseAll(tx); err != nil {
+			return err
+		}
+		return change(tx)
 	})
 }
 
-// changeClient is changeQueues for one client, whose processes then read its queue afresh.
-func (s *store) changeClient(ctx context.Context, name string, change func(tx sqldb.Session, id int64) error) error {
-	err := s.changeQueues(ctx, func(tx sqldb.Session) error {
+// changeClient is changeQueues for one client. It raises the client's revision, which makes
+// every process reload its queue. After the commit it returns the number that change returned.
+func (s *store) changeClient(ctx context.Context, name string, change func(tx sqldb.Session, id int64) (int, error)) (n int, err error) {
+	err = s.changeQueues(ctx, func(tx sqldb.Session) error {
 		id, err := s.findClient(tx, name)
 		if id == 0 {
 			return err
 		}
-		if err := raiseRevision(tx, id); err != nil {
-			return err
-		}
-		return change(tx, id)
+		tx.Do("RaiseRevision", id)
+		n, err = change(tx, id)
+		return err
 	})
-	if err == nil {
-		s.warn("reading the clients", s.refresh(ctx))
+	if err != nil {
+		return 0, err
 	}
-	return err
+	s.warn("reading the clients", s.refresh(ctx))
+	return n, nil
 }
 
-// raiseRevision makes the client's processes read its queue afresh.
-func raiseRevision(tx sqldb.Session, client int64) error {
-	return tx.Exec("RaiseRevision", client)
-}
-
-// findClient returns the id of a stored client. For one of this process that
-// has no row, and so is just empty, it returns zero and no error.
+// findClient returns the id of a stored client. For a client of this process that
+// is not stored yet, and so has no events, it returns zero and no error.
 func (s *store) findClient(tx sqldb.Session, name string) (id int64, err error) {
 	if !driver.ValidName(name) {
-		return 0, driver.ErrNoClient // PostgreSQL might refuse it as text
+		return 0, driver.ErrNoClient // PostgreSQL might refuse the name as text
 	}
-	var local int64 // a newer replica may have renamed it
+	var knownID int64 // finds the client even if a newer replica has renamed it
 	s.mu.Lock()
 	q := s.queues[name]
 	if q != nil {
-		local = q.id
+		knownID = q.id
 	}
 	s.mu.Unlock()
-	err = tx.Row("FindClient", local, name).Scan(&id)
+	err = tx.Row("FindClient", knownID, name).Scan(&id)
 	switch {
 	case !errors.Is(err, sql.ErrNoRows):
 		return id, err

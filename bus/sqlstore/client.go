@@ -14,7 +14,8 @@ import (
 type client struct {
 	record
 	account backlog.Account
-	// This process's writes that change the account. A count may or may not show those that are under way.
+	// These count this process's writes that change the account. From them,
+	// countBacklogs learns how many its snapshot may or may not have included.
 	changesBegun, changesEnded int
 
 	queue *queue // nil unless it subscribes in this process
@@ -22,24 +23,25 @@ type client struct {
 	orphans map[string]*orphan // by topic
 }
 
-// record is a client's rows, as read in one go.
+// record is a client as the database has it, with its subscriptions and members.
 type record struct {
 	id, revision       int64
 	name               string
+	formerNames        string // with commas between
 	maxBacklog         int
 	atMostOnce, paused bool
 	subscriptions      map[string]int64 // their ids, by topic
 	members            []member         // in order of lease
 }
 
-// member is one process's part in a client.
+// member is what one process has stored about its part in a client.
 type member struct {
-	lease     int64
-	topics    string // in order, with commas between
-	elsewhere bool   // it has the manifest, and no handlers
-	runs      bool   // it has workers
-	parts     partitions
-	live      bool
+	client, lease int64
+	topics        string     // those that it subscribes to, sorted, with commas between
+	elsewhere     bool       // it declares the topics, but their handlers run in another process
+	runs          bool       // it has workers
+	parts         partitions // those that it claims
+	live          bool       // its lease has not expired
 }
 
 func (m member) declares(topic string) bool {
@@ -52,7 +54,7 @@ func readRecords(tx sqldb.Session) (map[int64]*record, error) {
 		r := &record{subscriptions: map[string]int64{}}
 		var id sql.NullInt64
 		var topic sql.NullString
-		if err := rows.Scan(&r.id, &r.revision, &r.name, &r.maxBacklog, &r.atMostOnce, &r.paused, &id, &topic); err != nil {
+		if err := rows.Scan(&r.id, &r.revision, &r.name, &r.formerNames, &r.maxBacklog, &r.atMostOnce, &r.paused, &id, &topic); err != nil {
 			return err
 		}
 		if records[r.id] == nil {
@@ -67,30 +69,25 @@ func readRecords(tx sqldb.Session) (map[int64]*record, error) {
 		return nil, err
 	}
 	return records, tx.Each(func(rows driver.Rows) error {
-		var id, parts int64
 		var m member
-		err := rows.Scan(&id, &m.lease, &m.topics, &m.elsewhere, &m.runs, &parts, &m.live)
+		var parts int64
+		err := rows.Scan(&m.client, &m.lease, &m.topics, &m.elsewhere, &m.runs, &parts, &m.live)
 		m.parts = partitions(parts)
-		if records[id] != nil {
-			records[id].members = append(records[id].members, m)
+		if r := records[m.client]; r != nil {
+			r.members = append(r.members, m)
 		}
 		return err
 	}, "ReadMembers")
 }
 
-// applyRevision makes the dispatcher read the queue afresh if the client has changed. It needs store.mu.
-func (c *client) applyRevision(revision int64, paused bool) {
-	changed := revision > c.revision
-	if changed {
-		c.revision, c.paused = revision, paused
+// applyRevision reloads the queue if its stored client has changed, and passes
+// the client's pause on to the dispatcher. It needs store.mu.
+func (q *queue) applyRevision(revision int64, paused bool) {
+	if revision > q.stored.revision {
+		q.stored.revision, q.stored.paused = revision, paused
+		q.dispatcher.Reload()
 	}
-	if c.queue == nil {
-		return
-	}
-	if changed {
-		c.queue.dispatcher.Reload()
-	}
-	c.queue.dispatcher.SetPaused(c.paused)
+	q.dispatcher.SetPaused(q.stored.paused)
 }
 
 // setClients replaces what the process knows of the stored clients.
@@ -102,7 +99,7 @@ func (s *store) setClients(records map[int64]*record) {
 			c.account.Freed.Notify() // a publisher may be waiting at its full backlog
 		}
 	}
-	setAside := map[string][]string{}
+	skipped := map[string][]string{}
 	for id, r := range records {
 		c := s.clients[id]
 		if c == nil {
@@ -112,24 +109,25 @@ func (s *store) setClients(records map[int64]*record) {
 		c.queue = s.queueOf(id)
 		if c.queue != nil {
 			c.queue.stored = c
-			c.applyRevision(r.revision, r.paused)
-			r.revision, r.paused = c.revision, c.paused // a fetch may have seen a later one
+			c.queue.applyRevision(r.revision, r.paused)
+			r.revision, r.paused = c.revision, c.paused // a fetch may have seen a later revision
 		}
 		c.record = *r
 		c.account.Name, c.account.Limit, c.account.AtMostOnce = r.name, r.maxBacklog, r.atMostOnce
-		if topics := c.noteOrphans(s.started && !s.closed()); topics != nil {
-			setAside[c.name] = topics
+		topics := c.updateOrphans(s.started && !s.closed())
+		if topics != nil {
+			skipped[c.name] = topics
 		}
 	}
 	s.topics.Refresh()
 	s.mu.Unlock()
-	for name, topics := range setAside {
+	for name, topics := range skipped {
 		s.Log.Warn("no running process handles these stored subscriptions; their events are kept until one does, or until Forget",
 			"client", name, "orphaned", topics)
 	}
 }
 
-// queueOf needs s.mu.
+// queueOf returns this process's queue for a stored client, or nil. It needs s.mu.
 func (s *store) queueOf(id int64) *queue {
 	for _, q := range s.queues {
 		if q.id == id {

@@ -4,15 +4,25 @@ import (
 	"context"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// counts is what one snapshot of the database holds for a client.
+// counts is the numbers of a client's events in one snapshot of the database.
 type counts struct {
 	due, delayed, dead int
-	exempt             int   // the part of due that takes no capacity
+	exempt             int   // the part of due that does not count against MaxBacklog
 	oldest             int64 // the time of the oldest due event
+}
+
+// countRow is a row of CountBacklogs. It counts events of one client, or of one topic in the outbox.
+type countRow struct {
+	client          int64 // zero for the outbox
+	topic, missedBy string
+	counts
+}
+
+func (r *countRow) fields() []any {
+	return []any{&r.client, &r.topic, &r.missedBy, &r.due, &r.exempt, &r.dead, &r.delayed, &r.oldest}
 }
 
 func (s *store) recount(ctx context.Context) error {
@@ -20,7 +30,7 @@ func (s *store) recount(ctx context.Context) error {
 	return err
 }
 
-// countBacklogs counts each client's events, and corrects its account.
+// countBacklogs counts each client's events in the database, and corrects its account.
 func (s *store) countBacklogs(ctx context.Context) (map[int64]counts, error) {
 	var exempt []int64
 	endedBefore := map[*client]int{}
@@ -28,14 +38,14 @@ func (s *store) countBacklogs(ctx context.Context) (map[int64]counts, error) {
 	for _, c := range s.clients {
 		endedBefore[c] = c.changesEnded
 		for topic, id := range c.subscriptions {
-			if !c.counts(topic) {
+			if !c.takesCapacity(topic) {
 				exempt = append(exempt, id)
 			}
 		}
 	}
 	s.mu.Unlock()
 
-	groups, err := s.countGroups(ctx, exempt)
+	rows, err := sqldb.Collect(s.DB.OnPool(ctx), (*countRow).fields, "CountBacklogs", sqldb.List(exempt), time.Now().UnixMicro())
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +54,7 @@ func (s *store) countBacklogs(ctx context.Context) (map[int64]counts, error) {
 	defer s.mu.Unlock()
 	all := map[int64]counts{}
 	for c, ended := range endedBefore {
-		n, account := c.sum(groups), &c.account
+		n, account := c.sum(rows), &c.account
 		all[c.id] = n
 		// The count races with local publishes and acks. Correct the account only by what exceeds those in flight.
 		inFlight := c.changesBegun - ended + account.Reserved()
@@ -56,41 +66,20 @@ func (s *store) countBacklogs(ctx context.Context) (map[int64]counts, error) {
 	return all, nil
 }
 
-// group is a number of alike events: a client's, or in the outbox a topic's.
-type group struct {
-	kind, topic, missedBy string
-	client, oldest        int64
-	size                  int
-}
-
-func (s *store) countGroups(ctx context.Context, exempt []int64) (groups []group, err error) {
-	err = s.DB.OnPool(ctx).Each(func(rows driver.Rows) error {
-		groups = append(groups, group{})
-		g := &groups[len(groups)-1]
-		return rows.Scan(&g.kind, &g.client, &g.topic, &g.missedBy, &g.size, &g.oldest)
-	}, "CountBacklogs", sqldb.List(exempt), time.Now().UnixMicro())
-	return groups, err
-}
-
-// sum adds up the groups that are the client's own, or in the outbox on their way to it.
-func (c *client) sum(groups []group) (t counts) {
-	for _, g := range groups {
-		if g.client != c.id && (g.client != 0 || !c.counts(g.topic) || c.missed(g.missedBy)) {
+// sum adds up the client's own rows, and those of the events in the outbox that it will get.
+func (c *client) sum(rows []countRow) (total counts) {
+	for _, row := range rows {
+		incoming := row.client == 0 && c.takesCapacity(row.topic) && !c.isIn(row.missedBy)
+		if row.client != c.id && !incoming {
 			continue
 		}
-		switch g.kind {
-		case "due":
-			t.due += g.size
-			if t.oldest == 0 || g.oldest < t.oldest {
-				t.oldest = g.oldest
-			}
-		case "delayed":
-			t.delayed += g.size
-		case "dead":
-			t.dead += g.size
-		case "exempt":
-			t.exempt += g.size
+		if row.due > 0 && (total.oldest == 0 || row.oldest < total.oldest) {
+			total.oldest = row.oldest
 		}
+		total.due += row.due
+		total.delayed += row.delayed
+		total.dead += row.dead
+		total.exempt += row.exempt
 	}
-	return t
+	return total
 }

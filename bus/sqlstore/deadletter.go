@@ -13,17 +13,17 @@ import (
 const idsPerQuery = 100
 
 func (s *store) DeadLetters(ctx context.Context, name string, after int64, limit int) (page []driver.DeadLetter, err error) {
-	err = s.readQueues(ctx, func(tx sqldb.Session) error {
+	err = s.withClientIDs(ctx, s.DB.Read, func(tx sqldb.Session) error {
 		id, err := s.findClient(tx, name)
 		if id == 0 {
 			return err
 		}
 		return tx.Each(func(rows driver.Rows) error {
 			var d driver.DeadLetter
-			var row eventRow
+			var row sqldb.EventRow
 			var diedAt int64
-			err := rows.Scan(&d.Position, &d.Attempts, &d.Error, &d.Stack, &diedAt, &row.id, &row.topic, &row.envelope)
-			d.Event, _ = row.decode() // the letter's Error already says so
+			err := rows.Scan(&d.Position, &d.Attempts, &d.Error, &d.Stack, &diedAt, &row.ID, &row.Topic, &row.Envelope)
+			d.Event, _ = row.Decode() // if the event is damaged, the letter's Error says so
 			d.DiedAt = time.UnixMicro(diedAt)
 			page = append(page, d)
 			return err
@@ -33,53 +33,42 @@ func (s *store) DeadLetters(ctx context.Context, name string, after int64, limit
 }
 
 func (s *store) Redrive(ctx context.Context, name string, which driver.Selection) (int, error) {
-	var selected, moved int
-	err := s.changeClient(ctx, name, func(tx sqldb.Session, id int64) error {
-		seqs, err := selectLetters(tx, id, which)
-		selected = len(seqs)
+	var selected []int64
+	moved, err := s.changeClient(ctx, name, func(tx sqldb.Session, id int64) (_ int, err error) {
+		selected, err = selectLetters(tx, id, which)
 		if err != nil {
-			return err
+			return 0, err
 		}
-		if err := tx.Exec("RequeueListed", id, sqldb.List(seqs)); err != nil {
-			return err
-		}
-		moved, err = tx.Count("DeleteRedrivenLetters", id, sqldb.List(seqs))
-		return err
+		tx.Do("RequeueListed", id, sqldb.List(selected))
+		return tx.Count("DeleteRedrivenLetters", id, sqldb.List(selected))
 	})
-	switch {
-	case err != nil:
-		return 0, err
-	case moved < selected:
-		return moved, fmt.Errorf("bus: client %q no longer subscribes to the topics of %d dead letters, so those stay; subscribe again, or discard them", name, selected-moved)
+	if err == nil && moved < len(selected) {
+		err = fmt.Errorf("bus: client %q no longer subscribes to the topics of %d dead letters, so those stay; subscribe again, or discard them", name, len(selected)-moved)
 	}
-	return moved, nil
+	return moved, err
 }
 
-func (s *store) Discard(ctx context.Context, name string, which driver.Selection) (n int, err error) {
-	err = s.changeClient(ctx, name, func(tx sqldb.Session, id int64) error {
-		seqs, err := selectLetters(tx, id, which)
-		if err == nil {
-			n, err = tx.Count("DeleteDeadLetters", id, sqldb.List(seqs))
+func (s *store) Discard(ctx context.Context, name string, which driver.Selection) (int, error) {
+	return s.changeClient(ctx, name, func(tx sqldb.Session, id int64) (int, error) {
+		selected, err := selectLetters(tx, id, which)
+		if err != nil {
+			return 0, err
 		}
-		return err
+		return tx.Count("DeleteDeadLetters", id, sqldb.List(selected))
 	})
-	if err != nil {
-		return 0, err
-	}
-	return n, nil
 }
 
-// selectLetters returns the seq of each selected dead letter, once.
+// selectLetters returns the seq of each selected dead letter, without duplicates.
 func selectLetters(tx sqldb.Session, client int64, which driver.Selection) (seqs []int64, err error) {
 	if which.All {
-		return tx.Numbers("AllDeadLetters", client)
+		return sqldb.Column[int64](tx, "AllDeadLetters", client)
 	}
 	for ids := range slices.Chunk(which.IDs, idsPerQuery) {
 		var args []any
 		for _, id := range ids {
 			args = append(args, id[:])
 		}
-		found, err := tx.Numbers("FindDeadLetters", client, sqldb.Values{args})
+		found, err := sqldb.Column[int64](tx, "FindDeadLetters", client, sqldb.Values{args})
 		if err != nil {
 			return nil, err
 		}

@@ -10,9 +10,34 @@
 // mattn/go-sqlite3 and pgx.
 package sqlstore
 
-// An event's way: publish.go writes it, in the app's transaction or in a group
-// commit (writer.go). release.go numbers it and puts a row in each subscriber's
-// queue. fetch.go gives the dispatcher the rows of the partitions that this
-// process has claimed (lease.go, rebalance.go). settle.go records each outcome,
-// and ack.go deletes the rows of handled events in batches. checkpoint.go and
-// join.go keep all that true through a failover.
+// The files, in the order in which an event passes through them:
+//
+//	publish.go     Publish, and the app's transactions: Stage, Once, Commit
+//	backlog.go     reserves capacity, to enforce MaxBacklog
+//	writer.go      group commit of the store's own writes
+//	row.go         inserts events
+//	release.go     numbers the outbox's events, and adds a row to each subscriber's queue
+//	fetch.go       reads queue rows for the client's dispatcher, which queue.go sets up
+//	settle.go      stores the outcome of each attempt
+//	ack.go         deletes the rows of handled events, in batches
+//	retention.go   deletes old events
+//
+// Processes share a client's queue by partition. Each has one lease for all its claims:
+//
+//	lease.go       the heartbeat, which renews the lease
+//	rebalance.go   decides which partitions this process claims
+//	checkpoint.go  detects a lost lease, a failover or a restore
+//	join.go        takes a new lease, and stores again what the database has lost
+//
+// Clients and administration:
+//
+//	client.go      this process's copy of the stored clients
+//	count.go       counts their backlogs in the database
+//	register.go    stores and renames a client
+//	subscribe.go   Subscribe and Unsubscribe
+//	orphan.go      subscriptions that no process handles, and Forget
+//	change.go      the transaction in which clients and queues are changed
+//	admin.go, deadletter.go, flush.go
+//
+// open.go and store.go make, start and close the store, and timings.go has its
+// durations. The SQL is in ../internal/sqldb/queries, under the names used here.

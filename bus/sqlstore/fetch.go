@@ -19,23 +19,23 @@ const (
 
 // cursor is how far Fetch has come.
 type cursor struct {
-	seq       int64 // the last that was read, or passed over as another process's
-	limit     int   // rows for the next read
-	notBefore time.Time
-	handled   map[rowID]bool // rows that were waiting for their deletion at the last rewind
+	seq       int64          // of the last row that was read, or skipped because another process owns it
+	limit     int            // rows for the next read
+	notBefore time.Time      // see batchPause
+	handled   map[rowID]bool // the pending acks at the last rewind, whose rows must not be delivered again
 }
 
 // page is the result of one read.
 type page struct {
 	messages []*message
 	bytes    int
-	lastSeq  int64 // of the client's whole queue, if other processes have a part of it
+	lastSeq  int64 // of the client's whole queue, if other processes own some of its partitions
 	revision int64
 	paused   bool
 }
 
-// Fetch implements dispatch.Consumer. One query reads all partitions, so to rewind one it starts them all again.
-func (q *queue) Fetch(life context.Context, request dispatch.Request) (batch dispatch.Batch[origin], err error) {
+// Fetch implements dispatch.Consumer. One query reads all partitions, so rewinding one rewinds them all.
+func (q *queue) Fetch(life context.Context, request dispatch.Request) (batch dispatch.Batch[rowRef], err error) {
 	s, c := q.store, &q.cursor
 	if !notify.Sleep(life, time.Until(c.notBefore)) {
 		return batch, life.Err()
@@ -47,7 +47,7 @@ func (q *queue) Fetch(life context.Context, request dispatch.Request) (batch dis
 			c.handled[a.rowID] = true
 		}
 	}
-	id, parts, held, acksBehind := q.id, q.owned, s.lease, len(s.acks) >= maxPendingAcks
+	id, parts, current, acksBehind := q.id, q.owned, s.lease, len(s.acks) >= maxPendingAcks
 	s.mu.Unlock()
 	if parts == 0 {
 		return batch, nil
@@ -60,26 +60,26 @@ func (q *queue) Fetch(life context.Context, request dispatch.Request) (batch dis
 				return err
 			}
 		}
-		return s.DB.Read(ctx, func(tx sqldb.Session) error { return p.read(tx, id, parts, c, &held) })
+		return s.DB.Read(ctx, func(tx sqldb.Session) error { return p.read(tx, id, parts, c, &current) })
 	})
 	if err != nil {
 		return batch, err
 	}
-	s.advance(held)
+	s.advanceCheckpoint(current)
 	batch.More = c.advance(p)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if held.id != s.lease.id {
+	if current.id != s.lease.id {
 		return batch, dispatch.ErrClaimLost // the page's revision may be from before a restore
 	}
-	q.stored.applyRevision(p.revision, p.paused)
+	q.applyRevision(p.revision, p.paused)
 	for _, m := range p.messages {
-		m.Version, m.Ref.stored, m.Ref.lease = [2]int64{held.id, m.Ref.revision}, q.stored, held.id
+		m.Version, m.Ref.stored, m.Ref.lease = [2]int64{current.id, m.Ref.revision}, q.stored, current.id
 		m.Subscription = q.handlers.For(m.Event.Topic)
 		m.Unroutable = m.Subscription == nil
-		overtaken := m.Unroutable && q.stored.setAside(m.Event.Topic)
-		if !overtaken && !c.handled[m.Ref.rowID] {
+		skipped := m.Unroutable && q.stored.skips(m.Event.Topic)
+		if !skipped && !c.handled[m.Ref.rowID] {
 			batch.Messages = append(batch.Messages, m)
 		}
 	}
@@ -98,16 +98,17 @@ func (c *cursor) advance(p page) (more bool) {
 	case n == c.limit:
 		c.limit = min(2*n, maxRead)
 	default:
-		c.seq, c.notBefore = max(c.seq, p.lastSeq), time.Now().Add(gatherPause(n))
+		c.seq, c.notBefore = max(c.seq, p.lastSeq), time.Now().Add(batchPause(n))
 		return false
 	}
 	return true
 }
 
 // read reads the rows after the cursor, and moves the lease's checkpoint up to them.
-func (p *page) read(tx sqldb.Session, client int64, parts partitions, c *cursor, held *lease) (err error) {
+func (p *page) read(tx sqldb.Session, client int64, parts partitions, c *cursor, current *lease) (err error) {
 	if parts.size() < partitionCount {
-		// Read before the rows, this lets the next read skip the backlog of other processes.
+		// The cursor can move up to this row, and so skip other processes' backlog. It
+		// must be read before the page, or it could skip rows that were added in between.
 		if err := tx.Row("LastQueued", client).Scan(&p.lastSeq); err != nil {
 			return err
 		}
@@ -115,12 +116,12 @@ func (p *page) read(tx sqldb.Session, client int64, parts partitions, c *cursor,
 	if err := p.readRows(tx, client, parts, c); err != nil {
 		return err
 	}
-	// Even the absence of rows needs this, as the connection may lead to a standby that is behind.
-	*held, err = held.verifyRead(tx)
+	// Verify an empty page too: the connection may lead to a standby that is behind.
+	*current, err = current.verifyRead(tx)
 	if err != nil || len(p.messages) == 0 {
 		return err
 	}
-	// Read after the rows, this shows any pause or replay that came before them.
+	// Read the revision after the page, so that it shows any pause or replay that came before those rows.
 	return tx.Row("ReadRevision", client).Scan(&p.revision, &p.paused)
 }
 
@@ -128,12 +129,12 @@ func (p *page) readRows(tx sqldb.Session, client int64, parts partitions, c *cur
 	return tx.Each(func(rows driver.Rows) error {
 		m := &message{}
 		var retryAt int64
-		var row eventRow
-		if err := rows.Scan(&m.Seq, &m.Ref.revision, &m.Partition, &m.Attempts, &retryAt, &row.id, &row.topic, &row.envelope); err != nil {
+		var row sqldb.EventRow
+		if err := rows.Scan(&m.Seq, &m.Ref.revision, &m.Partition, &m.Attempts, &retryAt, &row.ID, &row.Topic, &row.Envelope); err != nil {
 			return err
 		}
-		m.Event, m.Err = row.decode()
-		m.OrderKey, m.Size, m.RetryAt = m.Event.Key, len(row.envelope), time.UnixMicro(retryAt)
+		m.Event, m.Err = row.Decode()
+		m.OrderKey, m.Size, m.RetryAt = m.Event.Key, len(row.Envelope), time.UnixMicro(retryAt)
 		m.Ref.client, m.Ref.seq = client, m.Seq
 		p.messages = append(p.messages, m)
 		p.bytes += m.Size

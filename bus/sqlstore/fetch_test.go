@@ -26,8 +26,10 @@ func withEvents(t *testing.T, n, size int) *store {
 	run(`INSERT INTO plugbus_queue (client, seq, part, topic) SELECT 1, seq, part, topic FROM plugbus_events`)
 	run(`INSERT INTO plugbus_clients (name, max_backlog, at_most_once) VALUES ('c', 1, FALSE)`)
 	s := newStore(db, defaultRetention)
-	s.lease, err = replaceLease(tx, 0)
-	require.NoError(t, err)
+	require.NoError(t, db.Write(t.Context(), func(tx sqldb.Session) (err error) {
+		s.lease, err = replaceLease(tx, 0)
+		return err
+	}))
 	s.lease.renewedAt = time.Now()
 	return s
 }
@@ -73,7 +75,7 @@ func TestRecentStopsAtItsBoundInBytes(t *testing.T) {
 }
 
 // Such a read may come from a standby that is behind.
-func TestEmptyReadThatTheLeaseDoesNotVouchForIsMadeAgain(t *testing.T) {
+func TestEmptyReadThatFailsTheLeaseCheckIsMadeAgain(t *testing.T) {
 	t.Parallel()
 	s := withEvents(t, 1, 1)
 	s.lease.expires++
@@ -96,7 +98,7 @@ func TestReadThatOutlastsItsLeaseIsDiscarded(t *testing.T) {
 	conn, err := pool.Conn(t.Context())
 	require.NoError(t, err)
 	waits := pool.Stats().WaitCount
-	fetched := make(chan dispatch.Batch[origin])
+	fetched := make(chan dispatch.Batch[rowRef])
 	go func() {
 		batch, _ := q.Fetch(t.Context(), dispatch.Request{})
 		fetched <- batch

@@ -12,13 +12,13 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// Flush asks the database, so it also waits for the share of a client's events
-// that a replica has, or that this process is yet to claim.
+// Flush asks the database, so it also waits for the events in partitions
+// that a replica owns, or that this process is yet to claim.
 func (s *store) Flush(ctx context.Context) error {
-	for wait := time.Millisecond; ; wait = min(2*wait, maxFlushPoll) {
+	for wait := minFlushPoll; ; wait = min(2*wait, maxFlushPoll) {
 		closing := s.closed()
 		if closing || s.idle() {
-			// Through an outage it keeps waiting, as the workers do.
+			// After an error it keeps waiting, as the workers do through an outage.
 			left, err := s.anythingLeft(ctx)
 			if err == nil && !left && (closing || s.idle()) {
 				return nil
@@ -44,13 +44,14 @@ func (s *store) idle() bool {
 	return true
 }
 
-// anythingLeft looks in one snapshot, in which a follow-on event is either stored or its cause still queued.
+// anythingLeft reports whether any event for this process's handlers is due or queued. It uses one
+// snapshot, so it sees either the event that a handler published or the one that it was handling.
 func (s *store) anythingLeft(ctx context.Context) (left bool, err error) {
-	// With the lease lost, readQueues takes a new one, and finds those events queued again.
+	// If the lease is lost, withClientIDs takes a new one, and the unacknowledged events are still queued.
 	if err := s.storeAcks(ctx); err != nil && !errors.Is(err, dispatch.ErrClaimLost) {
 		return false, err
 	}
-	err = s.readQueues(ctx, func(tx sqldb.Session) error {
+	err = s.withClientIDs(ctx, s.DB.Read, func(tx sqldb.Session) error {
 		return tx.Row("AnythingLeft", sqldb.List(s.handledSubscriptions()), time.Now().UnixMicro()).Scan(&left)
 	})
 	return left, err

@@ -6,23 +6,28 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// join takes a new lease, with which nothing from an earlier one is trusted. In
-// the same commit it stores again each client and subscription that the database has lost.
+// join takes a new lease, and discards all that was read or handled under the former one. In the
+// same commit it stores again each client and subscription of this process that the database has lost.
 func (s *store) join(ctx context.Context) error {
-	former, _ := s.currentLease()
-	s.dropClaims()
+	former := s.dropClaims()
 	var taken lease
-	var ids map[*queue]int64
+	var restored []lostClient
 	err := s.DB.Write(ctx, func(tx sqldb.Session) (err error) {
-		ids, err = s.restoreClients(tx, former)
+		restored, err = s.findLostClients(tx, former)
 		if err != nil {
 			return err
+		}
+		for i := range restored {
+			if err := restored[i].restore(tx, former); err != nil {
+				return err
+			}
 		}
 		taken, err = replaceLease(tx, former.id)
 		return err
@@ -34,73 +39,55 @@ func (s *store) join(ctx context.Context) error {
 	s.mu.Lock()
 	s.dropAcks()
 	s.lease = taken
-	for q, id := range ids {
-		q.id = id
+	for _, c := range restored {
+		c.queue.id = c.newID
 	}
 	for _, c := range s.clients {
 		c.revision = 0 // the stored one may have gone back
 	}
 	s.mu.Unlock()
 	if former.id != 0 {
-		s.Log.Warn("the database no longer vouches for what this process has read, as after a failover, a restore or a long outage; " +
-			"the process reads its queues afresh, and the latest events may come again")
+		s.Log.Warn("this process has lost its lease, as after a failover, a restore or a long outage; " +
+			"it reads its queues afresh, and the latest events may come again")
 	}
 	return nil
 }
 
-// replaceLease passes on the former lease's claims, if it still has any. Else
-// another process could take a partition in which an attempt is running here.
+// replaceLease stores a new lease, and moves the former one's partitions to it.
+// Otherwise another process could take a partition in which an attempt is still running here.
 func replaceLease(tx sqldb.Session, former int64) (lease, error) {
 	l := lease{id: 1 + rand.Int64N(math.MaxInt64)}
-	if err := tx.Exec("MarkUptime"); err != nil {
+	tx.Do("MarkUptime")
+	if err := tx.Row("InsertLease", l.id).Scan(&l.expires, &l.server); err != nil {
 		return l, err
 	}
-	err := tx.Row("InsertLease", l.id).Scan(&l.expires, &l.server)
-	if err != nil {
-		return l, err
-	}
-	if err := tx.Exec("MoveMembers", l.id, former); err != nil {
-		return l, err
-	}
+	tx.Do("MoveMembers", l.id, former)
 	return l, tx.Exec("DeleteLease", former)
-}
-
-// restoreClients returns the ids of the clients that it had to store again.
-func (s *store) restoreClients(tx sqldb.Session, former lease) (map[*queue]int64, error) {
-	lost, err := s.findLostClients(tx, former)
-	if err != nil {
-		return nil, err
-	}
-	ids := map[*queue]int64{}
-	for _, d := range lost {
-		id, err := d.queue.register(tx)
-		if err != nil {
-			return nil, err
-		}
-		ids[d.queue] = id
-		if d.goneID != 0 { // Forget leaves the marks of Once behind
-			if err := moveMarks(tx, d.goneID, id); err != nil {
-				return nil, err
-			}
-		}
-		for subscription, since := range d.subscribedAt {
-			// It was still stored at the last renewal, so it has missed no earlier event.
-			if stillStored := former.renewedAt.Add(-stampMargin); since.Before(stillStored) {
-				since = stillStored
-			}
-			if err := resubscribe(tx, id, subscription, since); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return ids, nil
 }
 
 // lostClient is a client of this process that is no longer stored as the process left it.
 type lostClient struct {
 	queue        *queue
 	subscribedAt map[*driver.Subscription]time.Time
-	goneID       int64 // its former id, if that has no row
+	deletedID    int64 // its former id, if that has no row any more
+	newID        int64 // set by restore
+}
+
+// restore stores the client and its subscriptions again, and queues the events that it has missed.
+func (c *lostClient) restore(tx sqldb.Session, former lease) (err error) {
+	c.newID, err = c.queue.register(tx)
+	if err != nil {
+		return err
+	}
+	if c.deletedID != 0 { // Forget leaves the Once marks behind
+		tx.Do("MoveMarks", sqldb.MarkOwner(c.deletedID), sqldb.MarkOwner(c.newID))
+	}
+	// The subscriptions were still stored at the last renewal, so they have missed no earlier event.
+	lastSeen := former.renewedAt.Add(-timestampMargin)
+	for subscription, at := range c.subscribedAt {
+		subscribe(tx, c.newID, subscription, max(at.UnixMicro(), lastSeen.UnixMicro()))
+	}
+	return nil
 }
 
 func (s *store) findLostClients(tx sqldb.Session, former lease) (lost []lostClient, err error) {
@@ -108,77 +95,58 @@ func (s *store) findLostClients(tx sqldb.Session, former lease) (lost []lostClie
 	if err != nil {
 		return nil, err
 	}
-	named, formerlyNamed, err := readNames(tx)
-	if err != nil {
-		return nil, err
-	}
-	// If the database has the last renewal, it has all that came before. What
-	// differs from that was then changed on purpose, by another process.
+	// If the database has the last renewal, it has all that was committed before it.
+	// Whatever differs from that state was then changed on purpose, by another process.
 	hasRenewal, err := tx.Bool("HasRenewal", former.id, former.expires)
 	if err != nil {
 		return nil, err
 	}
 	if hasRenewal {
-		s.noteUnsubscribed(records, former.renewedAt)
+		s.dropEndedSubscriptions(records, former.renewedAt)
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, q := range s.queues {
-		d := lostClient{queue: q, subscribedAt: maps.Clone(q.subscribedAt)}
+		c := lostClient{queue: q, subscribedAt: maps.Clone(q.subscribedAt)}
 		switch r := records[q.id]; {
-		case q.id == 0:
+		case q.id == 0: // it was never stored
 			continue
 		case r == nil:
-			d.goneID = q.id
-		case q.id != cmp.Or(named[q.Name], formerlyNamed[q.Name]):
+			c.deletedID = q.id
+		case q.id != cmp.Or(findByName(records, q.Name)): // its id now belongs to another client
 		case !r.hasAll(q.subscribedAt):
 		case !hasRenewal && (r.maxBacklog != q.MaxBacklog || r.atMostOnce != q.AtMostOnce):
 		default:
 			continue
 		}
-		lost = append(lost, d)
+		lost = append(lost, c)
 	}
 	return lost, nil
-}
-
-// resubscribe stores what is missing of a subscription, and queues the events that have passed it by.
-func resubscribe(tx sqldb.Session, client int64, subscription *driver.Subscription, since time.Time) error {
-	added, err := subscribe(tx, client, subscription)
-	if err != nil {
-		return err
-	}
-	for _, name := range added {
-		if err := tx.Exec("RequeueTopicSince", client, name, since.UnixMicro()); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // hasAll reports whether the subscriptions are stored, under each of their names.
 func (r *record) hasAll(subscriptions map[*driver.Subscription]time.Time) bool {
 	for subscription := range subscriptions {
-		for _, name := range subscription.Names() {
-			if r.subscriptions[name] == 0 {
-				return false
-			}
+		if slices.ContainsFunc(subscription.Names(), func(name string) bool { return r.subscriptions[name] == 0 }) {
+			return false
 		}
 	}
 	return true
 }
 
-// noteUnsubscribed compares this process's subscriptions with records that show
-// all that was committed before the given time. One that is missing was ended
-// on purpose, in another process, so join must not bring it back. A whole client
-// is deleted only when it was taken for dead, and then it has to join again.
-func (s *store) noteUnsubscribed(records map[int64]*record, asOf time.Time) (clientGone bool) {
+// dropEndedSubscriptions forgets the subscriptions that another process has ended, so that join
+// does not bring them back. The records must show all that was committed before asOf.
+//
+// It reports whether a whole client is gone. Another process deletes a client
+// only when it takes it for unused, so join has to store it again.
+func (s *store) dropEndedSubscriptions(records map[int64]*record, asOf time.Time) (clientGone bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, q := range s.queues {
 		for subscription, at := range q.subscribedAt {
 			switch r := records[q.id]; {
-			case !at.Before(asOf):
+			case !at.Before(asOf): // too new for the records to show
 			case r == nil:
 				clientGone = true
 			case r.subscriptions[subscription.Topic] == 0:

@@ -6,14 +6,13 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/dispatch"
-	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// lease is the process's right to its claims. A process gives up a partition
-// only when no attempt runs in it, so an attempt's claim is lost only with the
-// lease: when another process finds it expired and deletes its row, or when the
-// database goes back before the checkpoint.
+// lease is the process's right to the partitions that it claims. A process gives
+// up a partition only when no attempt runs in it, so a running attempt loses its
+// partition only with the lease. That happens when another process finds the lease
+// expired and deletes its row, or when the database goes back before the checkpoint.
 type lease struct {
 	id        int64     // zero if there is none
 	renewedAt time.Time // zero until the clients have been read under it
@@ -21,30 +20,14 @@ type lease struct {
 	checkpoint
 }
 
-func (l lease) valid() bool { return time.Now().Before(l.until) }
-
-// confirm is fence for work on another database, which this process's own clock
-// has to judge. On SQLite the handler's own long transaction lets the lease lapse,
-// so a lapsed one is fenced in that transaction, or renewed if it has ended.
-func (s *store) confirm(ctx context.Context, claimed lease, outer *driver.UnitOfWork) error {
-	valid := func() bool {
-		held, _ := s.currentLease()
-		return held.id == claimed.id && held.valid()
+// currentLease returns a copy of the lease. The process needs one from its first subscription until Close.
+func (s *store) currentLease() (current lease, needed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, q := range s.queues {
+		needed = needed || q.id != 0
 	}
-	if valid() {
-		return nil
-	}
-	for ; outer != nil; outer = outer.Outer {
-		if outer.Pool == s.DB.Pool {
-			return claimed.fence(s.DB.On(ctx, outer.Tx))
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, confirmLimit)
-	defer cancel()
-	if s.coordinate(ctx) != nil || !valid() {
-		return dispatch.ErrClaimLost
-	}
-	return nil
+	return s.lease, needed && !s.closed()
 }
 
 func (s *store) keepRenewing(life context.Context) {
@@ -53,150 +36,108 @@ func (s *store) keepRenewing(life context.Context) {
 		if life.Err() != nil {
 			return
 		}
-		_ = s.step("renewing claims", s.coordinate) // the next round tries again
+		_ = s.step("renewing claims", s.heartbeat) // the next round tries again
 	}
 }
 
-// refresh brings all that the process knows up to date.
+// refresh runs a heartbeat and counts the backlogs, without waiting for their timers.
 func (s *store) refresh(ctx context.Context) error {
-	if err := s.coordinate(ctx); err != nil {
+	if err := s.heartbeat(ctx); err != nil {
 		return err
 	}
 	return s.recount(ctx)
 }
 
-// loadClients reads the stored clients, and writes nothing.
-func (s *store) loadClients(ctx context.Context) error {
-	return s.coordinating.Do(ctx, func() error {
-		records, err := readRecords(s.DB.OnPool(ctx))
-		if err == nil {
-			s.setClients(records)
+// heartbeat reads the stored clients. In a process that subscribes it also renews
+// the lease, or takes a new one, and rebalances the partitions.
+func (s *store) heartbeat(ctx context.Context) error {
+	return s.heartbeatMu.Do(ctx, func() error {
+		if _, needed := s.currentLease(); !needed {
+			return s.loadClients(ctx)
 		}
-		return err
-	})
-}
-
-// coordinate is loadClients, and for a process that subscribes it also renews the
-// lease, declares the topics, and takes a share of the partitions.
-func (s *store) coordinate(ctx context.Context) error {
-	if _, subscribes := s.currentLease(); !subscribes {
-		return s.loadClients(ctx)
-	}
-	return s.coordinating.Do(ctx, func() error {
-		if _, subscribes := s.currentLease(); !subscribes {
-			return nil // Close has just ended the lease
-		}
-		if err := s.renewClaims(ctx); !errors.Is(err, dispatch.ErrClaimLost) {
+		if err := s.renewLease(ctx); !errors.Is(err, dispatch.ErrClaimLost) {
 			return err
 		}
 		if err := s.join(ctx); err != nil {
 			return err
 		}
-		if err := s.renewClaims(ctx); !errors.Is(err, dispatch.ErrClaimLost) {
+		if err := s.renewLease(ctx); !errors.Is(err, dispatch.ErrClaimLost) {
 			return err
 		}
 		return errors.New("sqlstore: the pool reaches more than one database server; give it an address that leads only to the primary")
 	})
 }
 
-// renewClaims returns dispatch.ErrClaimLost if the process needs a new lease.
-func (s *store) renewClaims(ctx context.Context) error {
-	held, _ := s.currentLease()
-	if held.id == 0 {
-		return dispatch.ErrClaimLost
+// loadClients reads the stored clients, and writes nothing. It needs s.heartbeatMu.
+func (s *store) loadClients(ctx context.Context) error {
+	records, err := readRecords(s.DB.OnPool(ctx))
+	if err == nil {
+		s.setClients(records)
 	}
+	return err
+}
+
+// renewLease extends this process's lease, deletes the expired leases of others, and
+// rebalances. It returns dispatch.ErrClaimLost if the process has no lease or has lost it.
+func (s *store) renewLease(ctx context.Context) error {
 	var began time.Time
+	var renewed lease
+	var expired []int64
 	var records map[int64]*record
-	var ended []int64
 	err := s.DB.Write(ctx, func(tx sqldb.Session) (err error) {
 		began = time.Now()
-		held, _ = s.currentLease() // the checkpoint may have moved during the wait for the lock
-		held, err = held.renew(tx)
+		current, _ := s.currentLease() // only now, as the checkpoint may move during the wait for the lock
+		renewed, err = current.raiseExpiry(tx, "RenewLease", "RenewLeaseAndEvent")
 		if err != nil {
 			return err
 		}
-		ended, err = endExpired(tx, held.id)
+		expired, err = sqldb.Column[int64](tx, "DeleteExpiredLeases", current.id)
 		if err != nil {
 			return err
+		}
+		if len(expired) > 0 {
+			tx.Do("DeleteFormerMembers")
 		}
 		records, err = readRecords(tx)
 		if err != nil {
 			return err
 		}
-		clientGone := s.noteUnsubscribed(records, began)
+		clientGone := s.dropEndedSubscriptions(records, began)
 		if clientGone {
 			return dispatch.ErrClaimLost
 		}
-		return s.claim(tx, held.id, records)
+		for _, m := range s.rebalanceAll(records, current.id) {
+			tx.Do("SaveMember", m.lease, m.client, m.topics, m.elsewhere, m.runs, int64(m.parts))
+		}
+		return nil
 	}, sqldb.LockClaims)
 	if err != nil {
 		return err
 	}
-	s.advance(held)
+	s.advanceCheckpoint(renewed)
 	s.setClients(records)
 	s.useClaims(began)
-	s.warn("ending the transactions of a lost replica", s.endOnces(ctx, ended))
+	if len(expired) > 0 {
+		// The open Once transactions of those leases can never commit. But while their process is
+		// frozen or cut off, the next attempt at their events would wait for their locks.
+		s.warn("ending the transactions of a lost replica", s.DB.OnPool(ctx).Exec("EndOnces", sqldb.List(expired)))
+	}
 	return nil
 }
 
-// currentLease also reports whether the process needs one: whether it has subscribed, and is not closed.
-func (s *store) currentLease() (held lease, subscribes bool) {
+// rebalanceAll rebalances each client of this process, and returns the members to store.
+func (s *store) rebalanceAll(records map[int64]*record, lease int64) (changed []member) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, q := range s.queues {
-		subscribes = subscribes || q.id != 0
-	}
-	return s.lease, subscribes && !s.closed()
-}
-
-// endExpired ends the expired leases of others, but for those that a commit has fenced.
-func endExpired(tx sqldb.Session, own int64) (ended []int64, err error) {
-	ended, err = tx.Numbers("DeleteExpiredLeases", own)
-	if err != nil || len(ended) == 0 {
-		return nil, err
-	}
-	return ended, tx.Exec("DeleteFormerMembers")
-}
-
-func (s *store) dropClaims() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.setLeaseEnd(time.Time{})
-	for _, q := range s.queues {
-		q.setOwned(0)
-	}
-}
-
-// setLeaseEnd needs s.mu.
-func (s *store) setLeaseEnd(until time.Time) {
-	s.lease.until = until
-	for _, q := range s.queues {
-		q.dispatcher.SetLease(until)
-	}
-}
-
-// claim decides this process's part in each of its clients, in the records and in the database.
-func (s *store) claim(tx sqldb.Session, lease int64, records map[int64]*record) error {
-	changed := map[int64][]member{}
-	s.mu.Lock()
 	for id, r := range records {
 		if q := s.queueOf(id); q != nil {
-			changed[id] = q.rebalance(r, lease)
+			changed = append(changed, q.rebalance(r, lease)...)
 		}
 	}
-	s.mu.Unlock()
-	for id, members := range changed {
-		for _, m := range members {
-			err := tx.Exec("SaveMember", m.lease, id, m.topics, m.elsewhere, m.runs, int64(m.parts))
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return changed
 }
 
-// useClaims begins to use what claim has committed, in a renewal that began at the given time.
+// useClaims starts delivery from the partitions that a renewal, begun at the given time, has committed.
 func (s *store) useClaims(began time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -207,15 +148,35 @@ func (s *store) useClaims(began time.Time) {
 	}
 }
 
+// dropClaims stops delivery from all partitions, and returns the lease that they were claimed under.
+func (s *store) dropClaims() lease {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.setLeaseEnd(time.Time{})
+	for _, q := range s.queues {
+		q.setOwned(0)
+	}
+	return s.lease
+}
+
+// setLeaseEnd lets no attempt begin after the given time. It needs s.mu.
+func (s *store) setLeaseEnd(until time.Time) {
+	s.lease.until = until
+	for _, q := range s.queues {
+		q.dispatcher.SetLease(until)
+	}
+}
+
+// endLease deletes the lease, so that other processes need not wait for it to expire.
 func (s *store) endLease(ctx context.Context) error {
-	return s.coordinating.Do(ctx, func() error {
-		held, _ := s.currentLease()
-		s.dropClaims()
-		if held.id == 0 {
+	return s.heartbeatMu.Do(ctx, func() error {
+		ended := s.dropClaims()
+		if ended.id == 0 {
 			return nil
 		}
 		return s.DB.Write(ctx, func(tx sqldb.Session) error {
-			return tx.ExecAll([]any{held.id}, "DeleteLease", "DeleteFormerMembers")
+			tx.Do("DeleteLease", ended.id)
+			return tx.Exec("DeleteFormerMembers")
 		}, sqldb.LockClaims)
 	})
 }

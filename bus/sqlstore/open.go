@@ -13,8 +13,6 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-const defaultRetention = 7 * 24 * time.Hour
-
 // Options configures a store. Zero values are the defaults.
 type Options struct {
 	// Retention is how long an event that all have handled is kept, for

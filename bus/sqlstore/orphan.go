@@ -12,12 +12,12 @@ import (
 
 // orphan is a stored subscription that no live process has a handler for.
 type orphan struct {
-	since    time.Time
-	setAside bool // its grace is over
+	since   time.Time
+	skipped bool // orphanGrace has passed, so its events no longer block their keys
 }
 
-// orphaned returns, in order, the stored topics that neither a live process
-// nor q declares. If there is a q, it needs store.mu.
+// orphaned returns, sorted, the stored topics that neither a live process
+// nor q declares. Unless q is nil, it needs store.mu.
 func (r *record) orphaned(q *queue) (topics []string) {
 	for _, topic := range slices.Sorted(maps.Keys(r.subscriptions)) {
 		declared := slices.ContainsFunc(r.members, func(m member) bool { return m.live && m.declares(topic) })
@@ -28,8 +28,8 @@ func (r *record) orphaned(q *queue) (topics []string) {
 	return topics
 }
 
-// unhandled is orphaned, and also has the topics that only a process without
-// the module declares. That keeps them from Forget, but takes none of their events.
+// unhandled is like orphaned, but ignores the processes that declare a topic without
+// running its handler. Their declarations protect it from Forget, but consume no events.
 func (c *client) unhandled() []string {
 	r, q := c.record, c.queue
 	r.members = slices.DeleteFunc(slices.Clone(r.members), func(m member) bool { return m.elsewhere })
@@ -39,9 +39,9 @@ func (c *client) unhandled() []string {
 	return r.orphaned(q)
 }
 
-// counts reports whether the topic's events take capacity in the client's backlog.
-// Those of an orphan must not crowd out the topics that are still handled.
-func (c *client) counts(topic string) bool {
+// takesCapacity reports whether the topic's events count against the client's MaxBacklog. An
+// orphan's do not while other topics are handled, as they would fill the backlog and block those.
+func (c *client) takesCapacity(topic string) bool {
 	if _, ok := c.subscriptions[topic]; ok {
 		return c.orphans[topic] == nil || topic == driver.AllTopics || len(c.orphans) == len(c.subscriptions)
 	}
@@ -49,16 +49,17 @@ func (c *client) counts(topic string) bool {
 	return all
 }
 
-// setAside reports whether later events may overtake those of the topic.
-func (c *client) setAside(topic string) bool {
+// skips reports whether later events of a key may overtake those of the topic.
+func (c *client) skips(topic string) bool {
 	if _, ok := c.subscriptions[topic]; !ok {
 		topic = driver.AllTopics
 	}
-	return c.orphans[topic] != nil && c.orphans[topic].setAside
+	return c.orphans[topic] != nil && c.orphans[topic].skipped
 }
 
-// noteOrphans returns the topics whose grace has just ended. It runs from the start of the bus.
-func (c *client) noteOrphans(started bool) (setAside []string) {
+// updateOrphans finds the client's orphans, and returns those that are skipped from now on. It reloads the
+// queue if one is newly skipped or handled again. orphanGrace runs only once the bus has started.
+func (c *client) updateOrphans(started bool) (skipped []string) {
 	before := c.orphans
 	c.orphans = map[string]*orphan{}
 	for _, topic := range c.unhandled() {
@@ -68,46 +69,36 @@ func (c *client) noteOrphans(started bool) (setAside []string) {
 			o = &orphan{since: time.Now()}
 		}
 		c.orphans[topic] = o
-		if !o.setAside && time.Since(o.since) >= orphanGrace {
-			o.setAside, setAside = true, append(setAside, topic)
+		if !o.skipped && time.Since(o.since) >= orphanGrace {
+			o.skipped, skipped = true, append(skipped, topic)
 		}
 	}
-	if c.queue != nil && len(setAside)+len(before) > 0 {
+	if c.queue != nil && len(skipped)+len(before) > 0 {
 		c.queue.dispatcher.Reload()
 	}
-	return setAside
+	return skipped
 }
 
-func (s *store) Forget(ctx context.Context, name string) (lost int, err error) {
-	err = s.changeClient(ctx, name, func(tx sqldb.Session, id int64) error {
+func (s *store) Forget(ctx context.Context, name string) (int, error) {
+	return s.changeClient(ctx, name, func(tx sqldb.Session, id int64) (lost int, err error) {
 		records, err := readRecords(tx)
 		if err != nil {
-			return err
-		}
-		s.mu.Lock()
-		q := s.queueOf(id)
-		orphaned := records[id].orphaned(q)
-		s.mu.Unlock()
-		for _, topic := range orphaned {
-			if err := tx.Exec("ForgetSubscription", id, topic); err != nil {
-				return err
-			}
-		}
-		for _, query := range []sqldb.Query{"DeleteUnsubscribedQueue", "DeleteUnsubscribedLetters"} {
-			n, err := tx.Count(query, id)
-			if err != nil {
-				return err
-			}
-			lost += n
+			return 0, err
 		}
 		r := records[id]
-		if q != nil || len(orphaned) < len(r.subscriptions) || slices.ContainsFunc(r.members, func(m member) bool { return m.live }) {
-			return nil
+		s.mu.Lock()
+		q := s.queueOf(id)
+		orphaned := r.orphaned(q)
+		s.mu.Unlock()
+		for _, topic := range orphaned {
+			tx.Do("ForgetSubscription", id, topic)
 		}
-		return tx.Exec("DeleteClient", id)
+		lost += tx.Do("DeleteUnsubscribedQueue", id)
+		lost += tx.Do("DeleteUnsubscribedLetters", id)
+		running := q != nil || slices.ContainsFunc(r.members, func(m member) bool { return m.live })
+		if !running && len(orphaned) == len(r.subscriptions) {
+			tx.Do("DeleteClient", id)
+		}
+		return lost, nil
 	})
-	if err != nil {
-		return 0, err
-	}
-	return lost, nil
 }

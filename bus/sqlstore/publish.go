@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/backlog"
+	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
@@ -24,7 +26,7 @@ func (s *store) Publish(ctx context.Context, e *driver.Event) error {
 	return nil
 }
 
-// Stage does not store the event: see appendOutbox for why Commit does.
+// Stage only reserves capacity. Commit stores the event, for the reason given at appendRows.
 func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Event) error {
 	var isRepeat func(*driver.Event) bool
 	if work.Tx != nil {
@@ -37,26 +39,41 @@ func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Ev
 	return err
 }
 
+func (s *store) Once(ctx context.Context, work *driver.UnitOfWork) (bool, error) {
+	if err := s.DB.Check(ctx, work); err != nil {
+		return false, err
+	}
+	a, id := attemptOf(work), work.Delivery.Event.ID
+	added, err := s.DB.On(ctx, work.Tx).Count("MarkOnce", id[:], sqldb.MarkOwner(a.client), time.Now().UnixMicro(), a.lease.id)
+	if err != nil {
+		return false, fmt.Errorf("bus: storing the mark of Once: %w", s.trackError(err))
+	}
+	return added > 0, nil
+}
+
 func (s *store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
 	if s.closed() {
 		return driver.ErrStopped
 	}
 	err := s.DB.Check(ctx, work)
 	if errors.Is(err, sqldb.ErrOtherDatabase) {
-		return s.commitElsewhere(ctx, work)
+		if err := s.confirmLease(ctx, work); err != nil {
+			return err
+		}
+		return work.Tx.Commit(ctx)
 	}
 	if err != nil {
-		return s.noteError(err)
+		return s.trackError(err)
 	}
 	undone, err := s.DB.PrepareCommit(ctx, work)
 	if err != nil {
-		return s.noteError(err)
+		return s.trackError(err)
 	}
 	s.Abort(&driver.UnitOfWork{Events: undone})
 	tx := s.DB.On(ctx, work.Tx)
 	seen, err := s.fenceWork(tx, work)
 	if err != nil {
-		return s.noteError(err)
+		return s.trackError(err)
 	}
 	err = s.storeEvents(work.Events, func(rows []newRow) error {
 		if err := appendRows(tx, rows); err != nil {
@@ -65,34 +82,56 @@ func (s *store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
 		return work.Tx.Commit(ctx)
 	})
 	if err == nil {
-		s.advance(seen)
+		s.advanceCheckpoint(seen)
 	}
 	return err
 }
 
-// fenceWork fences a handler's transaction. Its snapshot may be as old as the
-// attempt, unless it has SQLite's write lock, as it does with a mark of Once.
+// fenceWork fences a handler's transaction. Its snapshot may be as old as the attempt, so it is
+// checked against the attempt's checkpoint. Only a transaction that has SQLite's write lock, as
+// one with a Once mark or events does, is sure to see the current checkpoint.
 func (s *store) fenceWork(tx sqldb.Session, work *driver.UnitOfWork) (seen lease, err error) {
 	if work.Delivery == nil {
 		return seen, nil
 	}
-	claimed := claimOf(work).lease
-	if tx.Has("RaiseLease") && (work.Once || len(work.Events) > 0) {
-		return s.fenceWrite(tx, claimed.id)
+	claimed := attemptOf(work).lease
+	if !tx.Has("RaiseLease") || !work.Once && len(work.Events) == 0 {
+		return seen, claimed.fence(tx)
 	}
-	return seen, claimed.fence(tx)
+	current, _ := s.currentLease()
+	if current.id != claimed.id {
+		return seen, dispatch.ErrClaimLost
+	}
+	return current.fenceWrite(tx)
 }
 
-func claimOf(work *driver.UnitOfWork) claim { return work.Delivery.Claim.(claim) }
-
-// commitElsewhere commits a transaction on another database, where nothing can be locked.
-func (s *store) commitElsewhere(ctx context.Context, work *driver.UnitOfWork) error {
-	if work.Delivery != nil {
-		if err := s.confirm(ctx, claimOf(work).lease, work.Outer); err != nil {
-			return err
+// confirmLease replaces fenceWork for a transaction on another database. That cannot
+// lock the lease, so this process's clock has to say whether the lease is still valid.
+func (s *store) confirmLease(ctx context.Context, work *driver.UnitOfWork) error {
+	if work.Delivery == nil {
+		return nil
+	}
+	claimed := attemptOf(work).lease
+	valid := func() bool {
+		current, _ := s.currentLease()
+		return current.id == claimed.id && time.Now().Before(current.until)
+	}
+	if valid() {
+		return nil
+	}
+	// On SQLite, a long transaction of the handler blocks renewals. If that
+	// is still open, fence the lease in it. If it has ended, renew the lease now.
+	for outer := work.Outer; outer != nil; outer = outer.Outer {
+		if outer.Pool == s.DB.Pool {
+			return claimed.fence(s.DB.On(ctx, outer.Tx))
 		}
 	}
-	return work.Tx.Commit(ctx)
+	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	if err := s.heartbeat(ctx); err != nil || !valid() {
+		return dispatch.ErrClaimLost
+	}
+	return nil
 }
 
 func (s *store) Abort(work *driver.UnitOfWork) {

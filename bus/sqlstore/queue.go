@@ -12,41 +12,42 @@ import (
 type queue struct {
 	driver.Client
 	store      *store
-	dispatcher *dispatch.Dispatcher[origin]
+	dispatcher *dispatch.Dispatcher[rowRef]
 	cursor     cursor // needs no lock, as only Fetch uses it
 
-	id           int64   // zero until it subscribes
-	stored       *client // set before it owns a partition
-	hasWorkers   bool
-	handlers     driver.Subscriptions
-	subscribedAt map[*driver.Subscription]time.Time // those that the database should have
-	counted      map[driver.ID]bool                 // see dropAcks
+	id             int64   // zero until it subscribes
+	stored         *client // set before it owns a partition
+	hasWorkers     bool
+	handlers       driver.Subscriptions
+	subscribedAt   map[*driver.Subscription]time.Time // those that the database should have
+	alreadyCounted map[driver.ID]bool                 // see dropAcks
 
-	owned      partitions
+	owned      partitions            // those that it delivers from
 	wanted     partitions            // what to own once the claims are committed
-	revokeBy   time.Time             // when idle partitions stop waiting to leave with busy ones
-	unroutable map[partitions]string // a partition, and a topic for which one of its keys waits
+	revokeBy   time.Time             // see revoke
+	unroutable map[partitions]string // by partition, a topic without a handler here that blocks one of its keys
 }
 
 // rowID names a row of a client's queue. A redrive or replay gives an event a
-// new revision, so a late acknowledgement of its earlier delivery misses it.
+// new revision, so that a late ack of its earlier delivery does not delete it.
 type rowID struct{ client, seq, revision int64 }
 
-// origin is where a message was read. Under another lease, its numbers may name another row.
-type origin struct {
+// rowRef is a fetched message's row. It is valid only under the lease that it was
+// read with, as after a failover the same numbers may name another row.
+type rowRef struct {
 	rowID
 	stored *client
 	lease  int64
 }
 
-type message = dispatch.Message[origin]
+type message = dispatch.Message[rowRef]
 
 func (s *store) Queue(client driver.Client) (driver.Queue, error) {
 	q := &queue{
 		Client: client, store: s, cursor: cursor{limit: firstRead},
 		handlers: driver.Subscriptions{}, subscribedAt: map[*driver.Subscription]time.Time{}, unroutable: map[partitions]string{},
 	}
-	q.dispatcher = dispatch.New(q, dispatch.Options[origin]{
+	q.dispatcher = dispatch.New(q, dispatch.Options[rowRef]{
 		Client: client, Partitions: partitionCount, Health: s,
 		ReadAhead: dispatch.ReadAhead{Messages: readAheadRows - maxRead, Bytes: readAheadBytes - maxReadBytes},
 	})
@@ -69,19 +70,21 @@ func (q *queue) Worker() driver.Worker {
 	return worker{q.dispatcher.NewWorker(), s}
 }
 
-// worker is the dispatcher's worker, with a claim on each delivery.
+// worker wraps the dispatcher's worker, to put an attempt in each delivery's Claim.
 type worker struct {
-	*dispatch.Worker[origin]
+	*dispatch.Worker[rowRef]
 	store *store
 }
 
-// claim is what a handler's transaction is checked against before it commits.
-type claim struct {
+// attempt is what a handler's transaction is checked against before it commits.
+type attempt struct {
 	client int64
 	// lease is a copy from the start of the attempt. Its checkpoint covers the work on
 	// the key's earlier events, and no snapshot that the handler takes is older than it.
 	lease lease
 }
+
+func attemptOf(work *driver.UnitOfWork) attempt { return work.Delivery.Claim.(attempt) }
 
 func (w worker) Next(ctx context.Context) *driver.Delivery {
 	delivery := w.Worker.Next(ctx)
@@ -93,7 +96,7 @@ func (w worker) Next(ctx context.Context) *driver.Delivery {
 	if current.id != from.lease {
 		current = lease{id: from.lease} // it was replaced just now, so every check of it fails
 	}
-	delivery.Claim = claim{from.client, current}
+	delivery.Claim = attempt{from.client, current}
 	return delivery
 }
 

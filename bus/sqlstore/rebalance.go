@@ -17,7 +17,7 @@ type partitions uint64
 
 func (p partitions) size() int { return bits.OnesCount64(uint64(p)) }
 
-// first returns up to n of the partitions.
+// first returns the lowest n partitions, or all if there are fewer.
 func (p partitions) first(n int) (some partitions) {
 	for ; n > 0 && p != 0; n-- {
 		lowest := p & -p
@@ -26,26 +26,26 @@ func (p partitions) first(n int) (some partitions) {
 	return some
 }
 
-// rebalance works out this process's part in the client, changes the record to
-// match, and returns the members that differ from their rows. It stops using
-// partitions at once, and begins to use new ones only after the commit. It needs store.mu.
+// rebalance decides which of the client's partitions this process claims, updates the record's
+// members to match, and returns those that have changed. The process stops delivering from a
+// partition at once, but starts on a new one only after the commit. It needs store.mu.
 func (q *queue) rebalance(r *record, lease int64) (changed []member) {
 	before := slices.Clone(r.members)
 	i, found := slices.BinarySearchFunc(r.members, lease, func(m member, lease int64) int { return cmp.Compare(m.lease, lease) })
 	if !found {
-		r.members = slices.Insert(r.members, i, member{lease: lease})
+		r.members = slices.Insert(r.members, i, member{client: r.id, lease: lease})
 	}
 	me := &r.members[i]
 	me.topics, me.live = strings.Join(slices.Sorted(maps.Keys(q.handlers)), ","), true
 	me.elsewhere, me.runs = q.Elsewhere, q.hasWorkers && len(q.handlers) > 0
 
-	free, alike := ^partitions(0), true
+	free, sameTopics := ^partitions(0), true
 	var runners []*member
 	for j := range r.members {
 		m := &r.members[j]
 		free &^= m.parts
 		if m.live && m.runs {
-			runners, alike = append(runners, m), alike && m.topics == me.topics
+			runners, sameTopics = append(runners, m), sameTopics && m.topics == me.topics
 		}
 	}
 	quota := 0
@@ -54,36 +54,37 @@ func (q *queue) rebalance(r *record, lease int64) (changed []member) {
 	}
 	me.parts |= free.first(quota - me.parts.size())
 
-	// While the processes differ, as in a rolling deploy, evening out would only undo the handovers.
-	// Busy partitions leave like any other, or keys that are never idle would never be
-	// shared. Only a long attempt is worth keeping, as the rest of its partition would wait for it.
+	// Give up what exceeds the quota, unless the processes have different topics, as in a rolling
+	// deploy: evening out would then undo the moves of unroutable partitions below.
+	// Busy partitions leave too, or keys that are never idle would never be shared. Those with a
+	// long attempt leave last, as their other keys would have to wait for that attempt.
 	_, slow := q.busy()
 	var leaving partitions
-	if excess := me.parts.size() - quota; alike || !me.runs {
+	if excess := me.parts.size() - quota; sameTopics || !me.runs {
 		leaving = (me.parts &^ slow).first(excess)
 		leaving |= (me.parts & slow).first(excess - leaving.size())
 	}
 	q.wanted = me.parts &^ leaving
-	takers := q.findTakers(me, runners)
-	for part := range takers {
+	targets := q.findTargets(me, runners)
+	for part := range targets {
 		q.wanted &^= part
 	}
 
-	// Stop the dispatcher on what is leaving before asking what is busy, so that no attempt begins in between.
+	// Stop delivery from the leaving partitions before asking which are busy, so that no attempt begins in between.
 	q.setOwned(q.owned & q.wanted)
 	busy, _ := q.busy()
 	me.parts &^= q.revoke(leaving, busy)
-	for part, taker := range takers {
+	for part, target := range targets {
 		if me.parts&^busy&part != 0 {
-			me.parts, taker.parts = me.parts&^part, taker.parts|part
+			me.parts, target.parts = me.parts&^part, target.parts|part
 			delete(q.unroutable, part) // if the partition comes back, its key no longer waits for that topic
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(r.members), func(m member) bool { return slices.Contains(before, m) })
 }
 
-// revoke returns the leaving partitions that can go now. The idle ones wait a while
-// for the busy ones, or one newcomer could fill its quota with partitions that have no events.
+// revoke returns the leaving partitions that can be given up now. Idle ones wait up to revokeWait
+// for the busy ones. Otherwise a new process could fill its quota with partitions that have no events.
 func (q *queue) revoke(leaving, busy partitions) partitions {
 	switch {
 	case leaving&busy == 0:
@@ -98,8 +99,8 @@ func (q *queue) revoke(leaving, busy partitions) partitions {
 	return leaving &^ busy
 }
 
-// busy returns the partitions in which another process would repeat this one's
-// work, and those of them that have a long attempt.
+// busy returns the partitions with a running attempt or a pending ack, whose events a
+// new owner would repeat. slow is those with an attempt older than longAttempt.
 func (q *queue) busy() (parts, slow partitions) {
 	for _, a := range q.pendingAcks() {
 		parts |= 1 << a.partition
@@ -113,25 +114,25 @@ func (q *queue) busy() (parts, slow partitions) {
 	return parts, slow
 }
 
-// findTakers returns the partitions in which a key waits for a handler that this
+// findTargets returns the partitions in which a key waits for a handler that this
 // process lacks, each with the least loaded process that has that handler.
-func (q *queue) findTakers(me *member, runners []*member) map[partitions]*member {
+func (q *queue) findTargets(me *member, runners []*member) map[partitions]*member {
 	for _, m := range q.dispatcher.Firsts() {
 		if m.Unroutable {
 			q.unroutable[1<<m.Partition] = m.Event.Topic
 		}
 	}
-	takers := map[partitions]*member{}
+	targets := map[partitions]*member{}
 	for part, topic := range q.unroutable {
 		if me.parts&part == 0 || q.handlers.For(topic) != nil {
 			delete(q.unroutable, part)
 			continue
 		}
 		for _, m := range runners {
-			if m.declares(topic) && (takers[part] == nil || m.parts.size() < takers[part].parts.size()) {
-				takers[part] = m
+			if m.declares(topic) && (targets[part] == nil || m.parts.size() < targets[part].parts.size()) {
+				targets[part] = m
 			}
 		}
 	}
-	return takers
+	return targets
 }

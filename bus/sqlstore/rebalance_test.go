@@ -17,7 +17,7 @@ func withBusyPartition() (s *store, kept func() int) {
 	const me, newcomer = 1, 2
 	s = &store{acks: []ack{{partition: 0}}}
 	q := &queue{store: s, handlers: driver.Subscriptions{"a": {}}, hasWorkers: true}
-	q.dispatcher = dispatch.New(q, dispatch.Options[origin]{})
+	q.dispatcher = dispatch.New(q, dispatch.Options[rowRef]{})
 	r := &record{members: []member{{lease: me, parts: ^partitions(0)}, {lease: newcomer, topics: "a", runs: true, live: true}}}
 	return s, func() int {
 		q.rebalance(r, me)
@@ -50,7 +50,7 @@ func TestPartitionThatIsHandedBackIsReadAgain(t *testing.T) {
 	t.Parallel()
 	const me, other, all = 1, 2, ^partitions(0)
 	q := &queue{store: &store{}, handlers: driver.Subscriptions{"a": {}}, hasWorkers: true, owned: all, unroutable: map[partitions]string{}}
-	q.dispatcher = dispatch.New(q, dispatch.Options[origin]{Partitions: partitionCount})
+	q.dispatcher = dispatch.New(q, dispatch.Options[rowRef]{Partitions: partitionCount})
 	q.dispatcher.Add([]message{{Event: &driver.Event{Origin: &driver.Origin{Topic: "b"}}, Seq: 1, Unroutable: true}})
 	r := &record{members: []member{{lease: me, parts: all}, {lease: other, topics: "b", runs: true, live: true}}}
 	q.rebalance(r, me)

@@ -5,61 +5,59 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// register stores the client with its present policy, takes over what its former
-// names have, and returns its id. A renamed client keeps its id, and so its
+// register stores the client with its present options, merges the clients that have its
+// former names into it, and returns its id. A renamed client keeps its id, and so its
 // queue and its Once marks. Replicas that still use a former name share them.
 func (q *queue) register(tx sqldb.Session) (id int64, err error) {
-	named, formerlyNamed, err := readNames(tx)
+	records, err := readRecords(tx)
 	if err != nil {
 		return 0, err
 	}
 	var ids []int64
 	for _, name := range append([]string{q.Name}, q.FormerNames...) {
-		if id := named[name]; id != 0 && !slices.Contains(ids, id) {
+		if id, _ := findByName(records, name); id != 0 && !slices.Contains(ids, id) {
 			ids = append(ids, id)
 		}
 	}
+	_, renamed := findByName(records, q.Name)
 	columns := []any{q.Name, strings.Join(q.FormerNames, ","), q.MaxBacklog, q.AtMostOnce}
 	switch {
 	case len(ids) > 0:
 		id = ids[0]
-		err = tx.Exec("UpdateClient", append(columns, id)...)
-	case formerlyNamed[q.Name] != 0:
-		id = formerlyNamed[q.Name]
+		tx.Do("UpdateClient", append(columns, id)...)
+	case renamed != 0:
+		id = renamed
 	default:
-		err = tx.Row("InsertClient", columns...).Scan(&id)
+		if err := tx.Row("InsertClient", columns...).Scan(&id); err != nil {
+			return 0, err
+		}
 	}
-	if err == nil {
-		err = raiseRevision(tx, id)
-	}
+	tx.Do("RaiseRevision", id)
 	for _, former := range ids {
-		if err == nil && former != id {
-			err = merge(tx, former, id)
+		if former != id {
+			merge(tx, former, id)
 		}
 	}
-	return id, err
+	return id, nil
 }
 
-// readNames returns the ids of the stored clients, by their names and by their former ones.
-func readNames(tx sqldb.Session) (named, formerlyNamed map[string]int64, err error) {
-	named, formerlyNamed = map[string]int64{}, map[string]int64{}
-	return named, formerlyNamed, tx.Each(func(rows driver.Rows) error {
-		var id int64
-		var name, formerNames string
-		err := rows.Scan(&id, &name, &formerNames)
-		named[name] = id
-		for former := range strings.SplitSeq(formerNames, ",") {
-			formerlyNamed[former] = id
+// findByName returns the id of the client that has the name, and of the newest one that had it before a rename.
+func findByName(records map[int64]*record, name string) (named, renamed int64) {
+	for id, r := range records {
+		if r.name == name {
+			named = id
 		}
-		return err
-	}, "ReadClientNames")
+		if slices.Contains(strings.Split(r.formerNames, ","), name) {
+			renamed = max(renamed, id)
+		}
+	}
+	return named, renamed
 }
 
-// registerNew is register for a client that is new to this process, and must not share another's queue.
+// registerNew is register, but refuses to share a queue with another client of this process.
 func (q *queue) registerNew(tx sqldb.Session) (int64, error) {
 	id, err := q.register(tx)
 	if err != nil {
@@ -74,14 +72,13 @@ func (q *queue) registerNew(tx sqldb.Session) (int64, error) {
 	return id, nil
 }
 
-// merge moves all that one client has to another, for a rename that was declared late.
-func merge(tx sqldb.Session, from, into int64) error {
-	err := tx.ExecAll([]any{from, into}, "MergeSubscriptions", "MergeQueue", "MergeLetters")
-	if err == nil {
-		err = moveMarks(tx, from, into)
+// merge moves all that one client has to another. Both exist if the rename was declared after the new name was first used.
+func merge(tx sqldb.Session, from, into int64) {
+	for _, query := range []sqldb.Query{"MergeSubscriptions", "MergeQueue", "MergeLetters"} {
+		tx.Do(query, from, into)
 	}
-	if err != nil {
-		return err
+	tx.Do("MoveMarks", sqldb.MarkOwner(from), sqldb.MarkOwner(into))
+	for _, query := range []sqldb.Query{"DeleteClientSubscriptions", "DeleteClientQueue", "DeleteClientLetters", "DeleteClient"} {
+		tx.Do(query, from)
 	}
-	return tx.ExecAll([]any{from}, "DeleteClientSubscriptions", "DeleteClientQueue", "DeleteClientLetters", "DeleteClient")
 }

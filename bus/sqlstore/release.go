@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
@@ -13,23 +12,18 @@ import (
 const releaseBatch = 1000
 
 // release moves one batch of due events from the outbox to the queues, and
-// returns their topics. Its transaction holds LockOutbox.
+// returns their topics. The transaction must hold LockOutbox.
 func release(tx sqldb.Session) (topics []string, err error) {
 	now := time.Now().UnixMicro()
-	err = tx.Each(func(rows driver.Rows) error {
-		topics = append(topics, "")
-		return rows.Scan(&topics[len(topics)-1])
-	}, "ReleaseDue", now, releaseBatch)
+	topics, err = sqldb.Column[string](tx, "ReleaseDue", now, releaseBatch)
 	if err != nil || len(topics) == 0 {
-		return topics, err
-	}
-	if err := tx.Exec("DeleteReleased", now, releaseBatch); err != nil {
 		return nil, err
 	}
+	tx.Do("DeleteReleased", now, releaseBatch)
 	return topics, tx.Exec("FanOutNewest", len(topics))
 }
 
-// releaseAll releases what was committed before its transaction began.
+// releaseAll releases all due events that were committed before the transaction began.
 func releaseAll(tx sqldb.Session) error {
 	for {
 		topics, err := release(tx)
@@ -39,10 +33,10 @@ func releaseAll(tx sqldb.Session) error {
 	}
 }
 
-// keepReleasing releases this process's events at once, and polls for the rest.
+// keepReleasing releases this process's events at once. It polls for delayed events and those of other processes.
 func (s *store) keepReleasing(life context.Context) {
 	var newest int64
-	for nextPoll := time.Now(); life.Err() == nil; s.releaseNow.Wait(life, time.Until(nextPoll)) {
+	for nextPoll := time.Now(); life.Err() == nil; {
 		var released []string
 		err := s.step("releasing events", func(ctx context.Context) error {
 			if !time.Now().Before(nextPoll) {
@@ -66,8 +60,9 @@ func (s *store) keepReleasing(life context.Context) {
 		case len(released) == releaseBatch:
 			s.releaseNow.Send()
 		default:
-			notify.Sleep(life, gatherPause(len(released)))
+			notify.Sleep(life, batchPause(len(released)))
 		}
+		s.releaseNow.Wait(life, time.Until(nextPoll))
 	}
 }
 
@@ -86,7 +81,7 @@ func (s *store) poll(ctx context.Context, newest *int64) (due bool, err error) {
 	return due, err
 }
 
-// wakeSubscribers needs s.mu.
+// wakeSubscribers has the queues that handle any of the topics fetch again. It needs s.mu.
 func (s *store) wakeSubscribers(topics ...string) {
 	for _, q := range s.queues {
 		if slices.ContainsFunc(topics, func(topic string) bool { return q.handlers.For(topic) != nil }) {

@@ -11,8 +11,8 @@ import (
 
 const pruneBatch = 500
 
-// prune deletes expired idempotency keys, and the old events that no queue or
-// dead letter has. A Once mark goes with the last event that bears its ID.
+// prune deletes expired idempotency keys, and the events past their retention that are
+// neither queued nor dead letters. A Once mark is deleted with the last event that has its ID.
 func (s *store) prune(ctx context.Context) error {
 	cutoff := time.Now().Add(-s.retention)
 	for after, more := int64(0), true; more && !s.closed(); {
@@ -25,14 +25,14 @@ func (s *store) prune(ctx context.Context) error {
 			return err
 		}
 		if more {
-			notify.Sleep(s.Life, time.Since(began)) // SQLite's other writers do not queue, so they need a gap
+			notify.Sleep(s.Life, time.Since(began)) // SQLite's other writers poll for the lock, so leave them a gap
 		}
 	}
 	return s.DB.PruneKeys(ctx)
 }
 
-// pruneAfter prunes the next batch of events. They are in order of release, so
-// a batch without an old one is the last.
+// pruneAfter prunes the batch of events that follows the given seq. Events are
+// numbered in order of release, so a batch without an old one is the last.
 func pruneAfter(tx sqldb.Session, after int64, cutoff time.Time) (last int64, more bool, err error) {
 	var unused []int64
 	err = tx.Each(func(rows driver.Rows) error {
@@ -47,5 +47,6 @@ func pruneAfter(tx sqldb.Session, after int64, cutoff time.Time) (last int64, mo
 	if err != nil || len(unused) == 0 {
 		return last, more, err
 	}
-	return last, more, tx.ExecAll([]any{sqldb.List(unused)}, "DeleteMarksOfEvents", "DeleteEvents")
+	tx.Do("DeleteMarksOfEvents", sqldb.List(unused))
+	return last, more, tx.Exec("DeleteEvents", sqldb.List(unused))
 }

@@ -5,14 +5,14 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// newRow is an event on its way into a table.
+// newRow is an event that is about to be stored.
 type newRow struct {
 	*driver.Event
 	missedBy   string    // the AtMostOnce clients that have no capacity for it
 	admittedBy []*client // and those that have
 }
 
-// values are for the fragment EventColumns of the queries.
+// values returns the row's values, in the order of the query fragment EventColumns.
 func (r newRow) values() []any {
 	dated := r.PublishedAt()
 	if !r.Due.IsZero() {
@@ -21,11 +21,15 @@ func (r newRow) values() []any {
 	return []any{r.ID[:], r.Topic, int64(sqldb.Partition(r.Key, partitionCount)), dated.UnixMicro(), r.missedBy, sqldb.Encode(r.Event)}
 }
 
-// appendRows stores events in a transaction, leaving out repeats.
+// appendRows stores events in order, and leaves out the repeats of an idempotency key.
 //
 // On PostgreSQL, transactions commit in any order and may not see the latest
-// subscriptions, so events wait in the outbox for release. SQLite's one writer
-// can release them itself.
+// subscriptions, so events wait in the outbox for release. SQLite has one writer
+// at a time, so there an event without a delay goes straight to the queues.
+//
+// In the app's transaction, call it just before the commit. The transaction then has
+// all its locks, so the outbox ids of conflicting transactions are in commit order.
+// Ids still become visible out of order, so the outbox is always read from its start.
 func appendRows(tx sqldb.Session, rows []newRow) error {
 	events := make([]*driver.Event, len(rows))
 	for i, row := range rows {
@@ -34,50 +38,23 @@ func appendRows(tx sqldb.Session, rows []newRow) error {
 	if err := tx.ClaimKeys(events); err != nil {
 		return err
 	}
-	var now [][]any
-	var later []newRow
+	var direct, outbox sqldb.Values
 	for _, row := range rows {
 		switch {
 		case row.Repeat:
-		case tx.OneWriter && row.Due.IsZero():
-			now = append(now, row.values())
+		case row.Delayed():
+			outbox = append(outbox, append(row.values(), row.Due.UnixMicro()))
+		case tx.OneWriter:
+			direct = append(direct, row.values())
 		default:
-			later = append(later, row)
+			outbox = append(outbox, append(row.values(), int64(0))) // due at once
 		}
 	}
-	if err := appendOutbox(tx, later); err != nil || len(now) == 0 {
+	if err := tx.Insert("InsertOutbox", outbox); err != nil || len(direct) == 0 {
 		return err
 	}
-	if err := tx.Insert("InsertEvents", now); err != nil {
+	if err := tx.Insert("InsertEvents", direct); err != nil {
 		return err
 	}
-	return tx.Exec("FanOutNewest", len(now))
-}
-
-// appendOutbox adds the rows to the outbox, in order.
-//
-// In a user's transaction, call it just before the commit. The transaction then
-// has all its locks, so the ids of conflicting transactions are in commit order.
-// Ids still become visible out of order, so the outbox is always read from its start.
-func appendOutbox(tx sqldb.Session, rows []newRow) error {
-	values := make([][]any, len(rows))
-	for i, row := range rows {
-		var due int64
-		if !row.Due.IsZero() {
-			due = row.Due.UnixMicro()
-		}
-		values[i] = append(row.values(), due)
-	}
-	return tx.Insert("InsertOutbox", values)
-}
-
-// eventRow is the columns that make an event.
-type eventRow struct {
-	id, envelope []byte
-	topic        string
-}
-
-// decode always returns an event. With an error, its payload is the raw envelope.
-func (r eventRow) decode() (*driver.Event, error) {
-	return sqldb.DecodeOrRaw(r.id, r.topic, r.envelope)
+	return tx.Exec("FanOutNewest", len(direct))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/dispatch"
@@ -12,105 +11,92 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-type settlement = dispatch.Settlement[origin]
+type settlement = dispatch.Settlement[rowRef]
 
 var errRowChanged = errors.New("sqlstore: another process has dropped or replayed the event")
 
-// Settle implements dispatch.Consumer. Outcomes that only delete a row do not wait for the database.
+// Settle implements dispatch.Consumer.
 func (q *queue) Settle(ctx context.Context, settlements []settlement) error {
-	if !slices.ContainsFunc(settlements, needsCommit) {
-		return q.acknowledge(settlements)
-	}
-	s := q.store
-	var events []*driver.Event
-	s.mu.Lock()
 	for _, each := range settlements {
-		events = append(events, each.Events...)
-		each.Ref.stored.changesBegun++
+		if err := q.settle(ctx, each); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// settle stores one outcome. If that only deletes a row, it does not wait for the database.
+func (q *queue) settle(ctx context.Context, outcome settlement) error {
+	switch {
+	case outcome.Action == driver.Postpone:
+		return nil
+	case outcome.Action == driver.Drop, outcome.Action == driver.Ack && len(outcome.Events) == 0:
+		return q.acknowledge(outcome)
+	}
+	s, client := q.store, outcome.Ref.stored
+	s.mu.Lock()
+	client.changesBegun++
 	s.mu.Unlock()
 
-	var refused error
-	err := s.storeEvents(events, func(rows []newRow) error {
-		return s.settlements.do(ctx, &write{rows: rows, lease: settlements[0].Ref.lease, settle: func(tx sqldb.Session) (err error) {
-			refused, err = q.record(tx, settlements)
-			return err
-		}})
+	var rowChanged bool
+	settle := func(tx sqldb.Session) { rowChanged = writeOutcome(tx, outcome) }
+	err := s.storeEvents(outcome.Events, func(rows []newRow) error {
+		return s.settlements.do(ctx, &write{rows: rows, lease: outcome.Ref.lease, settle: settle})
 	})
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, each := range settlements {
-		each.Ref.stored.changesEnded++
-		if err == nil {
-			q.count(each)
-		}
-	}
-	if err != nil {
+	client.changesEnded++
+	switch {
+	case err != nil:
 		return fmt.Errorf("sqlstore: %w", err)
+	case rowChanged && outcome.Action == driver.Begin:
+		return errRowChanged
+	case rowChanged:
+		q.dispatcher.Reload(outcome.Partition) // the row, if there still is one, says what comes next
 	}
-	return refused
+	q.countOutcome(outcome)
+	return nil
 }
 
-func needsCommit(s settlement) bool {
-	return len(s.Events) > 0 || s.Action == driver.Retry || s.Action == driver.Begin || s.Action == driver.GiveUp
-}
-
-func removesRow(s settlement) bool {
-	return s.Action == driver.Ack || s.Action == driver.Drop || s.Action == driver.GiveUp
-}
-
-// record writes the outcomes. Only err fails the commit, which other writes share; refused is for the caller alone.
-func (q *queue) record(tx sqldb.Session, settlements []settlement) (refused, err error) {
-	var removed []rowID
-	for _, each := range settlements {
-		row, changed := each.Ref.rowID, 1
-		switch each.Action {
-		case driver.Retry, driver.Begin:
-			changed, err = tx.Count("RecordAttempt", row.client, row.seq, row.revision, each.RetryAt.UnixMicro())
-		case driver.GiveUp:
-			err = tx.Exec("InsertDeadLetter", row.client, row.seq, each.Event.Topic, each.Attempts+1,
-				time.Now().UnixMicro(), []byte(each.Failure.Text), []byte(each.Failure.Stack))
-		}
-		switch {
-		case err != nil:
-			return nil, err
-		case removesRow(each):
-			removed = append(removed, row)
-		case changed == 0 && each.Action == driver.Begin:
-			refused = errRowChanged
-		case changed == 0:
-			q.dispatcher.Reload(each.Partition) // the attempt counts, but the row says what comes next
-		}
+// writeOutcome reports whether an attempt went unrecorded because its row has been deleted or replayed.
+func writeOutcome(tx sqldb.Session, outcome settlement) (rowChanged bool) {
+	row := outcome.Ref.rowID
+	switch outcome.Action {
+	case driver.Retry, driver.Begin:
+		return tx.Do("RecordAttempt", row.client, row.seq, row.revision, outcome.RetryAt.UnixMicro()) == 0
+	case driver.GiveUp:
+		tx.Do("InsertDeadLetter", row.client, row.seq, outcome.Event.Topic, outcome.Attempts+1,
+			time.Now().UnixMicro(), []byte(outcome.Failure.Text), []byte(outcome.Failure.Stack))
 	}
-	return refused, deleteRows(tx, removed)
+	deleteRows(tx, []rowID{row})
+	return false
 }
 
-// count takes a recorded outcome into the client's backlog and its dropped events. It needs store.mu.
-func (q *queue) count(s settlement) {
-	account := &s.Ref.stored.account
-	if removesRow(s) {
+// countOutcome updates the client's backlog and its count of dropped events. It needs store.mu.
+func (q *queue) countOutcome(outcome settlement) {
+	account := &outcome.Ref.stored.account
+	switch outcome.Action {
+	case driver.Ack, driver.Drop:
 		account.Queued--
-	}
-	if s.Action == driver.GiveUp {
+		account.Shrunk()
+	case driver.GiveUp:
+		account.Queued--
 		account.Dead++
 	}
-	account.Shrunk()
-	if s.Action == driver.Drop && !q.counted[s.Event.ID] {
-		q.dispatcher.Deleted(s.Message)
+	if outcome.Action == driver.Drop && !q.alreadyCounted[outcome.Event.ID] {
+		q.dispatcher.Deleted(outcome.Message)
 	}
 }
 
-func deleteRows(tx sqldb.Session, rows []rowID) error {
-	groups := map[rowID][]int64{} // by client and revision
+// deleteRows removes events from their queues, with one statement for each client and revision.
+func deleteRows(tx sqldb.Session, rows []rowID) {
+	groups := map[rowID][]int64{}
 	for _, row := range rows {
 		group := rowID{client: row.client, revision: row.revision}
 		groups[group] = append(groups[group], row.seq)
 	}
 	for group, seqs := range groups {
-		if err := tx.Exec("Acknowledge", group.client, group.revision, sqldb.List(seqs)); err != nil {
-			return err
-		}
+		tx.Do("Acknowledge", group.client, group.revision, sqldb.List(seqs))
 	}
-	return nil
 }

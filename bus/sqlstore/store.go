@@ -21,10 +21,11 @@ type store struct {
 
 	publishes, settlements       *writer
 	releaseNow, renewNow, ackNow notify.Signal
-	coordinating                 notify.Mutex
+	heartbeatMu                  notify.Mutex // lets one caller at a time read the clients or change the lease
 	background                   sync.Once
 
-	// Close lets the goroutines finish their steps. Only when it is short of time does it end this context of their statements.
+	// The background goroutines run their SQL under this context, and not under Life, so
+	// that Close can let a statement finish. Close calls interrupt when it is short of time.
 	statements context.Context
 	interrupt  context.CancelFunc
 
@@ -36,20 +37,20 @@ type store struct {
 	clients map[int64]*client // the stored clients, as last read
 	topics  backlog.Topics
 	lease   lease
-	acks    []ack     // in the order of handling, all under the present lease
+	acks    []ack     // in the order of handling, all under the current lease
 	ackBy   time.Time // when they are stored at the latest
 }
 
 func newStore(db *sqldb.DB, retention time.Duration) *store {
 	s := &store{
 		Base: durable.New(db), retention: retention,
-		releaseNow: notify.NewSignal(), renewNow: notify.NewSignal(), ackNow: notify.NewSignal(), coordinating: notify.NewMutex(),
+		releaseNow: notify.NewSignal(), renewNow: notify.NewSignal(), ackNow: notify.NewSignal(), heartbeatMu: notify.NewMutex(),
 		queues: map[string]*queue{}, clients: map[int64]*client{},
 	}
 	s.topics.Subscribers = s.accountsOf
 	s.statements, s.interrupt = context.WithCancel(context.Background())
 	s.publishes = newWriter(s)
-	s.settlements = s.publishes // with one writer, all share a commit
+	s.settlements = s.publishes // SQLite has one writer, so all writes share its commits
 	if !db.OneWriter {
 		s.settlements = newWriter(s)
 	}
@@ -104,20 +105,20 @@ func (s *store) Close(ctx context.Context) error {
 
 func (s *store) closed() bool { return s.Life.Err() != nil }
 
-// repeat runs a job now and then. If the job is slow it runs less often, so that it takes a twentieth of the time.
+// repeat runs a job periodically until the store closes. A slow job runs less often: see slowJobFactor.
 func (s *store) repeat(doing string, every time.Duration, job func(context.Context) error) {
 	s.Go(func(life context.Context) {
-		for wait := min(every, minPruneEvery); notify.Sleep(life, wait); {
+		for wait := firstJobAfter; notify.Sleep(life, wait); {
 			began := time.Now()
 			s.warn(doing, job(s.statements))
-			wait = max(every, min(20*time.Since(began), 20*every))
+			wait = max(every, slowJobFactor*min(time.Since(began), every))
 		}
 	})
 }
 
 // step runs one step of a background goroutine, and logs its failure.
 func (s *store) step(doing string, fn func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(s.statements, stepLimit)
+	ctx, cancel := context.WithTimeout(s.statements, stepTimeout)
 	defer cancel()
 	err := fn(ctx)
 	s.warn(doing, err)
@@ -126,13 +127,15 @@ func (s *store) step(doing string, fn func(context.Context) error) error {
 
 // warn logs the failure of work that no caller waits for.
 func (s *store) warn(doing string, err error) {
-	if !errors.Is(s.noteError(err), dispatch.ErrClaimLost) { // join logs that
+	err = s.trackError(err)
+	if !errors.Is(err, dispatch.ErrClaimLost) { // join logs a lost lease
 		s.Warn("database failed; the store keeps trying", err, "doing", doing)
 	}
 }
 
-// noteError passes on the error of one of the store's own statements, after acting on what it shows.
-func (s *store) noteError(err error) error {
+// trackError returns the error of one of the store's own statements. If that shows a
+// lost lease, it starts a heartbeat. If it shows an outage, it records the time.
+func (s *store) trackError(err error) error {
 	if errors.Is(err, dispatch.ErrClaimLost) {
 		s.renewNow.Send()
 	}

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -21,9 +22,7 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 			return err
 		}
 		for _, subscription := range subscriptions {
-			if _, err := subscribe(tx, id, subscription); err != nil {
-				return err
-			}
+			subscribe(tx, id, subscription, onlyNewEvents)
 		}
 		return nil
 	})
@@ -38,32 +37,36 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 	q.handlers.Add(subscriptions...)
 	q.dispatcher.Reload()
 	s.mu.Unlock()
-	s.warn("declaring subscriptions", s.coordinate(ctx))
+	s.warn("declaring subscriptions", s.heartbeat(ctx))
 	return nil
 }
 
-// subscribe stores a row for each of the topic's names, since older replicas may
-// still publish a former one. It returns the names that had none.
-func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription) (added []string, err error) {
+// The two extremes of subscribe's since.
+const (
+	onlyNewEvents     = math.MaxInt64
+	allRetainedEvents = math.MinInt64
+)
+
+// subscribe stores a row for each of the topic's names, as older replicas may still publish under a
+// former one. For each name that had no row, it queues the retained events from since, in Unix microseconds.
+func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription, since int64) {
 	names := slices.Compact(slices.Sorted(slices.Values(subscription.Names())))
+	var added []string
 	for _, name := range names {
-		n, err := tx.Count("Subscribe", client, name)
-		if err != nil {
-			return nil, err
-		}
-		if n > 0 {
+		inserted := tx.Do("Subscribe", client, name)
+		if inserted > 0 {
 			added = append(added, name)
 		}
 	}
-	if len(added) < len(names) || !subscription.FromOldest {
-		return added, nil
+	if subscription.FromOldest && len(added) == len(names) {
+		since = allRetainedEvents
 	}
-	for _, name := range names {
-		if err := tx.Exec("RequeueTopic", client, name); err != nil {
-			return nil, err
-		}
+	if since == onlyNewEvents {
+		return
 	}
-	return added, nil
+	for _, name := range added {
+		tx.Do("RequeueTopicSince", client, name, since)
+	}
 }
 
 func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscription) error {
@@ -74,21 +77,15 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscripti
 	s.mu.Unlock()
 
 	var running []*message
-	var dropped int
-	err := s.changeClient(ctx, q.Name, func(tx sqldb.Session, id int64) (err error) {
+	dropped, err := s.changeClient(ctx, q.Name, func(tx sqldb.Session, id int64) (int, error) {
 		for _, name := range subscription.Names() {
-			if err := tx.Exec("Unsubscribe", id, name); err != nil {
-				return err
-			}
+			tx.Do("Unsubscribe", id, name)
 		}
-		// These rows go first, as their events are handled or may yet be, and so are not dropped.
+		// Delete the rows of running and handled events first, so that they are not counted as dropped.
 		var rows []rowID
-		running, rows = q.underWay(subscription)
-		if err := deleteRows(tx, rows); err != nil {
-			return err
-		}
-		dropped, err = tx.Count("DeleteUnsubscribedQueue", id)
-		return err
+		running, rows = q.inFlight(subscription)
+		deleteRows(tx, rows)
+		return tx.Count("DeleteUnsubscribedQueue", id)
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -99,14 +96,14 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscripti
 	}
 	delete(q.subscribedAt, subscription)
 	for _, m := range running {
-		q.dispatcher.Deleted(m)
+		q.dispatcher.Deleted(m) // it counts as dropped unless its attempt succeeds
 	}
 	q.Dropped(dropped)
 	return nil
 }
 
-// underWay returns the subscription's running messages, and the rows of those and of the pending acks.
-func (q *queue) underWay(subscription *driver.Subscription) (running []*message, rows []rowID) {
+// inFlight returns the subscription's running messages. rows has their rows, and those of the client's pending acks.
+func (q *queue) inFlight(subscription *driver.Subscription) (running []*message, rows []rowID) {
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
 	for _, a := range q.dispatcher.Running() {

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -12,18 +13,23 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
+// maxGroup is the most writes that share one commit.
 const maxGroup = 256
 
-// write is one caller's part of a shared commit.
+// write is one caller's part of a group commit.
 type write struct {
-	rows   []newRow
-	lease  int64                     // unless zero, the write needs this lease, and takes the pending acks along
-	settle func(sqldb.Session) error // changes queued events; may be nil
-	done   chan error
+	rows    []newRow
+	lease   int64               // unless zero, the write needs this lease, and the commit also stores the pending acks
+	settle  func(sqldb.Session) // changes queued events; may be nil
+	refused error               // why the commit left this write out
+	done    chan error
 }
 
-// onlyAcks reports whether the write is simply tried again if it fails, and so may be cut off.
-func (w *write) onlyAcks() bool { return len(w.rows) == 0 && w.settle == nil }
+func (w *write) needsLease() bool { return w.lease != 0 }
+
+// mustFinish reports whether the caller has to learn the write's true outcome. A write
+// of nothing but pending acks may be interrupted, as it is simply tried again.
+func (w *write) mustFinish() bool { return len(w.rows) > 0 || w.settle != nil }
 
 // writer commits the writes of concurrent callers together, so that they share
 // the wait for the disk. It has no goroutine: the callers take turns.
@@ -37,26 +43,21 @@ type writer struct {
 
 func newWriter(s *store) *writer { return &writer{store: s, turn: make(chan struct{}, 1)} }
 
-// do returns once the write is durable. The context counts until its commit begins.
+// do returns once the write is durable. The context can cancel it only until its commit begins.
 func (w *writer) do(ctx context.Context, mine *write) error {
 	mine.done = make(chan error, 1)
 	w.mu.Lock()
 	w.waiting = append(w.waiting, mine)
 	w.mu.Unlock()
 	for len(mine.done) == 0 {
-		if ctx.Err() != nil {
-			if w.withdraw(mine) {
-				return ctx.Err()
-			}
-			break
-		}
 		select {
 		case err := <-mine.done:
 			return err
 		case <-ctx.Done():
+			return w.cancel(mine, ctx.Err())
 		case w.turn <- struct{}{}:
 			if len(mine.done) == 0 {
-				w.lead(ctx)
+				w.commitWaiting(ctx)
 			}
 			<-w.turn
 		}
@@ -64,50 +65,42 @@ func (w *writer) do(ctx context.Context, mine *write) error {
 	return <-mine.done
 }
 
-func (w *writer) withdraw(mine *write) bool {
+// cancel withdraws a write and returns the cause. If the write's commit has begun, it returns the outcome of that.
+func (w *writer) cancel(mine *write, cause error) error {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	i := slices.Index(w.waiting, mine)
-	if i >= 0 {
+	if i := slices.Index(w.waiting, mine); i >= 0 {
 		w.waiting = slices.Delete(w.waiting, i, i+1)
+		mine.done <- cause
 	}
-	return i >= 0
+	w.mu.Unlock()
+	return <-mine.done
 }
 
-// lead commits the writes that are waiting once it has a connection.
-func (w *writer) lead(ctx context.Context) {
+// commitWaiting gets a connection, and then commits the writes that are waiting.
+func (w *writer) commitWaiting(ctx context.Context) {
 	var group []*write
-	var validLease int64
 	connected := false
-	err := w.store.DB.WithConn(ctx, func(conn sqldb.Conn) (err error) {
+	err := w.store.DB.WithConn(ctx, func(conn sqldb.Conn) error {
 		connected, group = true, w.takeGroup()
-		validLease, err = w.commit(ctx, conn, group)
-		return err
+		return w.store.commitGroup(ctx, conn, group)
 	})
 	if !connected {
 		if ctx.Err() != nil {
-			return // the others have contexts of their own
+			return // only this caller has given up, so another takes the next turn
 		}
 		group = w.takeGroup()
 	}
-	if isOutage(err) && slices.ContainsFunc(group, needsLease) {
-		// The outage may end with a new lease, under which all that is handled meanwhile would come again.
+	if isOutage(err) && slices.ContainsFunc(group, (*write).needsLease) {
+		// Start no attempt until the lease is renewed. If the outage ends with
+		// a new lease, every event that was handled meanwhile comes again.
 		w.store.mu.Lock()
 		w.store.setLeaseEnd(time.Time{})
 		w.store.mu.Unlock()
 	}
 	for _, each := range group {
-		if err == nil && !each.allowedUnder(validLease) {
-			each.done <- dispatch.ErrClaimLost
-		} else {
-			each.done <- err
-		}
+		each.done <- cmp.Or(err, each.refused)
 	}
 }
-
-func needsLease(w *write) bool { return w.lease != 0 }
-
-func (w *write) allowedUnder(lease int64) bool { return w.lease == 0 || w.lease == lease }
 
 func (w *writer) takeGroup() []*write {
 	runtime.Gosched() // lets the callers of the last commit join this one
@@ -118,49 +111,49 @@ func (w *writer) takeGroup() []*write {
 	return group
 }
 
-// commit makes the writes that are allowed, and returns the lease that it found valid, if any.
-func (w *writer) commit(ctx context.Context, conn sqldb.Conn, group []*write) (validLease int64, err error) {
-	s := w.store
-	if slices.ContainsFunc(group, func(each *write) bool { return !each.onlyAcks() }) {
+// commitGroup makes the writes in one transaction, except those whose lease is lost.
+func (s *store) commitGroup(ctx context.Context, conn sqldb.Conn, group []*write) error {
+	if slices.ContainsFunc(group, (*write).mustFinish) {
 		ctx = context.WithoutCancel(ctx)
 	}
-	ctx, cancel := context.WithTimeout(ctx, stepLimit)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	if rows, ok := oneStatement(s.DB, group); ok {
-		return 0, appendOutbox(conn.Session(ctx), rows)
+		return appendRows(conn.Session(ctx), rows)
 	}
 
-	var seen lease
+	var fenced lease
 	var acks []rowID
-	err = conn.Write(ctx, func(tx sqldb.Session) (err error) {
-		if slices.ContainsFunc(group, needsLease) {
+	err := conn.Write(ctx, func(tx sqldb.Session) (err error) {
+		if slices.ContainsFunc(group, (*write).needsLease) {
 			current, _ := s.currentLease()
-			seen, err = s.fenceWrite(tx, current.id)
+			fenced, err = current.fenceWrite(tx)
 			if errors.Is(err, dispatch.ErrClaimLost) {
-				seen = lease{} // the writes that need no lease still go ahead
+				fenced = lease{} // the writes that need no lease still go ahead
 			} else if err != nil {
 				return err
 			}
-			acks = s.ackRows(seen.id)
+			acks = s.ackRows(fenced.id)
+			deleteRows(tx, acks)
 		}
-		return apply(tx, acks, group, seen.id)
+		return applyWrites(tx, group, fenced.id)
 	}, sqldb.ShareQueues)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	s.advance(seen)
+	s.advanceCheckpoint(fenced)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.lease.id == seen.id { // else join has dropped them
+	if s.lease.id == fenced.id { // otherwise join has dropped them
 		s.removeAcks(len(acks))
 	}
-	return seen.id, nil
+	return nil
 }
 
-// oneStatement returns the group's rows if they need no transaction around them.
+// oneStatement returns the group's rows if one INSERT, without a transaction around it, can store them.
 func oneStatement(db *sqldb.DB, group []*write) (rows []newRow, ok bool) {
 	for _, each := range group {
-		if needsLease(each) || db.OneWriter {
+		if each.needsLease() || db.OneWriter {
 			return nil, false
 		}
 		rows = append(rows, each.rows...)
@@ -169,22 +162,17 @@ func oneStatement(db *sqldb.DB, group []*write) (rows []newRow, ok bool) {
 	return rows, !keyed && len(rows) <= sqldb.RowsPerInsert
 }
 
-// apply deletes the rows of the acks, and makes the writes that the lease allows.
-func apply(tx sqldb.Session, acks []rowID, group []*write, lease int64) error {
-	if err := deleteRows(tx, acks); err != nil {
-		return err
-	}
+// applyWrites makes the writes that need no lease or the fenced one, and refuses the others.
+func applyWrites(tx sqldb.Session, group []*write, fenced int64) error {
 	var rows []newRow
 	for _, each := range group {
-		if !each.allowedUnder(lease) {
+		if each.needsLease() && each.lease != fenced {
+			each.refused = dispatch.ErrClaimLost
 			continue
 		}
 		rows = append(rows, each.rows...)
-		if each.settle == nil {
-			continue
-		}
-		if err := each.settle(tx); err != nil {
-			return err
+		if each.settle != nil {
+			each.settle(tx)
 		}
 	}
 	return appendRows(tx, rows)

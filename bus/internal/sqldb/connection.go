@@ -22,7 +22,8 @@ type Conn struct {
 // Session returns a session on the connection, outside any transaction.
 func (c Conn) Session(ctx context.Context) Session { return c.db.On(ctx, driver.SQL{On: c.conn}) }
 
-// WithConn runs fn, which writes, on one of the pool's connections.
+// WithConn runs fn on one of the pool's connections. If that turns out to be
+// read-only, it closes all such connections, so that the next call can write.
 func (db *DB) WithConn(ctx context.Context, fn func(Conn) error) error {
 	if err := db.reopenIfReplaced(ctx); err != nil {
 		return err
@@ -56,7 +57,7 @@ func (db *DB) discardReadOnly(ctx context.Context) {
 	}
 }
 
-// discardIfReadOnly closes both sides of a connection that cannot write.
+// discardIfReadOnly closes a connection that cannot write, on the server too.
 func (db *DB) discardIfReadOnly(ctx context.Context, conn *sql.Conn) {
 	err := Conn{db, conn}.Session(ctx).Row("EndIfReadOnly").Scan(new(bool))
 	if errors.Is(err, sql.ErrNoRows) || ctx.Err() != nil {
@@ -68,5 +69,5 @@ func (db *DB) discardIfReadOnly(ctx context.Context, conn *sql.Conn) {
 
 // discard closes the connection for good, where Close would give it back to the pool.
 func discard(conn *sql.Conn) {
-	_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn }) // returns that error
+	_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn }) // Raw only returns this error again
 }

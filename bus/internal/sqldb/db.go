@@ -2,7 +2,7 @@
 // user's database. Each statement is a named [Query] in the folder queries, and
 // a [Session] runs it. The package also has the schema, the stored form of an
 // event, and idempotency keys. It imports no driver, and never waits for a
-// connection while it has one, so a pool of one is enough.
+// connection while it is using one, so a pool of one is enough.
 //
 // The pool is the user's, so no statement may rely on a connection's state or
 // leave any behind. Tables are named with their schema, and locks and settings
@@ -25,21 +25,7 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// The package's timings. Those that the database applies are in the query files.
-const (
-	// discardTimeout bounds one round of closing the pool's unusable connections.
-	discardTimeout = time.Second
-	// discardPoll is the pause while that round waits for connections that are in use.
-	discardPoll = time.Millisecond
-	// rollbackTimeout bounds a rollback, which outlasts the caller's context.
-	rollbackTimeout = 5 * time.Second
-	// refreshTimeout ends a Refresh whose connection has gone silent.
-	refreshTimeout = 30 * time.Second
-	// outageGrace is how long after an outage a pool may still hand out broken connections.
-	outageGrace = 10 * time.Second
-)
-
-// maxSchemaName is where PostgreSQL would cut a name, so that two could become one.
+// maxSchemaName is the length at which PostgreSQL truncates a name, which could make two schemas one.
 const maxSchemaName = 63
 
 // Options are those that both durable stores have.
@@ -54,10 +40,10 @@ type DB struct {
 	*dialect
 
 	manualSchema bool
-	schema       string // where the tables are, if the dialect has schemas
-	warnings     []string
+	schema       string       // where the tables are, if the dialect has schemas
+	warnings     []string     // about unsafe settings, for Attach to log
 	log          *slog.Logger // set by Attach
-	warnOfRows   sync.Once
+	warnOfRows   sync.Once    // see Stage
 
 	instance   atomic.Pointer[instance]
 	file       atomic.Pointer[watchedFile] // nil unless the database is a file that can be watched
@@ -89,7 +75,7 @@ func Open(ctx context.Context, pool *sql.DB, options Options) (*DB, error) {
 	return db, nil
 }
 
-// readSettings checks the database's settings, and binds the statements to the schema of the tables.
+// readSettings checks the database's settings, and builds the statements for the schema that has the tables.
 func (db *DB) readSettings(ctx context.Context, schema string) error {
 	if len(schema) > maxSchemaName || !utf8.ValidString(schema) || strings.Contains(schema, "\x00") || schema != strings.Trim(schema, "\" \t\r\n") {
 		return fmt.Errorf("option Schema is %.80q; give the name as PostgreSQL stores it, in up to %d bytes of UTF-8, without quotes or spaces around it", schema, maxSchemaName)

@@ -133,3 +133,22 @@ func TestSQLiteThatCannotShareConnectionsIsRefused(t *testing.T) {
 		require.NoError(t, pool.Close())
 	}
 }
+
+func TestFailedDoFailsItsTransaction(t *testing.T) {
+	onBoth(t, func(t *testing.T, _ string, empty func(testing.TB) *sql.DB) {
+		db := open(t, empty(t))
+		var later error
+		err := db.Write(t.Context(), func(tx sqldb.Session) error {
+			assert.Equal(t, 1, tx.Do("Subscribe", 1, "a"))
+			assert.Zero(t, tx.Do("Subscribe", 1, nil))
+			assert.Zero(t, tx.Do("Subscribe", 1, "b"))
+			_, later = tx.Bool("AnyEvents")
+			return nil
+		})
+		require.ErrorContains(t, err, "constraint")
+		require.Equal(t, err, later)
+		var stored int
+		require.NoError(t, db.Pool.QueryRow(`SELECT count(*) FROM plugbus_subscriptions`).Scan(&stored))
+		require.Zero(t, stored)
+	})
+}

@@ -14,7 +14,8 @@ import (
 // pruneBatch bounds one statement's deletions, so that other writers get their turns.
 const pruneBatch = 500
 
-// MarkOwner is how a client of sqlstore appears in the marks of Once. No client's name looks like that.
+// MarkOwner returns the owner under which sqlstore stores a client's Once marks.
+// It cannot clash with a client's name, which natsstore uses, as no name has a '#'.
 func MarkOwner(client int64) string { return "#" + strconv.FormatInt(client, 10) }
 
 func keyHash(e *driver.Event) []byte {
@@ -26,7 +27,7 @@ func keyHash(e *driver.Event) []byte {
 // whose key was taken. The session must be the transaction that stores the events.
 func (s Session) ClaimKeys(events []*driver.Event) error {
 	keyed := slices.DeleteFunc(slices.Clone(events), func(e *driver.Event) bool { return e.IdempotencyKey == "" })
-	// With one order for all, two transactions cannot wait for each other's keys.
+	// All transactions lock keys in the same order, so they cannot deadlock.
 	slices.SortStableFunc(keyed, func(x, y *driver.Event) int { return bytes.Compare(keyHash(x), keyHash(y)) })
 	now := time.Now()
 	for _, e := range keyed {
@@ -39,7 +40,7 @@ func (s Session) ClaimKeys(events []*driver.Event) error {
 	return nil
 }
 
-// KeyTaken reports whether the event is known to be a repeat. It claims nothing.
+// KeyTaken reports whether the event's idempotency key is stored already. After an error it reports false.
 func (s Session) KeyTaken(e *driver.Event) (taken bool) {
 	return e.IdempotencyKey != "" && s.Row("KeyTaken", keyHash(e), time.Now().UnixMicro()).Scan(&taken) == nil && taken
 }
@@ -49,15 +50,15 @@ func (db *DB) PruneKeys(ctx context.Context) error {
 	return db.prune(ctx, "PruneKeys", time.Now())
 }
 
-// PruneOnce deletes the marks of Once that were made before the given time.
+// PruneOnce deletes the Once marks that were made before the given time.
 func (db *DB) PruneOnce(ctx context.Context, before time.Time) error {
 	return db.prune(ctx, "PruneMarks", before)
 }
 
 func (db *DB) prune(ctx context.Context, query Query, before time.Time) (err error) {
 	for n := pruneBatch; n == pruneBatch && err == nil; {
-		err = db.Write(ctx, func(s Session) (err error) {
-			n, err = s.Count(query, before.UnixMicro(), pruneBatch)
+		err = db.Write(ctx, func(tx Session) (err error) {
+			n, err = tx.Count(query, before.UnixMicro(), pruneBatch)
 			return err
 		})
 	}

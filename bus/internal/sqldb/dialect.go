@@ -21,10 +21,10 @@ type Query string
 // statement is a query in the form that the database runs.
 type statement struct {
 	text       string
-	parameters int // the highest number among them
+	parameters int // the highest n of the $n in its text
 }
 
-// slot is what {?} becomes. A schema's name may hold any other character.
+// slot marks where a statement had {?}. It is NUL, the only character that a schema's name cannot contain.
 const slot = "\x00"
 
 // dialect is the SQL for one kind of database and one schema.
@@ -50,7 +50,7 @@ func (d *dialect) fill(query Query, numbers ...int64) string {
 	return text
 }
 
-// dialectNames lists the query files, but for common.sql.
+// dialectNames lists the query files, except common.sql.
 func dialectNames() (names []string) {
 	files, _ := fs.ReadDir(queryFiles, "queries") // an embedded folder is always there
 	for _, file := range files {
@@ -85,7 +85,7 @@ func loadDialect(name, schema string) (*dialect, error) {
 	if schema != "" {
 		prefix = quoteIdentifier(schema) + ".plugbus_"
 	}
-	// This is the last step and makes one pass, so nothing in the schema's name is interpreted.
+	// bind runs last and in one pass, so nothing in the schema's name is taken for query syntax.
 	bind := strings.NewReplacer(`'plugbus_`, `'plugbus_`, `"plugbus_`, `"plugbus_`, "plugbus_", prefix,
 		"{schema}", quoteIdentifier(schema), "{?}", slot, "$", texts["Placeholder"])
 	include, parameter := regexp.MustCompile(`\{([A-Z]\w*) ?([^{}]*)\}`), regexp.MustCompile(`\$(\d+)`)
@@ -111,7 +111,8 @@ func loadDialect(name, schema string) (*dialect, error) {
 	return d, nil
 }
 
-// readQueries returns each entry of the files on one line, without comments. A later file wins.
+// readQueries returns the text of each entry, joined into one line and without
+// comments. An entry replaces one of the same name in an earlier file.
 func readQueries(files ...string) map[Query]string {
 	header := regexp.MustCompile(`^-- (?:name|fragment|setting): (\w+)`)
 	texts := map[Query]string{}

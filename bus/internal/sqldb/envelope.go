@@ -47,7 +47,7 @@ func Encode(e *driver.Event) []byte {
 	return append(b, e.Data...)
 }
 
-// Decode reads what Encode wrote. The event's Data is a part of stored.
+// Decode reads what Encode wrote. The event's Data shares its memory with stored.
 func Decode(stored []byte) (*driver.Event, error) {
 	r := reader{rest: stored}
 	format := r.take(1)
@@ -82,13 +82,19 @@ func Decode(stored []byte) (*driver.Event, error) {
 	return e, nil
 }
 
-// DecodeOrRaw always returns an event. With an error, that is a stand-in with
-// the ID and topic of the row, whose payload is the damaged envelope.
-func DecodeOrRaw(id []byte, topic string, envelope []byte) (*driver.Event, error) {
-	e, err := Decode(envelope)
+// EventRow is the columns of a stored event.
+type EventRow struct {
+	ID, Envelope []byte
+	Topic        string
+}
+
+// Decode always returns an event. With an error, that is a placeholder with the
+// row's ID and topic, whose payload is the damaged envelope.
+func (r EventRow) Decode() (*driver.Event, error) {
+	e, err := Decode(r.Envelope)
 	if err != nil {
-		e = &driver.Event{Origin: &driver.Origin{Topic: topic}, Key: topic, Extra: &driver.Extra{Data: envelope}}
-		copy(e.ID[:], id)
+		e = &driver.Event{Origin: &driver.Origin{Topic: r.Topic}, Key: r.Topic, Extra: &driver.Extra{Data: r.Envelope}}
+		copy(e.ID[:], r.ID)
 	}
 	return e, err
 }

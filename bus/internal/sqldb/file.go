@@ -40,7 +40,7 @@ func (db *DB) fileReplaced() (replaced bool, now *watchedFile) {
 }
 
 // reopenIfReplaced closes every connection if the file was replaced, so that the
-// pool opens the new one. The caller must hold none.
+// pool opens the new one. The caller must not be using a connection.
 func (db *DB) reopenIfReplaced(ctx context.Context) error {
 	replaced, now := db.fileReplaced()
 	if !replaced {
@@ -56,9 +56,12 @@ func (db *DB) reopenIfReplaced(ctx context.Context) error {
 			return nil
 		}
 		if pool.Idle == 0 && pool.OpenConnections != pool.MaxOpenConnections {
-			time.Sleep(discardPoll) // asking now would open one more
-		} else if conn, err := db.Pool.Conn(ctx); err == nil {
-			discard(conn)
+			time.Sleep(discardPoll) // all are in use, and asking for one would open another
+		} else {
+			conn, err := db.Pool.Conn(ctx)
+			if err == nil {
+				discard(conn)
+			}
 		}
 		replaced, now = db.fileReplaced()
 		if !replaced {

@@ -19,7 +19,7 @@ const (
 // Successor is a store that takes over from sqlstore. A handover can be
 // interrupted, or run in several processes at once, so any call may be repeated.
 type Successor struct {
-	// AddClient stores a client. Its marks of Once then pass to the owner client.Name.
+	// AddClient stores a client. Its Once marks then pass to the owner client.Name.
 	AddClient func(client StoredClient) error
 	// AddEvent stores one of the client's events. Its dead letters come first, and each kind in order.
 	AddEvent func(client string, event StoredEvent) error
@@ -38,8 +38,8 @@ type StoredClient struct {
 // StoredEvent is a queued event or a dead letter as sqlstore left it.
 type StoredEvent struct {
 	Event  *driver.Event
-	Damage error    // set if Event is the stand-in of [DecodeOrRaw]
-	Row    []string // identifies its row, alike in every process and release
+	Damage error    // set if Event is the placeholder that [EventRow.Decode] makes
+	Row    []string // identifies its row, the same in every process and version
 
 	Dead         bool // the rest is for a dead letter
 	Attempts     int
@@ -52,42 +52,39 @@ var ErrStoreRunning = errors.New("a process runs sqlstore on this database, or w
 // HandOver empties sqlstore's tables. It deletes a row only after the successor has it.
 func (db *DB) HandOver(ctx context.Context, to Successor) error {
 	s := db.OnPool(ctx)
-	if running, err := s.Bool("AnyLiveLease"); err != nil {
+	running, err := s.Bool("AnyLiveLease")
+	if err != nil {
 		return err
-	} else if running {
+	}
+	if running {
 		return ErrStoreRunning
 	}
-	for { // the table is read anew for each client, as a failover may bring rows back
-		first, err := s.Numbers("FirstClient")
+	for { // the table is read again for each client, as a failover may bring rows back
+		var id int64
+		var c StoredClient
+		err := s.Each(func(rows driver.Rows) error {
+			c.Topics = append(c.Topics, "")
+			return rows.Scan(&id, &c.Name, &c.MaxBacklog, &c.AtMostOnce, &c.Paused, &c.Topics[len(c.Topics)-1])
+		}, "ReadFirstClient")
 		if err != nil {
 			return err
 		}
-		if len(first) == 0 {
+		if id == 0 {
 			return s.handOverOutbox(to.MessagePrefix)
 		}
-		if err := s.handOverClient(first[0], to); err != nil {
+		if err := s.handOverClient(id, c, to); err != nil {
 			return err
 		}
 	}
 }
 
-func (s Session) handOverClient(id int64, to Successor) error {
-	var c StoredClient
-	err := s.Each(func(rows driver.Rows) error {
-		c.Topics = append(c.Topics, "")
-		return rows.Scan(&c.Name, &c.MaxBacklog, &c.AtMostOnce, &c.Paused, &c.Topics[len(c.Topics)-1])
-	}, "ReadClient", id)
-	if err != nil || c.Name == "" { // another process has moved it
-		return err
-	}
-	// The marks of unhandled events are kept for ever, as they may be older than the retention.
-	moveMarks := func(s Session) error {
-		return s.Exec("HandOverMarks", id, MarkOwner(id), c.Name, int64(math.MaxInt64))
-	}
+func (s Session) handOverClient(id int64, c StoredClient, to Successor) error {
 	if err := to.AddClient(c); err != nil {
 		return err
 	}
-	if err := moveMarks(s); err != nil {
+	// The Once marks of unhandled events never expire, as those events may be older than the retention.
+	marks := []any{id, MarkOwner(id), c.Name, int64(math.MaxInt64)}
+	if err := s.Exec("HandOverMarks", marks...); err != nil {
 		return err
 	}
 	for _, dead := range []bool{true, false} {
@@ -100,7 +97,9 @@ func (s Session) handOverClient(id int64, to Successor) error {
 		if left, err := tx.Bool("ClientHasEvents", id); err != nil || left {
 			return err
 		}
-		return errors.Join(moveMarks(tx), tx.Exec("DeleteClientSubscriptions", id), tx.Exec("DeleteClient", id))
+		tx.Do("HandOverMarks", marks...)
+		tx.Do("DeleteClientSubscriptions", id)
+		return tx.Exec("DeleteClient", id)
 	})
 }
 
@@ -111,31 +110,26 @@ func (s Session) handOverEvents(client int64, dead bool, add func(StoredEvent) e
 	}
 	type row struct {
 		StoredEvent
+		EventRow
 		seq int64
-		id  []byte
+	}
+	fields := func(r *row) []any {
+		return []any{&r.seq, &r.Topic, &r.ID, &r.Envelope, &r.Attempts, &r.Error, &r.Stack}
 	}
 	for {
-		var page []row
-		err := s.Each(func(rows driver.Rows) error {
-			var r row
-			var topic string
-			var envelope []byte
-			err := rows.Scan(&r.seq, &topic, &r.id, &envelope, &r.Attempts, &r.Error, &r.Stack)
-			r.Event, r.Damage = DecodeOrRaw(r.id, topic, envelope)
-			r.Row, r.Dead = []string{table, fmt.Sprint(client, " ", r.seq), string(r.id)}, dead
-			page = append(page, r)
-			return err
-		}, read, client, handoverEvents)
+		page, err := Collect(s, fields, read, client, handoverEvents)
 		if err != nil || len(page) == 0 {
 			return err
 		}
 		added := RowTokens{}
 		for _, r := range page {
+			r.Event, r.Damage = r.Decode()
+			r.Row, r.Dead = []string{table, fmt.Sprint(client, " ", r.seq), string(r.ID)}, dead
 			err = add(r.StoredEvent)
 			if err != nil {
 				break
 			}
-			added[r.seq] = string(r.id)
+			added[r.seq] = string(r.ID)
 		}
 		removal := s.Write(s.ctx, func(tx Session) error {
 			seqs, err := added.Unchanged(tx, "EventTokens")
@@ -158,21 +152,21 @@ func (s Session) handOverOutbox(messagePrefix string) error {
 	}
 	return s.Write(s.ctx, func(tx Session) error {
 		for {
-			ids, err := tx.Numbers("FirstInOutbox", handoverIDs)
+			ids, err := Column[int64](tx, "FirstInOutbox", handoverIDs)
 			if err != nil {
 				return err
-			} else if len(ids) == 0 {
+			}
+			if len(ids) == 0 {
 				return tx.Exec("DeleteEventsIfNoClients")
 			}
-			if err := tx.ExecAll([]any{List(ids), messagePrefix}, "CopyOutboxToRelay", "DeleteOutbox"); err != nil {
-				return err
-			}
+			tx.Do("CopyOutboxToRelay", List(ids), messagePrefix)
+			tx.Do("DeleteOutbox", List(ids))
 		}
 	}, LockOutbox)
 }
 
-// RowTokens has, by the number of a row that was read, a text that only that row
-// holds. A database that goes back to an earlier state gives the numbers to other rows.
+// RowTokens maps the number of each row that was read to a value that only that row has. After
+// a failover or a restore the database reuses numbers, so a number alone may name another row.
 type RowTokens map[int64]string
 
 // Unchanged returns the numbers that still belong to the rows that were read.

@@ -8,10 +8,10 @@ import (
 // instance is what the process knows of the database that its pool reaches.
 // A failover or a restore puts another in its place.
 type instance struct {
-	name     string // changes with a failover or a restore
-	identity string // tells databases apart, but not a server from its standby
-	lockBase int64  // added to the numbers of locks, so that schemas do not share them
-	file     *watchedFile
+	name     string       // changes with a failover or a restore
+	identity string       // tells databases apart, but not a server from its standby
+	lockBase int64        // added to the numbers of locks, so that schemas do not share them
+	file     *watchedFile // what DB.file was when this was loaded
 }
 
 func (db *DB) loadInstance(ctx context.Context) error {
@@ -29,8 +29,8 @@ func (db *DB) loadInstance(ctx context.Context) error {
 	return nil
 }
 
-// Refresh detects failovers and restores, and each store calls it now and
-// then. It reports whether the pool reaches another instance than at the last call.
+// Refresh detects failovers and restores, and each store calls it
+// periodically. It reports whether the pool reaches another instance than at the last call.
 func (db *DB) Refresh(ctx context.Context) (replaced bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
@@ -40,7 +40,7 @@ func (db *DB) Refresh(ctx context.Context) (replaced bool, err error) {
 	var name string
 	var version int
 	var readOnly bool
-	// With the tables gone this fails, and they are not made again: a restore may be under way.
+	// This fails if the tables are gone. Do not create them again, as a restore may be in progress.
 	err = db.OnPool(ctx).Row("CheckInstance").Scan(&name, &version, &readOnly)
 	if err != nil {
 		return false, err

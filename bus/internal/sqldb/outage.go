@@ -44,7 +44,7 @@ func IsOutage(err error) bool {
 }
 
 // isSQLiteOutage goes by SQLite's own texts, as its drivers share no method for an
-// error's code. Only a driver's error counts, not another that quotes one.
+// error's code. Only a driver's error counts, not another error that has the same text.
 func isSQLiteOutage(err error) bool {
 	switch wrapper := err.(type) { //nolint:errorlint // this is the walk through the wrapped errors
 	case nil:

@@ -8,8 +8,8 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// nextNumber raises the transaction's counter. A rollback to a savepoint lowers
-// it, so each staged event whose number is not below the new one is marked as undone.
+// nextNumber raises the transaction's counter, and returns its new value. A rollback to a
+// savepoint lowers the counter, so a staged event with this number or a higher one was undone.
 func (s Session) nextNumber(work *driver.UnitOfWork) (int64, error) {
 	number, err := s.raiseCounter(work)
 	if err != nil {
@@ -33,7 +33,8 @@ var errCounterReset = errors.New("RESET ALL has cleared the setting plugbus.publ
 func (s Session) raiseCounter(work *driver.UnitOfWork) (number int64, err error) {
 	if len(work.Standing) > 0 {
 		last := work.Standing[len(work.Standing)-1].Number
-		if raised, err := s.Raw(s.fill("RaiseCounterFrom", last+1, last)); err != nil || raised == 1 {
+		raised, err := s.Raw(s.fill("RaiseCounterFrom", last+1, last))
+		if err != nil || raised == 1 {
 			return last + 1, err
 		}
 	}
@@ -41,13 +42,14 @@ func (s Session) raiseCounter(work *driver.UnitOfWork) (number int64, err error)
 		return number, err
 	}
 
+	// The counter is at 1, so this is the first event, or a rollback has undone all, or RESET ALL has run.
 	if len(work.Standing) > 0 {
 		reset, err := s.Bool("HasCounterLock")
 		if err != nil {
 			return 0, err
 		}
 		if reset {
-			// With the counter at 1 again, a later call would go on as if nothing had happened.
+			// Roll back, as a later call would find the counter set and miss the reset.
 			return 0, errors.Join(errCounterReset, work.Tx.Rollback(s.ctx))
 		}
 	}

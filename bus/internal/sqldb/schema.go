@@ -20,9 +20,9 @@ func Migrations() fs.FS {
 	return folder
 }
 
-// migrate applies what the schema lacks. Each migration records itself in
-// plugbus_schema, first thing and whatever tool runs it. So of several
-// processes one succeeds, and the others wait for it, fail, and find the work done.
+// migrate applies the missing migrations. Each begins by inserting its number into
+// plugbus_schema, whatever tool runs it. So if several processes migrate at once, one
+// succeeds. The others wait for it, fail on that row, and then find the schema up to date.
 func (db *DB) migrate(ctx context.Context) error {
 	var failure error
 	for before := -1; ; {
@@ -52,19 +52,16 @@ func (db *DB) migrate(ctx context.Context) error {
 // applyAfter runs all later migrations, in the session's transaction.
 func (s Session) applyAfter(version int) error {
 	missing, err := s.Bool("SchemaIsMissing", s.schema)
-	if missing {
-		err = s.Exec("CreateSchema")
-	}
 	if err != nil {
 		return err
+	}
+	if missing {
+		s.Do("CreateSchema")
 	}
 	if err := s.Exec("UseSchema", quoteIdentifier(s.schema)); err != nil {
 		return err
 	}
-	files, err := fs.Glob(Migrations(), s.name+"/*.sql")
-	if err != nil {
-		return err
-	}
+	files, _ := fs.Glob(Migrations(), s.name+"/*.sql") // fails only for a malformed pattern
 	for _, file := range files[version:] {
 		script, err := fs.ReadFile(Migrations(), file)
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -19,10 +20,14 @@ type Session struct {
 	*DB
 	ctx context.Context
 	on  driver.Executor
+
+	failed *error // the first error of Do; only the session of a Write or Read has this
 }
 
 // On returns a session on a connection or a transaction of this database.
-func (db *DB) On(ctx context.Context, on driver.Executor) Session { return Session{db, ctx, on} }
+func (db *DB) On(ctx context.Context, on driver.Executor) Session {
+	return Session{DB: db, ctx: ctx, on: on}
+}
 
 // OnPool returns a session whose statements each commit by themselves.
 func (db *DB) OnPool(ctx context.Context) Session { return db.On(ctx, driver.SQL{On: db.Pool}) }
@@ -32,18 +37,15 @@ type Values [][]any
 
 // List makes one argument of many numbers, for {In}. It is JSON text, which every driver can send.
 func List(numbers []int64) string {
-	text := []byte("[")
-	for i, n := range numbers {
-		if i > 0 {
-			text = append(text, ',')
-		}
-		text = strconv.AppendInt(text, n, 10)
-	}
-	return string(text) + "]"
+	text, _ := json.Marshal(append([]int64{}, numbers...)) // cannot fail; a nil slice would become null
+	return string(text)
 }
 
-// prepare returns the query's text, and the arguments that it uses.
+// prepare returns the query's text, and the arguments that it uses. It fails if an earlier Do has.
 func (s Session) prepare(query Query, args []any) (string, []any, error) {
+	if s.failed != nil && *s.failed != nil {
+		return "", nil, *s.failed
+	}
 	found, ok := s.statements[query]
 	if !ok {
 		return "", nil, fmt.Errorf("bus: dialect %s has no query %.80q", s.name, query)
@@ -72,7 +74,7 @@ func (s Session) prepare(query Query, args []any) (string, []any, error) {
 	return strings.Replace(found.text, slot, string(list[1:]), 1), used, nil
 }
 
-// Raw runs SQL as it is written, such as a migration, and returns how many rows it changed.
+// Raw runs SQL as it is written, and returns how many rows it changed.
 func (s Session) Raw(text string, args ...any) (int, error) {
 	if text == "" {
 		return 0, nil
@@ -96,24 +98,58 @@ func (s Session) Exec(query Query, args ...any) error {
 	return err
 }
 
-// ExecAll runs statements with the same arguments, until one fails.
-func (s Session) ExecAll(args []any, queries ...Query) error {
-	for _, query := range queries {
-		if err := s.Exec(query, args...); err != nil {
+// Do is Count for the session of a [DB.Write], which reports the error. After a
+// failure Do returns 0, and every later named query of the transaction, the commit
+// too, returns that error without running.
+func (s Session) Do(query Query, args ...any) (changed int) {
+	changed, *s.failed = s.Count(query, args...)
+	return changed
+}
+
+// ErrSkipRest, from the scan function of [Session.Each], skips the remaining rows.
+var ErrSkipRest = errors.New("skip the remaining rows")
+
+// Each runs a query and calls scan for each row, until that fails.
+func (s Session) Each(scan func(driver.Rows) error, query Query, args ...any) error {
+	text, args, err := s.prepare(query, args)
+	if err != nil || text == "" {
+		return err
+	}
+	rows, err := s.on.Query(s.ctx, text, args...)
+	if err != nil {
+		return withAdvice(err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		err := scan(rows)
+		if errors.Is(err, ErrSkipRest) {
+			return withAdvice(rows.Close())
+		}
+		if err != nil {
 			return err
 		}
 	}
-	return nil
+	return withAdvice(rows.Err())
 }
 
-// Row runs a query for one row.
-func (s Session) Row(query Query, args ...any) Row {
-	text, args, err := s.prepare(query, args)
-	if text == "" {
-		return Row{err: err}
-	}
-	rows, err := s.on.Query(s.ctx, text, args...)
-	return Row{rows, err}
+// Row is a query for one row, which runs when Scan is called.
+type Row struct {
+	session Session
+	query   Query
+	args    []any
+}
+
+// Row returns a query for one row.
+func (s Session) Row(query Query, args ...any) Row { return Row{s, query, args} }
+
+// Scan works like [sql.Row.Scan].
+func (r Row) Scan(into ...any) error {
+	missing := sql.ErrNoRows
+	err := r.session.Each(func(rows driver.Rows) error {
+		missing = nil
+		return cmp.Or(rows.Scan(into...), ErrSkipRest)
+	}, r.query, r.args...)
+	return cmp.Or(err, missing)
 }
 
 // Bool runs a query for one truth value. No row means false.
@@ -125,55 +161,18 @@ func (s Session) Bool(query Query, args ...any) (value bool, err error) {
 	return value, err
 }
 
-// Row is the result of [Session.Row].
-type Row struct {
-	rows driver.Rows // nil if the query was skipped
-	err  error
-}
-
-// Scan is that of [sql.Row].
-func (r Row) Scan(into ...any) error {
-	if r.err != nil || r.rows == nil {
-		return withAdvice(cmp.Or(r.err, sql.ErrNoRows))
-	}
-	defer r.rows.Close()
-	if !r.rows.Next() {
-		return withAdvice(cmp.Or(r.rows.Err(), sql.ErrNoRows))
-	}
-	if err := r.rows.Scan(into...); err != nil {
-		return err
-	}
-	return withAdvice(r.rows.Close())
-}
-
-// ErrSkipRest, from the scan function of [Session.Each], skips the remaining rows.
-var ErrSkipRest = errors.New("skip the remaining rows")
-
-// Each runs a query and calls scan for each row, until that fails.
-func (s Session) Each(scan func(driver.Rows) error, query Query, args ...any) error {
-	result := s.Row(query, args...)
-	if result.err != nil || result.rows == nil {
-		return withAdvice(result.err)
-	}
-	rows := result.rows
-	defer rows.Close()
-	for rows.Next() {
-		if err := scan(rows); errors.Is(err, ErrSkipRest) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-	return withAdvice(rows.Err())
-}
-
-// Numbers runs a query for one column of integers.
-func (s Session) Numbers(query Query, args ...any) (numbers []int64, err error) {
+// Collect runs a query and returns a T for each row. fields returns where the columns go.
+func Collect[T any](s Session, fields func(*T) []any, query Query, args ...any) (all []T, err error) {
 	err = s.Each(func(rows driver.Rows) error {
-		numbers = append(numbers, 0)
-		return rows.Scan(&numbers[len(numbers)-1])
+		all = append(all, *new(T))
+		return rows.Scan(fields(&all[len(all)-1])...)
 	}, query, args...)
-	return numbers, err
+	return all, err
+}
+
+// Column is Collect for a query with one column.
+func Column[T any](s Session, query Query, args ...any) ([]T, error) {
+	return Collect(s, func(value *T) []any { return []any{value} }, query, args...)
 }
 
 // RowsPerInsert is how many rows one statement of [Session.Insert] stores.

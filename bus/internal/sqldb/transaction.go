@@ -7,15 +7,15 @@ import "context"
 const (
 	// LockOutbox lets one process at a time take events out of the outbox.
 	LockOutbox Query = "LockOutbox"
-	// LockQueues keeps all holders of ShareQueues out.
+	// LockQueues is for changing any client's subscriptions or queue. It excludes ShareQueues.
 	LockQueues Query = "LockQueues"
-	// ShareQueues is for changing the queued events of a process's own claims.
+	// ShareQueues is for changing the queued events in a process's own partitions.
 	ShareQueues Query = "ShareQueues"
 	// LockClaims lets one process at a time change leases and claims.
 	LockClaims Query = "LockClaims"
 )
 
-// Write runs fn in a transaction of the store's own, and commits if it returns nil.
+// Write runs fn in a transaction of the store's own, and commits unless fn or a [Session.Do] fails.
 func (db *DB) Write(ctx context.Context, fn func(Session) error, locks ...Query) error {
 	return db.WithConn(ctx, func(c Conn) error { return c.Write(ctx, fn, locks...) })
 }
@@ -39,6 +39,7 @@ func (db *DB) Read(ctx context.Context, fn func(Session) error) error {
 // write lock nor for settings and locks in the same round trip.
 func (c Conn) transact(ctx context.Context, begin string, fn func(Session) error) error {
 	s := c.Session(ctx)
+	s.failed = new(error)
 	_, err := s.Raw(begin)
 	if err == nil {
 		err = fn(s)

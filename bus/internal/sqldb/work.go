@@ -5,6 +5,7 @@ import (
 	sqldriver "database/sql/driver"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
@@ -13,8 +14,8 @@ import (
 var ErrOtherDatabase = errors.New("bus: the transaction is read-only or not on the store's database, so it cannot be atomic with events; use the database that the store was opened on")
 
 // Check returns ErrOtherDatabase unless the transaction can write to this database,
-// and leaves it usable. A unit of work that already has events or a mark of Once
-// has passed before, and costs no query.
+// and leaves it usable. A unit of work that already has events or a Once mark
+// has been checked before, and costs no query.
 func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
 	if work.Pool == db.Pool || len(work.Events) > 0 || work.Once {
 		return nil
@@ -26,7 +27,7 @@ func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
 	var identity string
 	var readOnly bool
 	err := s.Row("CheckIdentity").Scan(&identity, &readOnly)
-	if err != nil { // another database may lack the tables
+	if err != nil { // another database may lack the tables, and the failure must not abort the transaction
 		if err := s.Exec("RollbackToSavepoint"); err != nil {
 			return fmt.Errorf("bus: checking the transaction's database: %w", err)
 		}
@@ -42,7 +43,7 @@ func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
 
 // Stage is Check for an event that is about to join a unit of work. A transaction
 // that the app began may have savepoints that the bus cannot see, such as GORM's.
-// So there each event raises a counter, which a rollback takes back.
+// So there each event raises a counter, which shows later whether a rollback has undone it.
 func (db *DB) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Event) error {
 	if err := db.Check(ctx, work); err != nil || work.Pool != nil {
 		return err
@@ -75,14 +76,7 @@ func (db *DB) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (undon
 	if _, err := db.On(ctx, work.Tx).nextNumber(work); err != nil {
 		return nil, err
 	}
-	var kept []*driver.Event
-	for _, e := range work.Events {
-		if work.Undone[e] {
-			undone = append(undone, e)
-		} else {
-			kept = append(kept, e)
-		}
-	}
-	work.Events = kept
+	undone = slices.DeleteFunc(slices.Clone(work.Events), func(e *driver.Event) bool { return !work.Undone[e] })
+	work.Events = slices.DeleteFunc(slices.Clone(work.Events), func(e *driver.Event) bool { return work.Undone[e] })
 	return undone, nil
 }

@@ -25,7 +25,7 @@
 --   In              tests for one of the numbers in @1, a JSON array: "seq {In $1}"
 --   Identity        a text that tells databases apart, but not a server from its standby
 --   InstanceName    a text that changes with a failover or a restore
---   LeaseIntact     tests a row of plugbus_leases: see "leases" below
+--   LeaseCheck      tests a row of plugbus_leases: see "leases" below
 
 ---- Settings, and steps that only some dialects have. Their files explain them.
 
@@ -95,7 +95,7 @@ ROLLBACK TO SAVEPOINT "plugbus_check"
 -- name: ReleaseSavepoint
 RELEASE SAVEPOINT "plugbus_check"
 
----- Idempotency keys and the marks of Once
+---- Idempotency keys and Once marks
 
 -- name: ClaimKey (hash, expiry, now) changes no row if the key is taken.
 INSERT INTO plugbus_keys (hash, expires_at) VALUES ($1, $2)
@@ -126,7 +126,7 @@ SELECT coalesce((SELECT max(seq) FROM plugbus_events), 0), coalesce((SELECT min(
 plugbus_outbox WHERE due <= $1 ORDER BY due, id LIMIT $2
 -- fragment: FanOut (events) puts events in their subscribers' queues.
 -- Its transaction holds LockOutbox, so a reader that has seen one row has seen all before it.
--- Just after a failover, an id in missed_by may have become that of a client that must miss nothing.
+-- Just after a failover, an id in missed_by may belong to another client, so only AtMostOnce clients are left out.
 INSERT INTO plugbus_queue (client, seq, part, topic) SELECT s.client, e.seq, e.part, e.topic FROM @1 e CROSS JOIN plugbus_subscriptions s
 WHERE s.topic IN (e.topic, '*') AND (e.missed_by = '' OR e.missed_by NOT LIKE '%,' || s.client || ',%'
     OR NOT (SELECT at_most_once FROM plugbus_clients WHERE id = s.client))
@@ -147,20 +147,20 @@ SELECT EXISTS (SELECT 1 FROM plugbus_subscriptions s WHERE s.id {In $1} AND (
     (SELECT 1 FROM plugbus_outbox o WHERE o.due <= $2 AND s.topic IN (o.topic, '*') LIMIT 1) = 1 OR
     (SELECT 1 FROM plugbus_queue q WHERE q.client = s.client AND s.topic IN (q.topic, '*') LIMIT 1) = 1))
 -- name: CountBacklogs (ids of the subscriptions that take no capacity, now)
--- Each row is a kind, a client (0 in the outbox), a topic, missed_by, a count and the oldest event's time.
-SELECT 'due', client, '', '', size, coalesce((SELECT dated FROM plugbus_events WHERE seq = q.head), 0)
+-- Each row has a client (0 in the outbox), a topic and missed_by; the numbers of events that are due, exempt
+-- from the limit, dead and delayed; and the time of the oldest due one.
+SELECT client, '', '', size, 0, 0, 0, coalesce((SELECT dated FROM plugbus_events WHERE seq = q.head), 0)
     FROM (SELECT client, count(*) AS size, min(seq) AS head FROM plugbus_queue GROUP BY client) q
-UNION ALL SELECT 'exempt', s.client, '', '', (SELECT count(*) FROM plugbus_queue q WHERE q.client = s.client AND q.topic = s.topic), 0
+UNION ALL SELECT s.client, '', '', 0, (SELECT count(*) FROM plugbus_queue q WHERE q.client = s.client AND q.topic = s.topic), 0, 0, 0
     FROM plugbus_subscriptions s WHERE s.id {In $1}
-UNION ALL SELECT 'dead', client, '', '', count(*), 0 FROM plugbus_dead GROUP BY client
-UNION ALL SELECT CASE WHEN due <= $2 THEN 'due' ELSE 'delayed' END, 0, topic, missed_by, count(*), min(dated) FROM plugbus_outbox GROUP BY 1, 3, 4
+UNION ALL SELECT client, '', '', 0, 0, count(*), 0, 0 FROM plugbus_dead GROUP BY client
+UNION ALL SELECT 0, topic, missed_by, count(*) FILTER (WHERE due <= $2), 0, 0, count(*) FILTER (WHERE due > $2),
+    coalesce(min(dated) FILTER (WHERE due <= $2), 0) FROM plugbus_outbox GROUP BY topic, missed_by
 
 -- fragment: Requeue (condition) puts retained events e in client $1's queue, at their old places and with fresh attempts.
 INSERT INTO plugbus_queue (client, seq, revision, part, topic)
 SELECT c.id, e.seq, c.revision, e.part, e.topic FROM plugbus_clients c CROSS JOIN plugbus_events e WHERE c.id = $1 AND @1
 ON CONFLICT (client, seq) DO UPDATE SET revision = excluded.revision, attempts = 0, retry_at = 0
--- name: RequeueTopic (client, topic)
-{Requeue $2 IN (e.topic, '*')}
 -- name: RequeueTopicSince (client, topic, time)
 {Requeue $2 IN (e.topic, '*') AND e.dated >= $3}
 -- name: RequeueSince (client, time)
@@ -200,9 +200,7 @@ DELETE FROM plugbus_events WHERE seq {In $1}
 ---- sqlstore: clients and subscriptions
 
 -- name: ReadClients
-SELECT c.id, c.revision, c.name, c.max_backlog, c.at_most_once, c.paused, s.id, s.topic FROM plugbus_clients c LEFT JOIN plugbus_subscriptions s ON s.client = c.id
--- name: ReadClientNames
-SELECT id, name, former_names FROM plugbus_clients
+SELECT c.id, c.revision, c.name, c.former_names, c.max_backlog, c.at_most_once, c.paused, s.id, s.topic FROM plugbus_clients c LEFT JOIN plugbus_subscriptions s ON s.client = c.id
 -- name: ReadRevision (client)
 SELECT revision, paused FROM plugbus_clients WHERE id = $1
 -- name: FindClient (id, name) prefers the id, as a newer replica may have renamed the client.
@@ -246,23 +244,24 @@ DELETE FROM plugbus_clients WHERE id = $1
 
 ---- sqlstore: leases
 -- A checkpoint is five parameters: the lease, its expiry, the ServerMark, and the seq and hex ID of the
--- newest event read. LeaseIntact holds for that lease's row, unless the database has gone back before it.
+-- newest event read. LeaseCheck is true for that lease's row, unless the database has gone back before it.
 
 -- name: InsertLease (lease)
 INSERT INTO plugbus_leases (id, expires_at) VALUES ($1, {Now} + {LeaseLength}) RETURNING expires_at, {ServerMark}
 -- name: VerifyLease (checkpoint)
-SELECT 1 FROM plugbus_leases WHERE {LeaseIntact}
+SELECT 1 FROM plugbus_leases WHERE {LeaseCheck}
 -- name: RenewLease (checkpoint)
-{Renew {LeaseIntact}}
+{Renew {LeaseCheck}}
 -- fragment: Renew (condition)
--- An expiry only rises. So a lease is given up if the clock has since gone back by more than two seconds.
+-- An expiry only rises, so a renewal cannot shorten a lease that a fast clock made too long. If the clock
+-- has gone back by more than two seconds, the renewal fails instead, and the process takes a new lease.
 UPDATE plugbus_leases SET expires_at = {Greatest}(expires_at + 1, {Now} + {LeaseLength})
 WHERE @1 AND expires_at < {Now} + {LeaseLength} + 2000000 RETURNING expires_at
 -- name: HasRenewal (lease, expiry)
 SELECT EXISTS (SELECT 1 FROM plugbus_leases WHERE id = $1 AND expires_at >= $2)
 -- name: DeleteLease (lease)
 DELETE FROM plugbus_leases WHERE id = $1
--- name: DeleteExpiredLeases (own lease) passes over those that a commit has locked.
+-- name: DeleteExpiredLeases (own lease) skips those that a commit has locked.
 DELETE FROM plugbus_leases WHERE id IN (SELECT id FROM plugbus_leases WHERE id <> $1 AND expires_at < {Now} {SkipLocked}) RETURNING id
 
 -- name: ReadMembers
@@ -313,11 +312,9 @@ UPDATE plugbus_inbox SET done_at = $1 WHERE event_id = $2 AND substr(client || '
 
 -- name: AnyLiveLease
 SELECT EXISTS (SELECT 1 FROM plugbus_leases WHERE expires_at > {Now})
--- name: FirstClient
-SELECT id FROM plugbus_clients ORDER BY id LIMIT 1
--- name: ReadClient (client)
-SELECT c.name, c.max_backlog, c.at_most_once, c.paused, coalesce(s.topic, '')
-FROM plugbus_clients c LEFT JOIN plugbus_subscriptions s ON s.client = c.id WHERE c.id = $1
+-- name: ReadFirstClient returns a row for each of its subscriptions.
+SELECT c.id, c.name, c.max_backlog, c.at_most_once, c.paused, coalesce(s.topic, '')
+FROM plugbus_clients c LEFT JOIN plugbus_subscriptions s ON s.client = c.id WHERE c.id = (SELECT min(id) FROM plugbus_clients)
 -- name: HandOverMarks (client, old owner, new owner, time for the marks of unhandled events)
 UPDATE plugbus_inbox SET client = $3, done_at = CASE WHEN event_id IN (SELECT event_id FROM plugbus_events
     WHERE seq IN (SELECT seq FROM plugbus_queue WHERE client = $1 UNION SELECT seq FROM plugbus_dead WHERE client = $1)) THEN $4 ELSE done_at END

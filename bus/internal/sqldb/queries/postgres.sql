@@ -39,7 +39,7 @@ UPDATE plugbus_locks SET base = 0
 
 ---- Failovers
 
--- fragment: Identity. A copy has the token, but not the name.
+-- fragment: Identity. A copy of the database has the same token, but another name.
 (SELECT token || current_database() FROM plugbus_schema WHERE version = 1)
 -- fragment: InstanceName
 -- Another or a restarted server has another start time, a copied database another oid, and a restored row another xmin.
@@ -53,9 +53,9 @@ current_setting('transaction_read_only') = 'on'
 SELECT pg_terminate_backend(pg_backend_pid()) WHERE {ReadOnly}
 -- name: MarkUptime stores a token in an unlogged table, which a recovery from a crash empties.
 INSERT INTO plugbus_uptime (id) VALUES (1) ON CONFLICT DO NOTHING
--- fragment: ServerMark. Going back always means another instance, or a recovery from a crash.
+-- fragment: ServerMark. The database can go back only by a change of instance or a crash recovery, and both change this.
 {InstanceName} || (SELECT token FROM plugbus_uptime WHERE id = 1)
--- fragment: LeaseIntact
+-- fragment: LeaseCheck
 id = $1 AND expires_at >= $2 AND {ServerMark} = $3
 
 ---- Plans
@@ -101,7 +101,7 @@ SELECT pg_advisory_xact_lock({LockSpace}, {?} + 3);
 -- fragment: IdleLimit ends the transaction of a frozen process, whose locks would hold up the others for ever.
 set_config('idle_in_transaction_session_timeout', '10s', true)
 -- name: LockLease (checkpoint). A key lock conflicts with the deletion and not with renewals, at every isolation level.
-SELECT {IdleLimit} FROM plugbus_leases WHERE {LeaseIntact} FOR KEY SHARE
+SELECT {IdleLimit} FROM plugbus_leases WHERE {LeaseCheck} FOR KEY SHARE
 -- fragment: SkipLocked
 FOR UPDATE SKIP LOCKED
 -- name: MarkOnce also takes a shared lock named after the lease, by which EndOnces finds the transaction.

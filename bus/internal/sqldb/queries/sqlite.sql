@@ -50,28 +50,28 @@ DELETE FROM plugbus_outbox WHERE id IN (SELECT id FROM {DueEvents})
 {FanOut (SELECT seq, part, topic, missed_by FROM plugbus_events ORDER BY seq DESC LIMIT $1)} ON CONFLICT DO NOTHING
 
 ---- Restores
--- Nothing marks a restored file. So each commit under a lease raises its expiry, and each read notes the newest event.
+-- Nothing marks a restored file. So each commit under a lease raises its expiry, and each read remembers the newest event.
 
 -- fragment: Path
 (SELECT file FROM pragma_database_list WHERE name = 'main')
--- fragment: Identity. A copy has the token, but not the path.
+-- fragment: Identity. A copy of the file has the same token, but another path.
 (SELECT token || {Path} FROM plugbus_schema WHERE version = 1)
 -- fragment: InstanceName
 {Identity}
 -- name: ReadInstance
 SELECT {InstanceName}, {Identity}, 0, {Path}
 -- name: RaiseLease (checkpoint)
-UPDATE plugbus_leases SET expires_at = expires_at + 1 WHERE {LeaseIntact} RETURNING expires_at
+UPDATE plugbus_leases SET expires_at = expires_at + 1 WHERE {LeaseCheck} RETURNING expires_at
 -- name: NewestEvent
 SELECT seq, hex(event_id) FROM plugbus_events ORDER BY seq DESC LIMIT 1
--- fragment: LeaseIntact
+-- fragment: LeaseCheck
 id = $1 AND expires_at >= $2
--- fragment: EventIntact. An event that is gone was pruned, if its number is still spent.
+-- fragment: EventCheck. An event that is gone was pruned, unless sqlite_sequence has gone back before its number.
 -- This test doubles a statement's cost, so it has queries of its own, for an event that no commit covers yet.
 coalesce((SELECT hex(event_id) = $5 FROM plugbus_events WHERE seq = $4), (SELECT seq >= $4 FROM sqlite_sequence WHERE name = 'plugbus_events'))
 -- name: VerifyLeaseAndEvent
-{VerifyLease} AND {EventIntact}
+{VerifyLease} AND {EventCheck}
 -- name: RenewLeaseAndEvent
-{Renew {LeaseIntact} AND {EventIntact}}
+{Renew {LeaseCheck} AND {EventCheck}}
 -- name: RaiseLeaseAndEvent
-UPDATE plugbus_leases SET expires_at = expires_at + 1 WHERE {LeaseIntact} AND {EventIntact} RETURNING expires_at
+UPDATE plugbus_leases SET expires_at = expires_at + 1 WHERE {LeaseCheck} AND {EventCheck} RETURNING expires_at
