@@ -83,8 +83,11 @@ func (s *store) storeAcks(ctx context.Context) error {
 func (s *store) ackRows(lease int64) (rows []rowID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for i := 0; i < len(s.acks) && s.lease.id == lease; i++ {
-		rows = append(rows, s.acks[i].rowID)
+	if s.lease.id != lease {
+		return nil
+	}
+	for _, a := range s.acks {
+		rows = append(rows, a.rowID)
 	}
 	return rows
 }

@@ -92,18 +92,18 @@ func TestBacklogLimitIsExactInOneProcessAndKnownToTheNext(t *testing.T) {
 			p.stats("c") // recounts
 		}
 		require.ErrorIs(t, try(p), bus.ErrFull)
-		require.NoError(t, try(p, bus.IdempotencyKey("i")), "a repeat needs no room")
+		require.NoError(t, try(p, bus.IdempotencyKey("i")), "a repeat needs no capacity")
 		require.NoError(t, p.publisher("a").Publish(p.ctx, note{}, bus.IdempotencyKey("i")))
 		require.True(t, p.logged("near its backlog limit"))
 
 		other := boot(t, db)
 		require.ErrorIs(t, try(other), bus.ErrFull)
 		p.start().flush()
-		until(t, "the other process sees room", func() bool { return try(other) == nil })
+		until(t, "the other process sees capacity", func() bool { return try(other) == nil })
 	})
 }
 
-func TestBacklogLargerThanTheWindowArrivesInOrder(t *testing.T) {
+func TestBacklogLargerThanTheReadAheadArrivesInOrder(t *testing.T) {
 	t.Parallel()
 	db := testenv.Postgres(t)
 	texts := upTo(6000)

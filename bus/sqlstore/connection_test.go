@@ -160,9 +160,9 @@ func TestPublishWorksWhileRowsAreBeingRead(t *testing.T) {
 	})
 }
 
-func TestPgBouncerWithoutRoomCostsNoAttempt(t *testing.T) {
+func TestPgBouncerAtItsConnectionLimitCostsNoAttempt(t *testing.T) {
 	t.Parallel()
-	const room = 6
+	const limit = 6
 	db := testenv.OpenPostgres(t, testenv.PgBouncer(t, testenv.PostgresURL(t), "max_client_conn = 6")+testenv.ExecMode)
 	db.SetMaxOpenConns(0)
 	p, count := boot(t, db), counter(t, db)
@@ -172,7 +172,7 @@ func TestPgBouncerWithoutRoomCostsNoAttempt(t *testing.T) {
 		if calls.Add(1) > 1 {
 			return bus.Once(ctx, db, increment)
 		}
-		for range room + 1 {
+		for range limit + 1 {
 			conn, err := db.Conn(ctx)
 			if err != nil {
 				refused <- err

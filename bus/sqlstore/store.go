@@ -71,7 +71,7 @@ func (s *store) runBackground() {
 	s.Go(s.keepAcknowledging)
 	s.repeat("counting the backlogs", countEvery, s.recount)
 	s.repeat("pruning", min(max(s.retention, minPruneEvery), maxPruneEvery), s.prune)
-	// This notices a failover also in a process that only publishes, and so has no lease.
+	// A process that only publishes has no lease to check, so it needs this to detect a failover.
 	s.Go(func(context.Context) {
 		s.WatchDatabase(s.statements, func(err error) { s.warn("checking the database", err) },
 			slog.LevelWarn, "events whose commit it no longer has are gone with their transactions")
