@@ -44,11 +44,11 @@ func (l failureLogger) stopBus() {
 
 // withRemedy says what to do about a publisher that is needed outside its module,
 // because fx suggests providing one. The invoke may have failed for another
-// reason, so fx's error follows as a separate line.
+// reason, so fx's error comes first, on a line of its own.
 func (l failureLogger) withRemedy(failed fxevent.Invoked) *fxevent.Invoked {
 	publisher := l.built.inventory.misplacedPublisher()
 	if publisher != nil {
-		failed.Err = fmt.Errorf("busfx: only a module that declares the topic gets a %v; move the constructor that needs it into that module's busfx.NewModule\n%w", publisher, failed.Err)
+		failed.Err = fmt.Errorf("%w\nbusfx: only a module that declares the topic gets a %v; move the constructor that needs it into that module's busfx.NewModule", failed.Err, publisher)
 	}
 	return &failed
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // checkVisibility is the remedy when a value is absent although all that it needs has a constructor.
-const checkVisibility = "check that neither it nor anything that it needs is fx.Private to another fx.Module, and that the members of its value groups can be built"
+const checkVisibility = "check that neither it nor anything that it needs is fx.Private to another fx.Module, that any fx.As or fx.From names the type that is needed, and that the members of its value groups can be built"
 
 // findMissing explains why an optional parameter of type t came as its zero value.
 // fx gives no error for that, whether t has no constructor or its constructor
