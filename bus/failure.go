@@ -68,7 +68,7 @@ func (w *worker) decide(failure driver.Failure) driver.Outcome {
 	case number >= c.maxAttempts() || isPermanent(failure.Err):
 		return driver.Outcome{Action: driver.GiveUp, Failure: failure}
 	}
-	return driver.Outcome{Action: driver.Retry, Wait: c.options.Retry.wait(number), Failure: failure}
+	return driver.Outcome{Action: driver.Retry, Wait: c.options.Retry.wait(number)}
 }
 
 func (c *Client) maxAttempts() int {

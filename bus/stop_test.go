@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -102,4 +103,23 @@ func TestStopOutOfTimeNamesAModuleThatWasNeverBound(t *testing.T) {
 		defer cancel()
 		require.ErrorContains(r, r.Stop(ctx), `client "late" has 1 undelivered and awaits its receivers`)
 	})
+}
+
+func TestAnEventWhoseAckCameAfterStopGaveUpStaysInTheBacklog(t *testing.T) {
+	for _, workers := range []int{1, 2} {
+		inBubble(t, func(r *rig) {
+			followOn := r.publisher("b")
+			r.subscribe(r.client("c", bus.ClientOptions{Workers: workers}), "a", func(ctx context.Context, _ bus.Event[int]) error {
+				err := followOn.Publish(ctx, 0)
+				<-ctx.Done()
+				return err
+			})
+			r.publish("a", 1)
+			ctx, cancel := context.WithTimeout(r.ctx, time.Second)
+			defer cancel()
+			require.ErrorIs(r, r.Stop(ctx), context.DeadlineExceeded)
+			synctest.Wait()
+			require.Equal(r, 1, r.stats("c").Backlog, "with %d workers", workers)
+		})
+	}
 }

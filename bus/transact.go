@@ -74,7 +74,7 @@ var (
 	errNoWork             = errors.New("bus: a transaction needs a function to run, and fn is nil")
 )
 
-// withSQLTx adapts the user's function. Below this file, nothing depends on database/sql.
+// withSQLTx adapts the user's function. The rest of this package sees only a driver.Tx.
 func withSQLTx(fn func(context.Context, *sql.Tx) error) txFunc {
 	if fn == nil {
 		return nil

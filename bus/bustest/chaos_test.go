@@ -226,3 +226,22 @@ func TestChaosRefusesToTestNothing(t *testing.T) {
 		bustest.Chaos(t, bustest.ChaosOptions{Runs: -1}, newest(true))
 	}), "use positive numbers")
 }
+
+func TestASeedReplaysAfterUnsubscribe(t *testing.T) {
+	orders := map[string]bool{}
+	for range 10 {
+		bustest.Chaos(t, bustest.ChaosOptions{Seed: 3}, func(t testing.TB) func() {
+			client := newClient(t, bustest.New(t), "c", bus.ClientOptions{})
+			var order string
+			ended := on(t, client, placedTopic, func(context.Context, bus.Event[placed]) error { return nil })
+			on(t, client, shippedTopic, func(_ context.Context, e bus.Event[shipped]) error { order += e.Key; return nil })
+			for i := range 10 {
+				require.NoError(t, publisherOf(t, client, placedTopic).Publish(t.Context(), placed{strconv.Itoa(i)}))
+				require.NoError(t, publisherOf(t, client, shippedTopic).Publish(t.Context(), shipped{strconv.Itoa(i)}))
+			}
+			require.NoError(t, ended.Unsubscribe(t.Context()))
+			return func() { orders[order] = true }
+		})
+	}
+	require.Len(t, orders, 1)
+}

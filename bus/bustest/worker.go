@@ -10,7 +10,7 @@ import (
 
 type message = dispatch.Message[memory.Ref]
 
-// queue is a client's queue in memory, whose workers wait for their turns.
+// queue is a client's queue in memory. Its workers run only the deliveries that Deliver or Flush hands them.
 type queue struct {
 	*memory.Queue
 	store      *store

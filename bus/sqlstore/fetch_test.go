@@ -58,7 +58,7 @@ func TestReadAheadIsABoundedPartOfTheBacklog(t *testing.T) {
 	t.Parallel()
 	for n, size := range map[int]int{2 * readAheadRows: 1, 40: driver.MaxPayload} {
 		q := owning(t, withEvents(t, n, size), 1<<0)
-		require.NoError(t, q.dispatcher.Fetch(t.Context()))
+		require.NoError(t, q.dispatcher.ReadAhead(t.Context()))
 		read := int(q.cursor.seq)
 		require.Positive(t, read)
 		require.LessOrEqual(t, read, readAheadRows)
@@ -80,11 +80,11 @@ func TestEmptyReadThatFailsTheLeaseCheckIsMadeAgain(t *testing.T) {
 	s := withEvents(t, 1, 1)
 	s.lease.expires++
 	q := owning(t, s, 1<<1)
-	require.ErrorIs(t, q.dispatcher.Fetch(t.Context()), dispatch.ErrClaimLost)
+	require.ErrorIs(t, q.dispatcher.ReadAhead(t.Context()), dispatch.ErrClaimLost)
 	require.Zero(t, q.cursor.seq)
 
 	s.lease.expires--
-	require.NoError(t, q.dispatcher.Fetch(t.Context()))
+	require.NoError(t, q.dispatcher.ReadAhead(t.Context()))
 	require.EqualValues(t, 1, q.cursor.seq)
 }
 

@@ -51,7 +51,7 @@ func TestPartitionThatIsHandedBackIsReadAgain(t *testing.T) {
 	const me, other, all = 1, 2, ^partitions(0)
 	q := &queue{store: &store{}, handlers: driver.Subscriptions{"a": {}}, hasWorkers: true, owned: all, unroutable: map[partitions]string{}}
 	q.dispatcher = dispatch.New(q, dispatch.Options[rowRef]{Partitions: partitionCount})
-	q.dispatcher.Add([]message{{Event: &driver.Event{Origin: &driver.Origin{Topic: "b"}}, Seq: 1, Unroutable: true}})
+	q.dispatcher.Add(&message{Event: &driver.Event{Origin: &driver.Origin{Topic: "b"}}, Seq: 1, Unroutable: true})
 	r := &record{members: []member{{lease: me, parts: all}, {lease: other, topics: "b", runs: true, live: true}}}
 	q.rebalance(r, me)
 	require.Equal(t, partitions(1), r.members[1].parts)

@@ -112,6 +112,12 @@ type Topic struct {
 // Accounts returns the subscribers' accounts.
 func (t *Topic) Accounts() []*Account { return t.accounts }
 
+// AddAccount adds a subscriber. Events that are reserved now count against it too.
+func (t *Topic) AddAccount(a *Account) {
+	t.accounts = append(t.accounts, a)
+	a.reserved += t.reserved
+}
+
 // SetAccounts changes the subscribers. Events that are reserved now count against the new ones.
 func (t *Topic) SetAccounts(accounts []*Account) {
 	reserved := t.reserved
@@ -151,7 +157,7 @@ func (t *Topic) Unreserve(n int) {
 	}
 }
 
-// Topics is the topics of a store whose subscribers change without its doing.
+// Topics caches each topic's accounts, for a store where other processes change the subscribers.
 type Topics struct {
 	// Subscribers returns the accounts that a topic's events count against.
 	Subscribers func(topic string) []*Account

@@ -41,12 +41,12 @@ type Batch[R any] struct {
 type Message[R any] struct {
 	Event        *driver.Event
 	Subscription *driver.Subscription
-	Err          error // why no handler can take the event, which so becomes a dead letter
+	Err          error // if set, no handler can take the event, and it becomes a dead letter
 	Unroutable   bool  // only another process has a handler for it, so its key waits
 
 	Partition int
 	Seq       int64    // its place in the client's queue, from 1
-	Version   [2]int64 // differs when the store gives a Seq to a new delivery, as a replay does
+	Version   [2]int64 // any two numbers that differ when the store uses a Seq again, as a replay does
 	OrderKey  string   // messages with one OrderKey, which share a partition, run in order
 	Size      int      // in bytes, for the read-ahead limit
 	Attempts  int      // recorded so far
@@ -56,10 +56,9 @@ type Message[R any] struct {
 	// The rest is the dispatcher's, under its lock.
 	next        *Message[R] // in its key's queue
 	state       state
-	began       time.Time // of the latest attempt
-	inReadAhead bool      // it counts against the limit, as it does until a worker first takes it
-	needsReload bool      // the store's record may differ from this, so fetch it again before another attempt
-	deleted     bool      // the store no longer has it
+	inReadAhead bool // it counts against the limit, as it does until a worker first takes it
+	needsReload bool // the store's record may differ from this, so fetch it again before another attempt
+	deleted     bool // the store no longer has it
 }
 
 type state uint8
@@ -97,8 +96,8 @@ type Options[R any] struct {
 	// a retry. Without it, a failing dependency uses up the attempts of only as
 	// many events at a time as there are workers.
 	RetryFreesWorker bool
-	// Obsolete, if set, reports whether a message that is next must be settled as
-	// a Drop, without an attempt. It is for what a store can tell only then.
+	// Obsolete, if set, is called just before an attempt. If it returns true, the message is
+	// dropped unhandled, as when it is the oldest of an AtMostOnce backlog that is over its limit.
 	Obsolete func(*Message[R]) bool
 	// Finished, if set, hears of a message that has left a worker for good, once the bus has counted and logged that.
 	Finished func(*Message[R])
@@ -108,5 +107,8 @@ type Options[R any] struct {
 type ReadAhead struct {
 	Messages, Bytes int
 	PerPartition    bool // each partition has this limit, so one that is stuck does not hold up the others
-	Elastic         bool // go past the limit rather than leave a worker idle, for a store that is in memory anyway
+
+	// OnDemand replaces the limit, for a store whose Fetch is quick and cannot fail. A worker
+	// that has nothing to run then calls Fetch itself, and Run is not needed.
+	OnDemand bool
 }

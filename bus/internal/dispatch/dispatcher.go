@@ -28,19 +28,19 @@ type Dispatcher[R any] struct {
 	partitions []partition
 	readAhead  usage
 	more       bool // the store may have messages that are not fetched yet
+	fetching   bool
 
 	paused, stopped bool
 	leased          bool
 	leaseUntil      time.Time
 
 	work        sync.Cond // wakes idle workers
-	idleWorkers int
 	noneRunning notify.Notifier
 	stopTimer   func() bool // of the timer for the soonest retry
 	timerAt     time.Time   // when that timer fires; zero if none is set
 }
 
-// New returns a dispatcher that fetches nothing until Run or Fetch is called.
+// New returns a dispatcher. It starts no goroutine; see [Dispatcher.Run].
 func New[R any](consumer Consumer[R], options Options[R]) *Dispatcher[R] {
 	if options.Clock == nil {
 		options.Clock = driver.RealClock{}
@@ -106,7 +106,7 @@ func (d *Dispatcher[R]) Running() (attempts []Attempt[R]) {
 	defer d.mu.Unlock()
 	for _, w := range d.workers {
 		if m := w.message; m != nil {
-			attempts = append(attempts, Attempt[R]{m, m.began})
+			attempts = append(attempts, Attempt[R]{m, w.began})
 		}
 	}
 	return attempts
@@ -117,6 +117,13 @@ func (d *Dispatcher[R]) Idle() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.running == 0 && d.ready.Len() == 0
+}
+
+// HasKey reports whether a message with that OrderKey is queued or running.
+func (d *Dispatcher[R]) HasKey(key string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.keys[key].first != nil
 }
 
 // Firsts returns the first message of each key.

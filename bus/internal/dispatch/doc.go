@@ -14,7 +14,7 @@
 // runs until then, what was fetched is out of date. It may do so under its own
 // lock, as a dispatcher never calls a store while it holds its own.
 //
-// The store is the truth, and a dispatcher only a cache of the start of its
+// A durable store is the truth, and a dispatcher only a cache of the start of its
 // queue. Whenever the two may differ, as after a failed Settle, the dispatcher
 // forgets that partition's messages and fetches them again.
 package dispatch

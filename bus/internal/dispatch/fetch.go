@@ -45,7 +45,7 @@ func (d *Dispatcher[R]) Wake() {
 // Run reads ahead until the context ends. The store runs it on a goroutine of its own.
 func (d *Dispatcher[R]) Run(ctx context.Context) {
 	for ctx.Err() == nil {
-		if err := d.Fetch(ctx); err != nil {
+		if err := d.ReadAhead(ctx); err != nil {
 			notify.Sleep(ctx, errorPause) // the store has logged it
 			continue
 		}
@@ -53,57 +53,65 @@ func (d *Dispatcher[R]) Run(ctx context.Context) {
 	}
 }
 
-// Fetch reads until the store has no more, or the read-ahead is at its limit. Use it or Run, not both.
-func (d *Dispatcher[R]) Fetch(ctx context.Context) error {
+// ReadAhead is one round of Run. It fetches until the store has no more, or the limit is reached.
+func (d *Dispatcher[R]) ReadAhead(ctx context.Context) (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for d.wantsFetch() {
-		request := d.beginFetch()
-		d.mu.Unlock()
-		batch, err := d.consumer.Fetch(ctx, request)
-		d.mu.Lock()
-		if err != nil {
-			for _, p := range request.Rewind {
-				d.partitions[p].rewind = true
-			}
-			d.more = true
-			return err
-		}
-		d.more = d.more || batch.More
-		for _, m := range batch.Messages {
-			d.add(m)
-		}
-		d.wakeWorker()
+	for err == nil && d.wantsFetch() {
+		err = d.fetch(ctx)
 	}
-	return nil
+	return err
 }
 
 // Add queues messages as if Fetch had returned them. It is for a store that
 // cannot fetch a message twice, and so must hand it over under its own lock.
-func (d *Dispatcher[R]) Add(messages []Message[R]) {
+func (d *Dispatcher[R]) Add(messages ...*Message[R]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for i := range messages {
-		d.add(&messages[i])
-	}
-	d.wakeWorker()
+	d.addAll(messages)
 }
 
 // The methods below need d.mu.
 
+// fetch makes one call of Consumer.Fetch, during which it gives up d.mu.
+func (d *Dispatcher[R]) fetch(ctx context.Context) error {
+	request := d.beginFetch()
+	d.fetching = true
+	d.mu.Unlock()
+	batch, err := d.consumer.Fetch(ctx, request)
+	d.mu.Lock()
+	d.fetching = false
+	if err != nil {
+		for _, p := range request.Rewind {
+			d.partitions[p].rewind = true
+		}
+		d.more = true
+		return err
+	}
+	d.more = d.more || batch.More
+	d.addAll(batch.Messages)
+	return nil
+}
+
 func (d *Dispatcher[R]) wakeFetcher() {
-	if d.wantsFetch() {
+	switch {
+	case !d.wantsFetch():
+	case d.options.ReadAhead.OnDemand:
+		d.work.Signal()
+	default:
 		d.fetchNow.Send()
 	}
 }
 
 func (d *Dispatcher[R]) wantsFetch() bool {
-	if !d.more || d.paused || d.stopped {
-		return false
-	}
 	limit := d.options.ReadAhead
-	starving := d.idleWorkers > 0 && d.ready.Len() == 0 && d.mayStartAnother()
-	return limit.PerPartition || !d.readAhead.reaches(limit) || limit.Elastic && starving
+	switch {
+	case !d.more || d.fetching || d.paused || d.stopped:
+		return false
+	case limit.OnDemand:
+		return d.ready.Len() == 0 && d.mayStartAnother()
+	}
+	return limit.PerPartition || !d.readAhead.reaches(limit)
 }
 
 func (d *Dispatcher[R]) beginFetch() (request Request) {
@@ -123,6 +131,13 @@ func (d *Dispatcher[R]) beginFetch() (request Request) {
 
 func (d *Dispatcher[R]) isFull(p *partition) bool {
 	return d.options.ReadAhead.PerPartition && p.readAhead.reaches(d.options.ReadAhead)
+}
+
+func (d *Dispatcher[R]) addAll(messages []*Message[R]) {
+	for _, m := range messages {
+		d.add(m)
+	}
+	d.wakeWorker()
 }
 
 // add queues a fetched message, unless it is out of date or known.
@@ -154,5 +169,4 @@ func (d *Dispatcher[R]) leaveReadAhead(m *Message[R]) {
 	if wasFull && !d.isFull(p) {
 		d.more = true // fetches have been passing over this partition
 	}
-	d.wakeFetcher()
 }

@@ -266,7 +266,7 @@ func (m *machine) checkNoWorkerIsWasted(t *rapid.T) {
 	limit := m.options.ReadAhead
 	for key := range keys {
 		// Within a fixed read-ahead, a busy key's events may hide those of others.
-		mustRun := len(m.running) == 0 || limit.Elastic && len(m.running) < m.options.Workers
+		mustRun := len(m.running) == 0 || limit.OnDemand && len(m.running) < m.options.Workers
 		if r := m.first(key); r != nil && mustRun {
 			require.True(t, m.isRunning(key), "%+v is left waiting", *r)
 		}
@@ -292,7 +292,7 @@ func checkAgainstModel(t *rapid.T) {
 		Partitions:       partitions,
 		RetryFreesWorker: rapid.Bool().Draw(t, "retry frees worker"),
 		ReadAhead: rapid.SampledFrom([]dispatch.ReadAhead{
-			{Messages: 4, Bytes: 1}, {Messages: 2, Bytes: 1, PerPartition: true}, {Messages: 2, Bytes: 1, Elastic: true},
+			{Messages: 4, Bytes: 1}, {Messages: 2, Bytes: 1, PerPartition: true}, {OnDemand: true},
 		}).Draw(t, "read-ahead"),
 	}
 	d := dispatch.New(m.store, m.options)
@@ -303,7 +303,9 @@ func checkAgainstModel(t *rapid.T) {
 	defer goroutines.Wait()
 	defer cancel()
 	defer d.Stop()
-	goroutines.Go(func() { d.Run(ctx) })
+	if !m.options.ReadAhead.OnDemand {
+		goroutines.Go(func() { d.Run(ctx) })
+	}
 	for range m.options.Workers {
 		goroutines.Go(func() { m.work(ctx, d.NewWorker()) })
 	}

@@ -3,6 +3,7 @@ package dispatch
 import (
 	"container/heap"
 	"slices"
+	"sort"
 )
 
 // keyQueue is the messages of one key, linked in order. It is never empty.
@@ -148,6 +149,7 @@ func (d *Dispatcher[R]) forget(match func(*Message[R]) bool) (removed []*Message
 	d.ready.removeForgotten()
 	d.waiting.removeForgotten()
 	d.wakeWorker()
+	d.wakeFetcher()
 	return removed
 }
 
@@ -171,5 +173,5 @@ func (h *messageHeap[R]) Pop() any {
 
 func (h *messageHeap[R]) removeForgotten() {
 	h.items = slices.DeleteFunc(h.items, func(m *Message[R]) bool { return m.state == forgotten })
-	heap.Init(h)
+	sort.Sort(h) // a valid heap, in an order that no map has decided, so that a Chaos seed replays
 }

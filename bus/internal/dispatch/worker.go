@@ -14,9 +14,10 @@ import (
 type Worker[R any] struct {
 	dispatcher *Dispatcher[R]
 	message    *Message[R] // written under Dispatcher.mu
+	began      time.Time   // of its attempt, and likewise
 
 	delivery   driver.Delivery
-	settlement [1]Settlement[R] // the latest, which takes effect here at the next call of Next
+	settlement [1]Settlement[R] // the last outcome given to Settle, which Finish applies
 	failed     bool             // the store returned an error for it
 }
 
@@ -33,7 +34,7 @@ func (d *Dispatcher[R]) NewWorker() *Worker[R] {
 func (w *Worker[R]) Next(ctx context.Context) *driver.Delivery {
 	for {
 		w.Finish()
-		m := w.await()
+		m := w.await(ctx)
 		if m == nil {
 			return nil
 		}
@@ -60,8 +61,8 @@ func (w *Worker[R]) Take(m *Message[R]) *driver.Delivery {
 
 // start needs the dispatcher's lock.
 func (w *Worker[R]) start(m *Message[R], now time.Time) {
-	m.state, m.began = running, now
-	w.message = m
+	m.state = running
+	w.message, w.began = m, now
 	w.dispatcher.running++
 }
 
@@ -93,7 +94,7 @@ func (w *Worker[R]) IsOutage(ctx context.Context, cause error) (outage bool) {
 	}
 	defer func() { _ = recover() }() // the Unwrap methods of a handler's error may panic
 	last := health.LastOutage(ctx)
-	return last.After(w.message.began) || errors.Is(cause, ErrClaimLost) || health.Caused(ctx, cause, last)
+	return last.After(w.began) || errors.Is(cause, ErrClaimLost) || health.Caused(ctx, cause, last)
 }
 
 // Settle implements driver.Worker.
@@ -152,7 +153,7 @@ func (w *Worker[R]) apply(m *Message[R], action driver.Action) (gone bool) {
 		// A write that seemed to fail may have gone through.
 		m.needsReload, m.RetryAt = true, d.options.Clock.Now().Add(errorPause)
 	case action == driver.Retry && m.needsReload:
-		d.reloadPartitionOf(m) // now, as the wait may be long and is stored
+		d.reloadPartitionOf(m) // now, and not when the retry is due; the store keeps that time
 		return false
 	case action == driver.Retry:
 		m.Attempts++
@@ -162,7 +163,7 @@ func (w *Worker[R]) apply(m *Message[R], action driver.Action) (gone bool) {
 }
 
 // await waits until the worker may start a message, and returns nil if the dispatcher stops first.
-func (w *Worker[R]) await() *Message[R] {
+func (w *Worker[R]) await(ctx context.Context) *Message[R] {
 	d := w.dispatcher
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -172,12 +173,14 @@ func (w *Worker[R]) await() *Message[R] {
 		if m != nil {
 			w.start(m, now)
 			d.wakeWorker() // each worker wakes the next, for as long as there is work
+			d.wakeFetcher()
 			return m
 		}
-		d.idleWorkers++
-		d.wakeFetcher()
+		if d.options.ReadAhead.OnDemand && d.wantsFetch() {
+			_ = d.fetch(ctx) // after an error it just tries again
+			continue
+		}
 		d.work.Wait()
-		d.idleWorkers--
 	}
 	return nil
 }

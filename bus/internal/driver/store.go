@@ -54,7 +54,7 @@ type Store interface {
 	// have workers here.
 	Flush(context.Context) error
 
-	// BeginStop stops handing out the events that will outlive the process.
+	// BeginStop makes a durable store start no more attempts. Memory keeps delivering, as its queues would be lost.
 	BeginStop()
 
 	// Drain waits until the other events are handled, and no attempt is running.

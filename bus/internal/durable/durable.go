@@ -1,5 +1,5 @@
 // Package durable is the part of a store that sqlstore and natsstore have in
-// common: its bond with one bus, its goroutines, its warnings, and what it knows
+// common: the bus that it serves, its goroutines, its warnings, and what it knows
 // of its database's outages.
 package durable
 

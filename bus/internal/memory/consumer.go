@@ -2,32 +2,36 @@ package memory
 
 import (
 	"context"
-	"math"
 	"strconv"
 
 	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// readAhead is small, as a message takes more memory than its place in a span.
-const readAhead = 1024
-
-// Ref is the store's record of a message.
+// Ref records whether a message has become a dead letter.
 type Ref struct{ dead bool }
 
+type message = dispatch.Message[Ref]
+
 // consumer is the dispatch.Consumer of a client with several workers.
+//
+// A message that it has handed over is gone from the queue, so the dispatcher
+// must never reload. It does not, as Settle fails only once delivery has ended.
 type consumer struct {
 	queue      *Queue
 	dispatcher *dispatch.Dispatcher[Ref]
-	paused     bool               // as the dispatcher was last told
-	endFetch   context.CancelFunc // nil until the dispatcher runs
+	paused     bool // as the dispatcher was last told
+
+	// overflow has the entries that Fetch passed over because the dispatcher was still
+	// busy with their key. One is handed over for each message of that key that leaves.
+	// So a backlog behind a slow key stays in spans, a tenth the size of messages.
+	overflow map[string]*spanQueue
 }
 
 func newConsumer(q *Queue) *consumer {
-	c := &consumer{queue: q}
+	c := &consumer{queue: q, overflow: map[string]*spanQueue{}}
 	c.dispatcher = dispatch.New(c, dispatch.Options[Ref]{
-		Client: q.client, Clock: q.store.options.Clock, Finished: c.finished,
-		ReadAhead: dispatch.ReadAhead{Messages: readAhead, Bytes: math.MaxInt, Elastic: true},
+		Client: q.client, Clock: q.store.options.Clock, Finished: c.finished, ReadAhead: dispatch.ReadAhead{OnDemand: true},
 	})
 	return c
 }
@@ -37,31 +41,50 @@ func (c *consumer) Fetch(context.Context, dispatch.Request) (dispatch.Batch[Ref]
 	q := c.queue
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
-	for n := 0; n < pageRows && !q.waiting.empty(); {
-		n += c.handOverSpan()
+	messages := make([]*message, 0, pageRows)
+	for n := 0; n < pageRows && !q.waiting.empty(); n++ {
+		one := q.waiting.take(1)
+		key := one.at(0).event.Key
+		if c.overflow[key] == nil && c.dispatcher.HasKey(key) {
+			c.overflow[key] = &spanQueue{}
+		}
+		if c.overflow[key] != nil {
+			c.overflow[key].push(one)
+		} else {
+			messages = append(messages, c.newMessage(one))
+		}
 	}
+	c.dispatcher.Add(messages...)
 	return dispatch.Batch[Ref]{More: !q.waiting.empty()}, nil
 }
 
-// handOverSpan moves the queue's first span to the dispatcher, and returns its size. It needs Store.mu.
-func (c *consumer) handOverSpan() int {
-	q, s := c.queue, c.queue.store
-	first := q.waiting.take(q.waiting.spans.first().size())
-	messages := make([]dispatch.Message[Ref], first.size())
-	for i := range messages {
-		e, m := first.at(i), &messages[i]
-		s.lastSeq++
-		m.Event, m.Subscription, m.Seq, m.OrderKey = e.event, e.subscription, s.lastSeq, e.event.Key
-		if s.options.Manual {
-			m.OrderKey = "key " + m.OrderKey
-			// A delayed or redriven event has given up its place, so the caller may run it at any time.
-			if e.event.Delayed() || first.redriven() {
-				m.OrderKey = strconv.FormatInt(m.Seq, 10)
-			}
+// refill hands over the key's next overflow entry, if it has one. It needs Store.mu.
+func (c *consumer) refill(key string) {
+	entries := c.overflow[key]
+	if entries == nil {
+		return
+	}
+	if !entries.empty() {
+		c.dispatcher.Add(c.newMessage(entries.take(1)))
+	}
+	if entries.empty() {
+		delete(c.overflow, key)
+	}
+}
+
+// newMessage makes the message for a span of one entry. It needs Store.mu.
+func (c *consumer) newMessage(one span) *message {
+	s, e := c.queue.store, one.at(0)
+	s.lastSeq++
+	m := &message{Event: e.event, Subscription: e.subscription, Seq: s.lastSeq, OrderKey: e.event.Key}
+	if s.options.Manual {
+		m.OrderKey = "key " + m.OrderKey
+		// A delayed or redriven event has given up its place, so the caller may run it at any time.
+		if e.event.Delayed() || one.redriven() {
+			m.OrderKey = strconv.FormatInt(m.Seq, 10)
 		}
 	}
-	c.dispatcher.Add(messages)
-	return len(messages)
+	return m
 }
 
 // Settle releases an outcome's events whatever its action, which lets the fake bus repeat a delivery that succeeded.
@@ -82,20 +105,14 @@ func (c *consumer) Settle(_ context.Context, settlements []dispatch.Settlement[R
 	return nil
 }
 
-func (c *consumer) finished(m *dispatch.Message[Ref]) {
+func (c *consumer) finished(m *message) {
 	c.queue.store.mu.Lock()
 	defer c.queue.store.mu.Unlock()
+	c.refill(m.OrderKey)
 	c.queue.finish(m.Event, m.Ref.dead)
 }
 
-func (c *consumer) newWorker() driver.Worker {
-	if s := c.queue.store; c.endFetch == nil && !s.closed {
-		var ctx context.Context
-		ctx, c.endFetch = context.WithCancel(context.Background())
-		s.goroutines.Go(func() { c.dispatcher.Run(ctx) })
-	}
-	return c.dispatcher.NewWorker()
-}
+func (c *consumer) newWorker() driver.Worker { return c.dispatcher.NewWorker() }
 
 func (c *consumer) wake() {
 	q := c.queue
@@ -103,28 +120,34 @@ func (c *consumer) wake() {
 		c.paused = q.paused
 		c.dispatcher.SetPaused(q.paused)
 	}
-	for q.store.options.Manual && !q.waiting.empty() {
-		c.handOverSpan()
+	if !q.store.options.Manual {
+		c.dispatcher.Wake()
+		return
 	}
-	c.dispatcher.Wake()
+	for !q.waiting.empty() {
+		c.dispatcher.Add(c.newMessage(q.waiting.take(1)))
+	}
 }
 
 func (c *consumer) reclaim() {}
 
 func (c *consumer) firsts() []*driver.Event { return eventsOf(c.dispatcher.Firsts()) }
 
-func (c *consumer) drop(subscription *driver.Subscription) []*driver.Event {
-	return eventsOf(c.dispatcher.DeleteFunc(func(m *dispatch.Message[Ref]) bool { return subscription == nil || m.Subscription == subscription }))
-}
-
-func (c *consumer) stop() {
-	c.dispatcher.Stop()
-	if c.endFetch != nil {
-		c.endFetch()
+func (c *consumer) drop(subscription *driver.Subscription) (dropped []*driver.Event) {
+	for _, entries := range c.overflow {
+		dropped = append(dropped, entries.remove(subscription)...)
 	}
+	c.queue.client.Dropped(len(dropped))
+	removed := c.dispatcher.DeleteFunc(func(m *message) bool { return subscription == nil || m.Subscription == subscription })
+	for _, m := range removed {
+		c.refill(m.OrderKey)
+	}
+	return append(dropped, eventsOf(removed)...)
 }
 
-func eventsOf(messages []*dispatch.Message[Ref]) (events []*driver.Event) {
+func (c *consumer) stop() { c.dispatcher.Stop() }
+
+func eventsOf(messages []*message) (events []*driver.Event) {
 	for _, m := range messages {
 		if !m.Ref.dead {
 			events = append(events, m.Event)

@@ -125,20 +125,12 @@ func (q *Queue) setPaused(paused bool) {
 // awaits a retry goes too; one that is running is left to finish.
 func (q *Queue) drop(subscription *driver.Subscription) {
 	taken := q.scheduler.drop(subscription)
-	for _, e := range taken {
+	waiting := q.waiting.remove(subscription)
+	q.client.Dropped(len(waiting)) // the scheduler has counted its own
+	for _, e := range append(taken, waiting...) {
 		q.forgetOnce(e)
 	}
-	waiting := 0
-	q.waiting.deleteFunc(func(e entry) bool {
-		if subscription != nil && e.subscription != subscription {
-			return false
-		}
-		q.forgetOnce(e.event)
-		waiting++
-		return true
-	})
-	q.client.Dropped(waiting) // the scheduler has counted its own
-	q.remove(len(taken) + waiting)
+	q.remove(len(taken) + len(waiting))
 }
 
 func (q *Queue) status() driver.Status {

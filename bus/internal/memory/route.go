@@ -96,8 +96,10 @@ func (q *Queue) Subscribe(_ context.Context, subscriptions ...*driver.Subscripti
 			// Buffered events skipped the capacity check, so route them before adding this subscriber.
 			s.inbox.change(func() { r.nearLimit = true })
 			s.emptyInbox()
-			s.setTargets(r, append(r.targets, t))
+			r.targets, r.subscribers = append(r.targets, t), nil
+			r.backlog.AddAccount(&q.account)
 			q.updateNearLimit()
+			s.updateNearLimit(r)
 		})
 	}
 	return nil

@@ -113,8 +113,12 @@ func (w *soloWorker) IsOutage(context.Context, error) bool { return false }
 // Settle implements driver.Worker.
 func (w *soloWorker) Settle(_ context.Context, outcome driver.Outcome) error {
 	q := w.queue
+	var err error
 	if outcome.Action == driver.Ack {
-		return q.store.releaseFromHandler(outcome.Events)
+		err = q.store.releaseFromHandler(outcome.Events)
+		if err == nil {
+			return nil
+		}
 	}
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
@@ -125,10 +129,10 @@ func (w *soloWorker) Settle(_ context.Context, outcome driver.Outcome) error {
 		w.dead = true
 	case w.dropped:
 		q.client.Dropped(1)
-	default: // a Postpone comes only after the store has closed
+	default: // a Postpone, or an Ack that failed, comes only after the store has closed
 		w.retryAt = time.Now().Add(outcome.Wait)
 	}
-	return nil
+	return err
 }
 
 func (w *soloWorker) newWorker() driver.Worker { return w }

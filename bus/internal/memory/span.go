@@ -55,13 +55,17 @@ func (q *spanQueue) take(n int) span {
 	return taken
 }
 
-func (q *spanQueue) deleteFunc(del func(entry) bool) {
+// remove takes out the entries of the subscription, or all if that is nil, and returns their events.
+func (q *spanQueue) remove(subscription *driver.Subscription) (removed []*driver.Event) {
 	var kept spanQueue
 	for !q.empty() {
 		one := q.take(1)
-		if !del(one.at(0)) {
+		if e := one.at(0); subscription == nil || e.subscription == subscription {
+			removed = append(removed, e.event)
+		} else {
 			kept.push(one)
 		}
 	}
 	*q = kept
+	return removed
 }

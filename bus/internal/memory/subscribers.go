@@ -37,8 +37,8 @@ type subscribers struct {
 	subscriptions []*driver.Subscription // by column
 }
 
-// subscribersOf lists the route's subscribers when they are first needed, so
-// that a run of subscriptions takes linear time.
+// subscribersOf lists the route's subscribers when they are first needed, and
+// not after each of a run of subscriptions.
 func (s *Store) subscribersOf(r *route) *subscribers {
 	if r.subscribers != nil {
 		return r.subscribers
