@@ -88,11 +88,14 @@ func (q *queue) Fetch(_ context.Context, request dispatch.Request) (batch dispat
 func (c *claim) describe(m *message) {
 	q, topic := c.queue, m.Event.Topic
 	m.Partition, m.OrderKey = c.partition, strconv.Itoa(c.partition)
+	if c.hasPassed(m) {
+		return // it gets no attempt, so it must not wait for a retry or a handler
+	}
 	if c.Retry.Seq == uint64(m.Seq) {
 		m.Attempts, m.RetryAt = c.Retry.Attempts, c.Retry.At
 	}
 	m.Subscription = q.declared.For(topic)
-	if m.Subscription != nil || c.hasPassed(m) {
+	if m.Subscription != nil {
 		return
 	}
 	_, m.Unroutable = covering(topic, c.feed)

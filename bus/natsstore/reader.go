@@ -19,7 +19,7 @@ const (
 	// One pull asks for this much.
 	pullMessages, pullBytes = 256, 1 << 20
 	// A reader buffers this much, and the dispatcher reads as much ahead, for each partition.
-	bufferMessages, bufferBytes = 128, 256 << 10
+	bufferMessages, bufferBytes = 80, 256 << 10
 )
 
 // reader buffers one partition's messages, from one JetStream consumer after another.
