@@ -16,26 +16,21 @@ func (s *store) Recent(ctx context.Context, limit int) (events []*driver.Event, 
 	if err != nil {
 		return nil, err
 	}
-	for seq, size := state.LastSeq, 0; len(events) < limit && size < recentBytes && seq >= max(state.FirstSeq, 1); {
-		window := make([]*driver.Event, min(uint64(limit-len(events)), seq, maxParallel))
-		var places []int
-		for i := range window {
-			places = append(places, i)
+	for next, size := state.LastSeq, 0; len(events) < limit && size < recentBytes && next >= max(state.FirstSeq, 1); {
+		var page []uint64
+		for ; next > 0 && len(page) < min(limit-len(events), maxParallel); next-- {
+			page = append(page, next)
 		}
-		err := inParallel(ctx, places, func(ctx context.Context, i int) error {
-			m, err := s.server.get(ctx, s.layout.events(), query{Seq: seq - uint64(i)})
-			if m != nil && !s.layout.isRedrive(m.Subject) {
-				window[i] = decode(nameIn(m.Subject), m.header(), m.Data, m.Seq, m.Time).Event
-			}
-			return err
+		messages, err := inParallel(ctx, page, func(ctx context.Context, seq uint64) (*storedMessage, error) {
+			return s.server.get(ctx, s.layout.events(), query{Seq: seq})
 		})
 		if err != nil {
 			return nil, err
 		}
-		seq -= uint64(len(window))
-		for _, e := range window {
-			if e != nil {
-				events, size = append(events, e), size+len(e.Data)
+		for _, m := range messages {
+			if m != nil && !s.layout.isRedrive(m.Subject) {
+				e := decode(nameIn(m.Subject), m.header(), m.Data, m.Seq, m.Time)
+				events, size = append(events, e.Event), size+len(e.Data)
 			}
 		}
 	}
@@ -59,7 +54,7 @@ func (s *store) firstSince(ctx context.Context, since time.Time) (uint64, error)
 }
 
 func (s *store) Replay(ctx context.Context, client string, from time.Time) error {
-	r, err := s.find(ctx, client)
+	r, err := s.findClient(ctx, client)
 	if err != nil || r.Version == 0 {
 		return err
 	}
@@ -69,36 +64,33 @@ func (s *store) Replay(ctx context.Context, client string, from time.Time) error
 	}
 	defer s.capacity.invalidate()
 	if q := s.queueOf(r.id); q != nil {
-		// The rewind ends every claim, so progress that is not stored by then is repeated.
+		// Store the progress first. The rewind ends every claim, and their unstored work would be repeated.
 		if err := q.sync(ctx); err != nil {
 			return err
 		}
 	}
-	return s.announce(ctx, r.id, func(r *record) error {
-		r.rewind(r.where(subscription.chosen), first)
-		return nil
-	})
+	return s.announce(ctx, r.id, func(r *record) { r.rewind(r.Subscriptions.where(subscription.explicit), first) })
 }
 
 func (s *store) Forget(ctx context.Context, client string) (int, error) {
-	r, err := s.find(ctx, client)
+	r, err := s.findClient(ctx, client)
 	if err != nil || r.Version == 0 {
 		return 0, err
 	}
-	removed, err := s.removeSubscriptions(ctx, r.id, func(r *record) []subscription {
+	removed := s.removeSubscriptions(ctx, r.id, func(r *record) subscriptionList {
 		gone := r.orphans()
 		if len(gone) > 0 && len(gone) == len(r.Subscriptions)-1 {
-			return slices.Clone(r.Subscriptions) // nobody is left to take what was redriven
+			return slices.Clone(r.Subscriptions) // only the one to redriveTopic would be left, with no handler
 		}
 		return gone
 	})
 	lost := s.countRemoved(ctx, client, removed)
-	if err != nil || len(removed.gone) == 0 {
-		return lost, err
+	if removed.err != nil || len(removed.gone) == 0 {
+		return lost, removed.err
 	}
-	dead, err := s.removeLetters(ctx, r.id, driver.AllTopics, driver.Selection{All: true}, func(m *storedMessage) (bool, error) {
+	dead, err := s.removeDeadLetters(ctx, r.id, driver.Selection{All: true}, func(m *storedMessage) (bool, error) {
 		topic := m.header().Get("ce-type")
-		return removed.before.covers(topic) && !removed.after.covers(topic), nil
+		return removed.before.Subscriptions.covers(topic) && !removed.after.Subscriptions.covers(topic), nil
 	})
 	return lost + dead, err
 }

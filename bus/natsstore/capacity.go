@@ -1,7 +1,9 @@
 package natsstore
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -10,38 +12,38 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
-// maxRecounts is how often the backlogs are counted before a refusal, if events are sent during each count.
+// maxRecounts bounds the counts before a refusal. A count is repeated if events were sent during it, as it may then be too high.
 const maxRecounts = 3
 
 // capacity keeps the clients' backlog accounts. Each is an estimate: the latest
-// count on the server, and what this process has published since. So it is an
-// upper bound for one process, and learns of others' events a little late.
+// count on the server, plus what this process has published since. So it is an
+// upper bound if only one process publishes, and includes the events of others a little late.
 type capacity struct {
 	store    *store
-	counting notify.Mutex // held for a whole count
+	counting notify.Mutex // locked for a whole count
 
 	mu         sync.Mutex           // guards the rest
 	clients    map[string]*estimate // by the ID of their record
 	topics     backlog.Topics
-	reserved   int            // events admitted here and not yet sent
+	reserved   int            // events that are reserved and not yet sent
 	sent       map[string]int // by topic, those sent since the latest count began, which may have missed them
 	countedAt  time.Time
-	outdated   bool // something has happened that the next publisher must see
-	inexact    bool // the accounts have events that may be handled by now, or have some twice
-	refreshing bool
+	outdated   bool // see invalidate
+	inexact    bool // the accounts may be too high: events may be handled by now, or counted twice
+	refreshing bool // a count runs in the background
 }
 
 // estimate is a client's account, with the subscriptions that count against it.
 type estimate struct {
 	backlog.Account
-	*record
+	subscriptions subscriptionList
 }
 
 func newCapacity(s *store) *capacity {
 	c := &capacity{store: s, counting: notify.NewMutex(), clients: map[string]*estimate{}, sent: map[string]int{}}
 	c.topics.Subscribers = func(topic string) (accounts []*backlog.Account) {
 		for _, client := range c.clients {
-			if client.covers(topic) {
+			if client.subscriptions.covers(topic) {
 				accounts = append(accounts, &client.Account)
 			}
 		}
@@ -50,8 +52,8 @@ func newCapacity(s *store) *capacity {
 	return c
 }
 
-// admit reserves capacity for the event, unless a subscriber is full even by a fresh count.
-func (c *capacity) admit(ctx context.Context, e *driver.Event, fromHandler bool) error {
+// reserve reserves capacity for the event, unless a subscriber is full even after a new count.
+func (c *capacity) reserve(ctx context.Context, e *driver.Event, fromHandler bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	check := func() error {
@@ -60,7 +62,7 @@ func (c *capacity) admit(ctx context.Context, e *driver.Event, fromHandler bool)
 	}
 	age := time.Since(c.countedAt)
 	if c.outdated || (c.inexact || age > recountAfter) && check() != nil {
-		// The caller may hold a transaction open, so the old figures serve if the server is slow.
+		// The caller may have a transaction open, so use the old count if the server is slow.
 		ctx, cancel := context.WithTimeout(ctx, recountLimit)
 		defer cancel()
 		for range maxRecounts {
@@ -87,22 +89,24 @@ func (c *capacity) admit(ctx context.Context, e *driver.Event, fromHandler bool)
 	return err
 }
 
-// reserve takes capacity for the event unchecked, or with -1 gives it back.
-func (c *capacity) reserve(e *driver.Event, n int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.reserveLocked(e, n)
+// reserveUnchecked adds one reservation for each event, whatever the limits, or removes one if n is -1.
+func (c *capacity) reserveUnchecked(n int, events ...*driver.Event) {
+	for _, e := range events {
+		c.mu.Lock()
+		c.reserveLocked(e, n)
+		c.mu.Unlock()
+	}
 }
 
 func (c *capacity) reserveLocked(e *driver.Event, n int) {
-	if !e.Delayed() { // that takes no capacity until it is due
+	if !e.Delayed() { // a delayed event takes no capacity until it is due
 		c.topics.Get(e.Topic).Reserve(n)
 		c.reserved, c.inexact = c.reserved+n, true
 	}
 }
 
-// arrived turns the reservations of events that JetStream has taken into queued events.
-func (c *capacity) arrived(topic string, n int) {
+// markSent turns the reservations of events that JetStream has taken into queued events.
+func (c *capacity) markSent(topic string, n int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.addQueued(topic, n)
@@ -117,15 +121,16 @@ func (c *capacity) addQueued(topic string, n int) {
 	}
 }
 
-// assumeEmpty bounds what is published for a client whose backlog cannot be read yet.
+// assumeEmpty opens an empty account for a client whose backlog cannot be read yet, so that its limit applies during the outage.
 func (c *capacity) assumeEmpty(client driver.Client, subscriptions []*driver.Subscription) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.clients[client.Name] == nil {
-		c.clients[client.Name] = &estimate{backlog.Account{Name: client.Name, Limit: client.MaxBacklog, AtMostOnce: client.AtMostOnce}, &record{}}
+		c.clients[client.Name] = &estimate{Account: backlog.Account{Name: client.Name, Limit: client.MaxBacklog, AtMostOnce: client.AtMostOnce}}
 	}
+	assumed := c.clients[client.Name]
 	for _, s := range subscriptions {
-		c.clients[client.Name].subscribe(s.Topic, 0, false)
+		assumed.subscriptions = append(assumed.subscriptions, subscription{Topic: s.Topic})
 	}
 	c.topics.Refresh()
 }
@@ -140,7 +145,7 @@ func (c *capacity) invalidate() {
 // refresh counts the backlogs, or waits for another call that is doing so.
 func (c *capacity) refresh(ctx context.Context) {
 	asked := time.Now()
-	_ = c.counting.Do(ctx, func() error { // if time runs out, the old figures serve
+	_ = c.counting.Do(ctx, func() error { // if time runs out, the old count stays in use
 		c.mu.Lock()
 		fresh := c.countedAt.After(asked) && !c.outdated
 		c.outdated = false
@@ -158,6 +163,7 @@ func (c *capacity) refresh(ctx context.Context) {
 	})
 }
 
+// count replaces the estimates by a new count.
 func (c *capacity) count(ctx context.Context) error {
 	c.mu.Lock()
 	clear(c.sent)
@@ -172,12 +178,10 @@ func (c *capacity) count(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for id, fresh := range counted {
-		if known := c.clients[id]; known != nil { // it remembers its reservations and its last warning
-			known.record, known.Queued, known.Dead = fresh.record, fresh.Queued, fresh.Dead
-			counted[id] = known
-		}
-		client := counted[id]
-		client.Name, client.Limit = client.name(), client.MaxBacklog
+		client := cmp.Or(c.clients[id], fresh) // an existing account has the reservations and the last warning
+		client.Name, client.Limit, client.subscriptions = fresh.Name, fresh.Limit, fresh.subscriptions
+		client.Queued, client.Dead = fresh.Queued, fresh.Dead
+		counted[id] = client
 		client.Shrunk()
 		if c.store.queueOf(id) != nil {
 			warnings.Take(&client.Account)
@@ -220,20 +224,29 @@ func (c *capacity) countOnServer(ctx context.Context) (map[string]*estimate, err
 		if r.AtMostOnce || r.MaxBacklog == 0 {
 			continue
 		}
-		r.Subscriptions = r.takingCapacity()
-		client := &estimate{backlog.Account{Queued: stored}, r}
+		r.Subscriptions = r.limitedSubscriptions()
+		client := &estimate{backlog.Account{Name: r.name(), Limit: r.MaxBacklog, Queued: stored}, r.Subscriptions}
 		counted[r.id] = client
 		if stored+uncounted < backlog.HighWaterMark(r.MaxBacklog) {
 			continue
 		}
-		client.Queued, _, err = s.countQueued(ctx, r, r.Subscriptions)
+		queued, dead, err := s.countBacklog(ctx, r)
 		if err != nil {
 			return nil, err
 		}
-		client.Dead, err = s.countDead(ctx, r.id)
-		if err != nil {
-			return nil, err
-		}
+		client.Queued, client.Dead = queued.messages, dead
 	}
 	return counted, nil
+}
+
+// limitedSubscriptions returns the subscriptions that count towards MaxBacklog. While some have a
+// running handler, only those count, so that an abandoned topic cannot block the others' publishers.
+func (r *record) limitedSubscriptions() subscriptionList {
+	handled := r.Subscriptions.where(func(s subscription) bool {
+		return !s.explicit() || r.hasMember(func(m member) bool { return m.alive() && m.Local && m.declares(s.Topic) })
+	})
+	if !slices.ContainsFunc(handled, subscription.explicit) {
+		return r.Subscriptions
+	}
+	return handled
 }

@@ -10,18 +10,29 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// checkpoint is a message that none of a client's cursors is beyond. A server that
-// loses its latest writes gives their numbers to other messages, which the
-// client's cursors would pass over. The checkpoint is then gone, or has another time.
+// checkpoint identifies a message by its sequence number and the time at which it was stored.
+//
+// A server that loses its latest writes gives their numbers to new messages, which
+// a client's cursors would skip. So each client keeps a checkpoint at or beyond all
+// its cursors. After a loss that message is gone, or has another time.
 type checkpoint struct {
 	Seq uint64    `json:"seq"`
 	At  time.Time `json:"at"`
 }
 
-func (l *checkpoint) raise(to checkpoint) {
-	if to.Seq > l.Seq {
-		*l = to
+func (c *checkpoint) raise(to checkpoint) {
+	if to.Seq > c.Seq {
+		*c = to
 	}
+}
+
+// errRewound says that cursors which were read earlier are out of date.
+var errRewound = errors.New("natsstore: the client's cursors have just been moved back")
+
+// lastCheckpoint returns the latest message in the stream of events.
+func (s *store) lastCheckpoint(ctx context.Context) (checkpoint, error) {
+	state, err := s.server.state(ctx, s.layout.events())
+	return checkpoint{state.LastSeq, state.LastTime}, err
 }
 
 // checkpointBefore returns the last message that the server stored before the time.
@@ -37,86 +48,76 @@ func (s *store) checkpointBefore(ctx context.Context, since time.Time) (checkpoi
 	return checkpoint{m.Seq, m.Time}, nil
 }
 
-// lost reports whether the stream has gone back to before the checkpoint. The state
-// must be read after the checkpoint and before the call, or the stream could grow past it in between.
-func (s server) lost(ctx context.Context, stream string, state jetstream.StreamState, l checkpoint) (bool, error) {
-	if l.Seq == 0 || l.Seq == state.LastSeq && l.At.Equal(state.LastTime) {
+// hasLost reports whether the stream has lost the checkpoint's message. Read the state
+// after taking the checkpoint and before this call, or a stream that grows could look like one that has shrunk.
+func (s server) hasLost(ctx context.Context, stream string, state jetstream.StreamState, c checkpoint) (bool, error) {
+	if c.Seq == 0 || c.Seq == state.LastSeq && c.At.Equal(state.LastTime) {
 		return false, nil
 	}
-	m, err := s.get(ctx, stream, query{Seq: l.Seq})
-	if err != nil {
-		return false, err
-	}
+	m, err := s.get(ctx, stream, query{Seq: c.Seq})
 	if m == nil {
-		return l.Seq > state.LastSeq, nil // otherwise it was pruned
+		return err == nil && c.Seq > state.LastSeq, err // a lower number was pruned
 	}
-	return !m.Time.Equal(l.At), nil
+	return !m.Time.Equal(c.At), nil
 }
 
-var errRewound = errors.New("natsstore: the client's cursors have just been moved back")
-
-// verifyCheckpoints takes the client back if the stream has gone back. It returns
-// errRewound if cursors that were read before the call no longer hold.
+// verifyCheckpoints rewinds the client if the stream has lost messages that it
+// had read. It returns errRewound if this call or another process has moved the cursors back.
 //
-// The record's checkpoint and this process's are both checked, as the higher one
+// It checks both the record's checkpoint and this process's, as the higher one
 // may be from after a loss, and so hide it.
 func (s *store) verifyCheckpoints(ctx context.Context, id string) error {
-	var own checkpoint
+	var local checkpoint
 	var replays int
 	q := s.queueOf(id)
 	if q != nil {
 		q.mu.Lock()
-		own, replays = q.newest, q.replays
+		local, replays = q.newest, q.cached.Load().Replays
 		q.mu.Unlock()
 	}
-	r, _, err := s.read(ctx, id)
+	r, err := s.readRecord(ctx, id)
 	switch {
 	case err != nil:
 		return err
 	case q != nil && r.Replays != replays:
 		q.syncNow.Send()
 		return errRewound
-	case own.Seq == 0 && r.Newest.Seq == 0:
+	case local.Seq == 0 && r.Newest.Seq == 0:
 		return nil
 	}
 	state, err := s.server.state(ctx, s.layout.events())
 	if err != nil {
 		return err
 	}
-	for _, l := range slices.Compact([]checkpoint{own, r.Newest}) {
-		lost, err := s.server.lost(ctx, s.layout.events(), state, l)
+	for _, c := range slices.Compact([]checkpoint{local, r.Newest}) {
+		lost, err := s.server.hasLost(ctx, s.layout.events(), state, c)
 		if err != nil {
 			return err
 		}
 		if lost {
-			return cmp.Or(s.takeBack(ctx, r, l), errRewound)
+			return cmp.Or(s.rewindAfterLoss(ctx, r, c), errRewound)
 		}
 	}
 	return nil
 }
 
-// takeBack makes the client go on from the first message that came after the
-// loss, unless another process has moved its cursors since checked was read.
-func (s *store) takeBack(ctx context.Context, checked *record, lost checkpoint) error {
-	kept, err := s.checkpointBefore(ctx, lost.At.Add(time.Nanosecond))
+// rewindAfterLoss makes the client go on from the first message that came after
+// the loss, unless another process has rewound it since checked was read.
+func (s *store) rewindAfterLoss(ctx context.Context, checked *record, lost checkpoint) error {
+	lastKept, err := s.checkpointBefore(ctx, lost.At.Add(time.Nanosecond))
 	if err != nil {
 		return err
 	}
-	q := s.queueOf(checked.id)
-	_, err = s.update(ctx, checked.id, func(r *record) error {
+	_, err = s.updateRecord(ctx, checked.id, func(r *record) error {
 		if r.Version == 0 || r.Replays != checked.Replays {
 			return errRewound
 		}
-		if q != nil {
-			q.mu.Lock()
-			defer q.mu.Unlock()
-			q.saveProgress(r)
-		}
-		r.rewind(r.Subscriptions, kept.Seq+1)
+		s.addLocalProgress(r)
+		r.rewind(r.Subscriptions, lastKept.Seq+1)
 		for i := range r.Subscriptions {
-			r.Subscriptions[i].Since = min(r.Subscriptions[i].Since, kept.Seq)
+			r.Subscriptions[i].Since = min(r.Subscriptions[i].Since, lastKept.Seq)
 		}
-		r.Newest = kept
+		r.Newest = lastKept
 		return nil
 	})
 	if err == nil {
@@ -124,34 +125,18 @@ func (s *store) takeBack(ctx context.Context, checked *record, lost checkpoint) 
 			"client", checked.name(), "lostUpTo", lost.At)
 		s.notifyMembers(checked.id)
 	}
-	if q != nil {
-		q.syncNow.Send()
-	}
+	s.requestSync(checked.id)
 	return err
 }
 
-// verifyAllCheckpoints is verifyCheckpoints for every client, whether it runs or not.
-func (s *store) verifyAllCheckpoints(ctx context.Context, all []*record) error {
-	var rewound error
+// listVerifiedClients is listClients, with verifyCheckpoints for each client, whether it runs or not.
+func (s *store) listVerifiedClients(ctx context.Context) ([]*record, error) {
+	all, err := s.listClients(ctx)
 	for _, r := range all {
-		err := s.verifyCheckpoints(ctx, r.id)
-		if errors.Is(err, errRewound) {
-			rewound = err
-		} else if err != nil {
-			return err
+		err = cmp.Or(s.verifyCheckpoints(ctx, r.id), err)
+		if err != nil && !errors.Is(err, errRewound) { // after one rewind, the others may need theirs too
+			break
 		}
 	}
-	return rewound
-}
-
-// rewind makes the subscriptions go on from the given message, unless they are before it.
-func (r *record) rewind(subscriptions []subscription, first uint64) {
-	r.Replays++
-	for i := range r.Partitions {
-		p := &r.Partitions[i]
-		p.Epoch, p.Retry = p.Epoch+1, retry{}
-		for _, s := range subscriptions {
-			p.setCursor(s, min(p.cursor(s), first-1))
-		}
-	}
+	return all, err
 }

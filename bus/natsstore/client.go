@@ -9,58 +9,100 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// redriven is the topic of the subscription through which a client gets its
-// dead letters back.
-const redriven = ""
+// redriveTopic is the topic of a subscription that every client has. Through it
+// come the events for that client alone, such as its redriven dead letters.
+const redriveTopic = ""
 
 // record is all that is stored about a client, as one message. Every change is
 // a compare-and-set of the whole, so no two processes can own one partition.
 type record struct {
 	id       string // the client's first name, which its subjects keep through renames
-	seq      uint64 // of the message that it was read from
-	wentBack bool   // the server had lost a later version, which this process has seen
+	seq      uint64 // of the message that it was read from; zero if there was none
+	raw      []byte // that message's data
+	restored bool   // the server had lost a later version, which this process has seen
 
 	Names         []string          `json:"names"`         // the present one last
-	Made          time.Time         `json:"made,omitzero"` // tells a record that was lost and made anew
+	Made          time.Time         `json:"made,omitzero"` // differs if the record was lost and created again
 	MaxBacklog    int               `json:"maxBacklog"`
 	AtMostOnce    bool              `json:"atMostOnce,omitzero"`
 	Paused        bool              `json:"paused,omitzero"`
-	Version       int               `json:"version"` // rises with each change that members must notice
-	Replays       int               `json:"replays,omitzero"`
+	Version       int               `json:"version"`          // rises with each change that members must notice
+	Replays       int               `json:"replays,omitzero"` // rises each time that cursors are moved back
 	Newest        checkpoint        `json:"newest,omitzero"`
-	Subscriptions []subscription    `json:"subscriptions"`
+	Subscriptions subscriptionList  `json:"subscriptions"`
 	Members       map[string]member `json:"members"` // by process
 	Partitions    []progress        `json:"partitions"`
-	Receipts      []string          `json:"receipts,omitempty"` // of the latest writes that dropped events
+	Receipts      []string          `json:"receipts,omitempty"` // see drop.go
 }
 
-// subscription is a client's interest in one stored topic name. One for all
-// topics leaves out those that have their own, from another version of the client.
+// subscription is a client's interest in one stored topic name. Versions of a client may
+// differ, so a subscription to all topics can stand beside ones to single topics. It then excludes those.
 type subscription struct {
 	ID     int    `json:"id"` // never reused within the client
 	Topic  string `json:"topic"`
-	Since  uint64 `json:"since"` // it covers the messages after this one
-	Former bool   `json:"former,omitzero"`
+	Since  uint64 `json:"since"`           // it covers the messages after this one
+	Former bool   `json:"former,omitzero"` // Topic is a former name of a renamed topic
+}
+
+// explicit reports whether the client asked for the subscription, as it did for all but that to redriveTopic.
+func (s subscription) explicit() bool { return s.Topic != redriveTopic }
+
+// singleTopic reports whether the subscription is to one named topic.
+func (s subscription) singleTopic() bool { return s.explicit() && s.Topic != driver.AllTopics }
+
+type subscriptionList []subscription
+
+// find returns the subscription with exactly that topic.
+func (l subscriptionList) find(topic string) (subscription, bool) {
+	for _, s := range l {
+		if s.Topic == topic {
+			return s, true
+		}
+	}
+	return subscription{}, false
+}
+
+// match returns the subscription through which the topic's events come: its own, or that to all topics.
+func (l subscriptionList) match(topic string) (subscription, bool) {
+	if own, ok := l.find(topic); ok {
+		return own, true
+	}
+	return l.find(driver.AllTopics)
+}
+
+// covers reports whether any subscription gets the topic's events.
+func (l subscriptionList) covers(topic string) bool {
+	_, ok := l.match(topic)
+	return ok
+}
+
+func (l subscriptionList) hasID(id int) bool {
+	return slices.ContainsFunc(l, func(s subscription) bool { return s.ID == id })
+}
+
+// where returns a copy with the subscriptions that pass the test.
+func (l subscriptionList) where(test func(subscription) bool) subscriptionList {
+	return slices.DeleteFunc(slices.Clone(l), func(s subscription) bool { return !test(s) })
 }
 
 // member is a running process that declares the client.
 type member struct {
 	Topics    []string  `json:"topics"`
-	Local     bool      `json:"local,omitzero"` // it has handlers for them
-	Works     bool      `json:"works,omitzero"` // and its workers run
+	Local     bool      `json:"local,omitzero"` // it has handlers for the topics
+	Works     bool      `json:"works,omitzero"` // its workers are running
 	Heartbeat time.Time `json:"beat"`
-	Seen      int       `json:"seen"` // the record's Version
+	Seen      int       `json:"seen"` // the latest Version of the record that it has applied
 }
 
 func (m member) declares(topic string) bool {
-	return topic != redriven && (slices.Contains(m.Topics, topic) || slices.Contains(m.Topics, driver.AllTopics))
+	return topic != redriveTopic && (slices.Contains(m.Topics, topic) || slices.Contains(m.Topics, driver.AllTopics))
 }
 
 // progress is how far a client has got in one partition.
 type progress struct {
 	Owner string         `json:"owner,omitzero"`
 	Epoch int            `json:"epoch,omitzero"` // rises with each claim and replay
-	Done  map[int]uint64 `json:"done,omitempty"` // by subscription; all up to that message is settled
+	Done  map[int]uint64 `json:"done,omitempty"` // cursors by subscription ID; all up to that message is settled
 	Retry retry          `json:"retry,omitzero"`
 	Needs string         `json:"needs,omitzero"` // the latest topic that an owner had no handler for
 }
@@ -69,7 +111,7 @@ type progress struct {
 type retry struct {
 	Seq      uint64    `json:"seq"`
 	Attempts int       `json:"attempts"`
-	At       time.Time `json:"at"`
+	At       time.Time `json:"at"` // when the next is due
 }
 
 func (p *progress) cursor(s subscription) uint64 {
@@ -79,22 +121,6 @@ func (p *progress) cursor(s subscription) uint64 {
 	return s.Since
 }
 
-// advance settles the subscriptions' messages up to seq.
-func (p *progress) advance(subscriptions []subscription, seq uint64) {
-	for _, s := range subscriptions {
-		if seq > p.cursor(s) {
-			p.setCursor(s, seq)
-		}
-	}
-}
-
-// catchUp settles what the other has settled.
-func (p *progress) catchUp(other *progress, subscriptions []subscription) {
-	for i, s := range subscriptions {
-		p.advance(subscriptions[i:i+1], other.cursor(s))
-	}
-}
-
 func (p *progress) setCursor(s subscription, seq uint64) {
 	if p.Done == nil {
 		p.Done = map[int]uint64{}
@@ -102,68 +128,41 @@ func (p *progress) setCursor(s subscription, seq uint64) {
 	p.Done[s.ID] = seq
 }
 
-// decode fills the record from its JSON, and reports whether that was a record.
+// advance moves the subscriptions' cursors forward to seq.
+func (p *progress) advance(seq uint64, subscriptions ...subscription) {
+	for _, s := range subscriptions {
+		if seq > p.cursor(s) {
+			p.setCursor(s, seq)
+		}
+	}
+}
+
+// catchUp moves the subscriptions' cursors forward to those of other.
+func (p *progress) catchUp(other *progress, subscriptions subscriptionList) {
+	for _, s := range subscriptions {
+		p.advance(other.cursor(s), s)
+	}
+}
+
+// decode fills the record from its JSON, and reports whether that was a valid record.
 func (r *record) decode(data []byte) bool {
 	return json.Unmarshal(data, r) == nil && len(r.Names) > 0 && r.Members != nil
 }
 
-// snapshot returns a copy that changes to the record do not reach.
-func (r *record) snapshot() record {
+// clone returns a deep copy.
+func (r *record) clone() *record {
 	c := *r
 	c.Names, c.Members, c.Receipts = slices.Clone(r.Names), maps.Clone(r.Members), slices.Clone(r.Receipts)
 	c.Subscriptions, c.Partitions = slices.Clone(r.Subscriptions), slices.Clone(r.Partitions)
 	for p := range c.Partitions {
 		c.Partitions[p].Done = maps.Clone(c.Partitions[p].Done)
 	}
-	return c
+	return &c
 }
 
 func (r *record) name() string { return r.Names[len(r.Names)-1] }
 
-func (r *record) subscription(topic string) (subscription, bool) {
-	return subscriptionTo(topic, r.Subscriptions)
-}
-
-func subscriptionTo(topic string, among []subscription) (subscription, bool) {
-	for _, s := range among {
-		if s.Topic == topic {
-			return s, true
-		}
-	}
-	return subscription{}, false
-}
-
-// covering returns the subscription through which the topic's events come.
-func covering(topic string, among []subscription) (subscription, bool) {
-	if own, ok := subscriptionTo(topic, among); ok {
-		return own, true
-	}
-	return subscriptionTo(driver.AllTopics, among)
-}
-
-// covers reports whether the client gets the topic's events.
-func (r *record) covers(topic string) bool {
-	_, ok := covering(topic, r.Subscriptions)
-	return ok
-}
-
-// where returns the subscriptions that pass the test.
-func (r *record) where(test func(subscription) bool) (passed []subscription) {
-	for _, s := range r.Subscriptions {
-		if test(s) {
-			passed = append(passed, s)
-		}
-	}
-	return passed
-}
-
-// chosen reports whether the client asked for the subscription. Every client has that for redriven events.
-func (s subscription) chosen() bool { return s.Topic != redriven }
-
-// oneTopic reports whether the subscription is for a named topic.
-func (s subscription) oneTopic() bool { return s.chosen() && s.Topic != driver.AllTopics }
-
-// subscribe adds the topic, unless it is there.
+// subscribe adds a subscription to the topic. If there is one, it only updates Former.
 func (r *record) subscribe(topic string, since uint64, former bool) {
 	if i := slices.IndexFunc(r.Subscriptions, func(s subscription) bool { return s.Topic == topic }); i >= 0 {
 		r.Subscriptions[i].Former = former
@@ -173,46 +172,60 @@ func (r *record) subscribe(topic string, since uint64, former bool) {
 	r.Subscriptions = append(r.Subscriptions, subscription{ID: r.Version, Topic: topic, Since: since, Former: former})
 }
 
-// narrow gives the topic a subscription of its own, if it has none, which goes
-// on from where the one for all topics is.
-func (r *record) narrow(topic string) {
-	all, covered := r.subscription(driver.AllTopics)
-	if _, known := r.subscription(topic); known || !covered {
+// copySubscription subscribes to the topic, unless that is done already,
+// and starts where the subscription source stands in the record from.
+func (r *record) copySubscription(topic string, source subscription, from *record) {
+	if _, exists := r.Subscriptions.find(topic); exists {
 		return
 	}
-	r.subscribe(topic, all.Since, false)
-	own, _ := r.subscription(topic)
-	for i := range r.Partitions {
-		p := &r.Partitions[i]
-		p.setCursor(own, p.cursor(all))
+	r.subscribe(topic, source.Since, source.Former)
+	added, _ := r.Subscriptions.find(topic)
+	for p := range r.Partitions {
+		r.Partitions[p].setCursor(added, from.Partitions[p].cursor(source))
 	}
 }
 
-// has reports whether a subscription has that ID.
-func (r *record) has(id int) bool {
-	return slices.ContainsFunc(r.Subscriptions, func(s subscription) bool { return s.ID == id })
-}
-
-// unsubscribe also clears the cursors that owners have reported after an earlier removal.
-func (r *record) unsubscribe(gone ...subscription) {
+// unsubscribe removes the subscriptions and their cursors. It also removes the
+// cursors that reportRemoved has stored for subscriptions that ended earlier.
+func (r *record) unsubscribe(gone subscriptionList) {
 	if len(gone) == 0 {
 		return
 	}
 	r.Subscriptions = slices.DeleteFunc(r.Subscriptions, func(s subscription) bool { return slices.Contains(gone, s) })
 	for _, p := range r.Partitions {
-		maps.DeleteFunc(p.Done, func(id int, _ uint64) bool { return !r.has(id) })
+		maps.DeleteFunc(p.Done, func(id int, _ uint64) bool { return !r.Subscriptions.hasID(id) })
 	}
 }
 
-// assignee returns the process that should own the partition. Every process
-// computes the same, so none has to lead.
+// rewind moves the subscriptions' cursors back, so that they go on from the message
+// first. Cursors before that stay. The new epochs end every claim.
+func (r *record) rewind(subscriptions subscriptionList, first uint64) {
+	r.Replays++
+	for i := range r.Partitions {
+		p := &r.Partitions[i]
+		p.Epoch, p.Retry = p.Epoch+1, retry{}
+		for _, s := range subscriptions {
+			p.setCursor(s, min(p.cursor(s), first-1))
+		}
+	}
+}
+
+// hasMember reports whether any member passes the test.
+func (r *record) hasMember(test func(member) bool) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(r.Members)), test)
+}
+
+// assignee returns the process that should own the partition, if possible one with a handler
+// for the topic that it waits at. Every process computes the same, so there is no leader.
 func (r *record) assignee(partition int) string {
 	var working, able []string
 	for _, process := range slices.Sorted(maps.Keys(r.Members)) {
-		if m := r.Members[process]; m.Works {
-			if working = append(working, process); m.declares(r.Partitions[partition].Needs) {
-				able = append(able, process)
-			}
+		m := r.Members[process]
+		if m.Works {
+			working = append(working, process)
+		}
+		if m.Works && m.declares(r.Partitions[partition].Needs) {
+			able = append(able, process)
 		}
 	}
 	if len(able) == 0 {

@@ -20,7 +20,7 @@ const (
 	malformedField = "Plugbus-Malformed"
 	// foreignField marks the copy of an event that another program published.
 	foreignField = "Plugbus-Foreign"
-	// dueField is on an event that was delayed, so that no process takes its chain for a loop.
+	// dueField marks a delayed event, so that the loop detection of other processes knows of the delay.
 	dueField = "Plugbus-Due"
 )
 
@@ -105,7 +105,7 @@ func unquote(text string) string {
 	return text
 }
 
-// foreignID keeps a UUID. Any other ID is unique only within its source.
+// foreignID returns a UUID as it is. Any other ID is unique only within its source, so it hashes both.
 func foreignID(source, text string) driver.ID {
 	if id, err := driver.ParseID(text); err == nil {
 		return id

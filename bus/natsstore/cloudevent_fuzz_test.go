@@ -13,7 +13,7 @@ import (
 )
 
 // FuzzDecode checks that any message becomes an event or a dead letter, and
-// that either survives being stored again, as Bury and Redrive do.
+// that either survives being stored again, as a dead letter or a redriven event is.
 func FuzzDecode(f *testing.F) {
 	const required = "ce-specversion: 1.0\r\nce-id: 1\r\nce-source: s\r\nce-type: a\r\n"
 	f.Add("a", required+"ce-partitionkey: %00%zz\r\nce-time: 2026-01-02T03:04:05+01:00\r\n", []byte(`{}`))
@@ -37,7 +37,7 @@ func FuzzDecode(f *testing.F) {
 		header, err := nats.DecodeHeadersMsg(append(wire.Bytes(), "\r\n"...))
 		require.NoError(t, err)
 		again := decode(topic, header, e.Data, 2, stored)
-		again.formerID = e.formerID // a copy has no quotes
+		again.legacyID = e.legacyID // a copy has no quotes
 		require.Equal(t, e, again)
 	})
 }

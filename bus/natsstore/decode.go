@@ -21,15 +21,15 @@ import (
 // incoming is an event that was read from a message.
 type incoming struct {
 	*driver.Event
-	// malformed says why the message is no event. Event is then a stand-in,
-	// which has the raw bytes and can be a dead letter.
+	// malformed says why the message is not a valid event. Event is then a placeholder
+	// with the raw bytes, which becomes a dead letter.
 	malformed error
 	// foreign is set if another program published the event, so that its ID is
 	// unique only within its source.
 	foreign bool
-	// formerID is the ID that format 1 reads from the message. It differs from
+	// legacyID is the ID that the first release reads from the message. It differs from
 	// the event's if the sender quoted the id or the source.
-	formerID driver.ID
+	legacyID driver.ID
 }
 
 // copyTo encodes the event for a dead letter or a redrive.
@@ -51,8 +51,8 @@ func decode(topic string, h nats.Header, data []byte, seq uint64, stored time.Ti
 	if err == nil {
 		return e
 	}
-	id, notOurs := driver.ParseID(h.Get("ce-id"))
-	if notOurs != nil {
+	id, idErr := driver.ParseID(h.Get("ce-id"))
+	if idErr != nil {
 		id = derivedID(strconv.FormatUint(seq, 10), stored.UTC().String())
 	}
 	if !driver.ValidName(topic) {
@@ -68,45 +68,48 @@ func (e *incoming) read(h nats.Header) error {
 	if reason := h.Get(malformedField); reason != "" {
 		return fmt.Errorf("%.500s", unescape(reason))
 	}
-	encodedHere := isOwnMessageID(h.Get(jetstream.MsgIDHeader)) && h.Get("ce-type") == e.Topic && h.Get("ce-partitionkey") != ""
-	a, err := e.readAttributes(h)
+	encodedByBus := isOwnMessageID(h.Get(jetstream.MsgIDHeader)) && h.Get("ce-type") == e.Topic && h.Get("ce-partitionkey") != ""
+	a := attributes{}
+	err := e.readAttributes(h, a)
 	// The bus's own keys may be any bytes.
-	if err == nil && !encodedHere && !a.validUTF8(e.Event) {
+	if err == nil && !encodedByBus && !a.validUTF8(e.Data) {
 		err = errors.New("its id, source, type, partitionkey or data is not UTF-8")
 	}
 	if err == nil {
-		err = a.finish(e.Event)
+		err = a.fill(e.Event)
 	}
 	if err != nil {
 		return fmt.Errorf("natsstore: the message is not a CloudEvent that the bus can take: %w", err)
 	}
-	// A copy that format 1 made has no foreignField, but few foreign sources could name a client.
-	e.foreign = !encodedHere || h.Get(foreignField) != "" || !driver.ValidName(e.Source)
-	e.formerID = cmp.Or(e.formerID, e.ID)
+	// The first release sets no foreignField on its copies. Their source gives most away, as it is no valid name of a client.
+	e.foreign = !encodedByBus || h.Get(foreignField) != "" || !driver.ValidName(e.Source)
+	e.legacyID = cmp.Or(e.legacyID, e.ID)
 	return nil
 }
 
-// readAttributes reads the message in the mode that its Content-Type names.
-// Without ce-specversion it is structured too, as SDKs send that mode with no header.
-func (e *incoming) readAttributes(h nats.Header) (a attributes, err error) {
+// attributes are a CloudEvent's attributes and extensions, by name.
+type attributes map[string]string
+
+// readAttributes reads the message into a, in the mode that its Content-Type names.
+// Without ce-specversion the mode is structured too, as SDKs send that with no header.
+func (e *incoming) readAttributes(h nats.Header, a attributes) error {
 	var contentType, conflict string
-	raw := map[string]string{} // the ce- headers, by attribute
 	for field, values := range h {
 		field = strings.ToLower(field)
 		name, isAttribute := strings.CutPrefix(field, attributePrefix)
 		for _, value := range values {
 			switch {
 			case isAttribute:
-				if other, repeated := raw[name]; repeated && other != value {
+				if other, repeated := a[name]; repeated && other != value {
 					conflict = name
 				}
-				raw[name] = value
+				a[name] = value
 			case field == "traceparent", field == "tracestate":
-				setHeader(e.Event, field, value) // an attribute of that name replaces it below
+				setHeader(e.Event, field, value) // fill replaces it if there is an attribute of that name
 			case field == "content-type":
 				contentType = cmp.Or(contentType, attributeValue(value))
 			case field == "plugbus-due":
-				e.Due, _ = time.Parse(time.RFC3339Nano, value) // what is no time marks no delay
+				e.Due, _ = time.Parse(time.RFC3339Nano, value) // an invalid time means no delay
 			case field == "plugbus-header":
 				name, value, _ := strings.Cut(value, "=")
 				setHeader(e.Event, name, unescape(value))
@@ -117,49 +120,24 @@ func (e *incoming) readAttributes(h nats.Header) (a attributes, err error) {
 	format, structured := strings.CutPrefix(mediaType(contentType), "application/cloudevents")
 	switch {
 	case structured && format != "" && format != "+json":
-		return a, fmt.Errorf("its Content-Type is %.80q; send one event in each message, as application/cloudevents+json or in binary mode", contentType)
-	case structured || raw["specversion"] == "":
-		err = a.readStructured(e.Event)
-		return a, err
+		return fmt.Errorf("its Content-Type is %.80q; send one event in each message, as application/cloudevents+json or in binary mode", contentType)
+	case structured || a["specversion"] == "":
+		clear(a)
+		return a.readStructured(e.Event)
 	case conflict != "":
-		return a, fmt.Errorf("its attribute %.80q has two values", conflict)
+		return fmt.Errorf("its attribute %.80q has two values", conflict)
 	}
-	a.contentType = contentType
-	for name, value := range raw {
-		a.set(e.Event, name, attributeValue(value))
+	rawID, rawSource := a["id"], a["source"]
+	for name, value := range a {
+		a[name] = attributeValue(value)
 	}
-	if a.id != raw["id"] || e.Source != raw["source"] {
-		e.formerID = foreignID(unescape(raw["source"]), unescape(raw["id"]))
+	if a["id"] != rawID || a["source"] != rawSource {
+		e.legacyID = foreignID(unescape(rawSource), unescape(rawID))
 	}
-	return a, nil
-}
-
-// attributes are those of a message, as far as the event cannot take them as they come.
-type attributes struct{ version, id, kind, time, contentType, cause, flow string }
-
-func (a *attributes) set(e *driver.Event, name, value string) {
-	switch name {
-	case "specversion":
-		a.version = value
-	case "id":
-		a.id = value
-	case "type":
-		a.kind = value
-	case "time":
-		a.time = value
-	case "datacontenttype":
-		a.contentType = value
-	case "causationid":
-		a.cause = value
-	case "correlationid":
-		a.flow = value
-	case "source":
-		e.Source = value
-	case "partitionkey":
-		e.Key = value
-	default:
-		setHeader(e, name, value)
+	if _, ok := a["datacontenttype"]; !ok {
+		a["datacontenttype"] = contentType
 	}
+	return nil
 }
 
 func setHeader(e *driver.Event, name, value string) {
@@ -169,9 +147,9 @@ func setHeader(e *driver.Event, name, value string) {
 	e.Headers[name] = value
 }
 
-func (a *attributes) readStructured(e *driver.Event) (err error) {
+func (a attributes) readStructured(e *driver.Event) (err error) {
 	var members map[string]json.RawMessage
-	if json.Unmarshal(e.Data, &members) != nil {
+	if err := json.Unmarshal(e.Data, &members); err != nil {
 		return errors.New("it is not in binary mode, and its body is no JSON object")
 	}
 	if !utf8.Valid(e.Data) {
@@ -182,33 +160,37 @@ func (a *attributes) readStructured(e *driver.Event) (err error) {
 		return errors.New("it has both data and data_base64")
 	}
 	e.Data = members["data"]
+	delete(members, "data")
 	for name, raw := range members {
 		var text string
-		if name == "data" {
-			continue
-		} else if json.Unmarshal(raw, &text) != nil {
+		if err := json.Unmarshal(raw, &text); err != nil {
 			text = string(raw) // a number or a boolean
 		}
-		if name != "data_base64" {
-			a.set(e, name, text)
-		} else if e.Data, err = base64.StdEncoding.DecodeString(text); err != nil {
+		a[name] = text
+	}
+	if encoded, ok := a["data_base64"]; ok {
+		delete(a, "data_base64")
+		e.Data, err = base64.StdEncoding.DecodeString(encoded)
+		if err != nil {
 			return fmt.Errorf("data_base64: %w", err)
 		}
 	}
 	return nil
 }
 
-// validUTF8 covers JSON data too, in which Go would replace the invalid bytes without an error.
-func (a *attributes) validUTF8(e *driver.Event) bool {
-	return utf8.ValidString(a.id) && utf8.ValidString(a.kind) && utf8.ValidString(e.Source) && utf8.ValidString(e.Key) &&
-		(utf8.Valid(e.Data) || !isJSON(a.contentType))
+// validUTF8 also checks JSON data, in which Go would replace invalid bytes without an error.
+func (a attributes) validUTF8(data []byte) bool {
+	return utf8.ValidString(a["id"]) && utf8.ValidString(a["type"]) && utf8.ValidString(a["source"]) && utf8.ValidString(a["partitionkey"]) &&
+		(utf8.Valid(data) || !isJSON(a["datacontenttype"]))
 }
 
-func (a *attributes) finish(e *driver.Event) (err error) {
+// fill checks the attributes, and copies them to the event. Extensions that the bus does not know become headers.
+func (a attributes) fill(e *driver.Event) error {
+	e.Source, e.Key = a["source"], cmp.Or(a["partitionkey"], e.Topic)
 	switch {
-	case a.version != "1.0":
-		return fmt.Errorf("its specversion is %.20q, not \"1.0\"", a.version)
-	case a.id == "" || e.Source == "" || a.kind == "":
+	case a["specversion"] != "1.0":
+		return fmt.Errorf("its specversion is %.20q, not \"1.0\"", a["specversion"])
+	case a["id"] == "" || e.Source == "" || a["type"] == "":
 		return errors.New("it lacks one of id, source and type")
 	case !driver.ValidName(e.Topic):
 		return fmt.Errorf("%.80q in its subject is no valid topic", e.Topic)
@@ -216,37 +198,44 @@ func (a *attributes) finish(e *driver.Event) (err error) {
 		return fmt.Errorf("its partitionkey or source has over %d bytes", driver.MaxKey)
 	case len(e.Data) > driver.MaxPayload:
 		return errors.New("its data is over 512 KiB")
-	case len(e.Data) > 0 && !isJSON(a.contentType):
-		return fmt.Errorf("its datacontenttype is %.80q, not JSON", a.contentType)
+	case len(e.Data) > 0 && !isJSON(a["datacontenttype"]):
+		return fmt.Errorf("its datacontenttype is %.80q, not JSON", a["datacontenttype"])
+	}
+	for name, value := range a {
+		switch name {
+		case "specversion", "id", "source", "type", "time", "datacontenttype", "partitionkey", "causationid", "correlationid":
+		default:
+			setHeader(e, name, value)
+		}
 	}
 	size := 0
 	for name, value := range e.Headers {
-		if size += len(name) + len(value); !driver.ValidName(name) || !utf8.ValidString(value) {
+		if !driver.ValidName(name) || !utf8.ValidString(value) {
 			return fmt.Errorf("its attribute %.80q has an invalid name, or is not UTF-8", name)
 		}
+		size += len(name) + len(value)
 	}
 	if len(e.Headers) > driver.MaxHeaders || size > driver.MaxHeaderBytes {
 		return errors.New("its extensions are over the limit of 64, or of 16 KiB together")
 	}
-	if a.time != "" {
-		at, err := parseTime(a.time)
+	if text := a["time"]; text != "" {
+		at, err := parseTime(text)
 		e.UnixNano = at.UnixNano()
 		if err != nil || !e.PublishedAt().Equal(at) {
-			return fmt.Errorf("its time %.80q is not RFC 3339, or not between the years 1678 and 2261", a.time)
+			return fmt.Errorf("its time %.80q is not RFC 3339, or not between the years 1678 and 2261", text)
 		}
 	}
 
 	if len(e.Data) == 0 {
 		e.Data = []byte("null")
 	}
-	e.Key = cmp.Or(e.Key, e.Topic)
-	e.ID = foreignID(e.Source, a.id)
+	e.ID = foreignID(e.Source, a["id"])
 	e.Chain = &driver.Chain{Flow: e.ID}
-	if a.flow != "" {
-		e.Chain.Flow = foreignID(e.Source, a.flow)
+	if flow := a["correlationid"]; flow != "" {
+		e.Chain.Flow = foreignID(e.Source, flow)
 	}
-	if a.cause != "" {
-		e.Chain.Cause = foreignID(e.Source, a.cause)
+	if cause := a["causationid"]; cause != "" {
+		e.Chain.Cause = foreignID(e.Source, cause)
 	}
 	return nil
 }

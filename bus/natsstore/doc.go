@@ -13,3 +13,50 @@
 // It needs nats-server 2.11 or later. docs/nats.md has the wire format, and how
 // this store differs from the others.
 package natsstore
+
+// A map of the files.
+//
+// Opening
+//	open.go        Options and Open
+//	connect.go     the first contact with the server, deferred while NATS is down
+//	layout.go      the names of streams and subjects; creating and checking streams
+//	limits.go      fitting the limits of a server or an account
+//	move.go        taking over from sqlstore
+//	store.go       the store, with Start and Close
+//	timings.go     every interval and timeout
+//
+// Requests to JetStream
+//	server.go      reading messages, counts and a stream's state
+//	send.go        storing a message
+//	cloudevent.go  encoding an event; decode.go decodes one
+//
+// Publishing: reserve capacity, then send directly or through the outbox
+//	publish.go     Publish, Stage and Commit
+//	capacity.go    backlog estimates, for MaxBacklog
+//	outbox.go      writing to the outbox; relay.go sends it on
+//	key.go         idempotency keys across databases
+//
+// A client's record: one message with its subscriptions, processes and cursors
+//	client.go      its format; records.go reads and updates it
+//	subscribe.go   Subscribe and Unsubscribe
+//	member.go      sync, which stores heartbeats and progress, and rebalances partitions
+//
+// Delivery: reader → Fetch → dispatcher → handler → Settle → sync
+//	queue.go       this process's state for one client
+//	partition.go   the claim on a partition, and Fetch
+//	reader.go      reading a partition from JetStream
+//	settle.go      recording an attempt's outcome
+//	once.go        the marks of Once
+//	drop.go        counting each dropped event once
+//	flush.go       Flush
+//
+// When the server loses data
+//	checkpoint.go  noticing lost events, and rewinding cursors
+//	backup.go      restoring a lost record
+//	watch.go       noticing lost, missing and full streams
+//
+// Operating
+//	status.go      Status and Pause
+//	deadletter.go  storing, listing, redriving and discarding dead letters
+//	archive.go     Recent, Replay and Forget
+//	prune.go       retention

@@ -8,9 +8,10 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
-// Each dropped event is counted by the process whose write of the record drops
-// it, once that write is known to be stored. A write that got no answer may be,
-// so it leaves a receipt in the record, which its process looks for later.
+// An event is dropped by a write of the record, which moves an AtMostOnce cursor
+// past it or removes its subscription. The writer counts the drop once it knows that
+// the write is stored. A write that got no answer may be stored too, so each such
+// write adds a random token, the receipt, which its process looks for later.
 
 // maxReceipts bounds the receipts of a record. The oldest go first.
 const maxReceipts = 32
@@ -23,32 +24,35 @@ func (r *record) addReceipt(previous string) string {
 	return receipt
 }
 
-// skippingWrite is a write of the record that passes AtMostOnce events.
-type skippingWrite struct {
+// skipWrite is a write of the record that moves cursors past AtMostOnce events.
+type skipWrite struct {
 	receipt string
 	skipped []*message
 }
 
-// noteSkipped remembers the skipped events that saveProgress has put into the record,
-// and returns them. It needs q.syncing and q.mu.
-func (q *queue) noteSkipped(r *record) (skipped []*message) {
-	// By now another process may own the partitions of the previous write.
-	if slices.Contains(r.Receipts, q.skipping.receipt) {
-		q.markDeleted(q.skipping.skipped...)
-		q.storedReceipt = q.skipping.receipt
-	}
-	for _, c := range q.claimsIn(r) {
+// addSkipReceipt adds a receipt if saveProgress has moved the record's cursors past skipped events. It needs q.syncing and q.mu.
+func (q *queue) addSkipReceipt(r *record) {
+	var skipped []*message
+	for _, c := range q.validClaims(r) {
 		c.skipped = slices.DeleteFunc(c.skipped, func(m *message) bool { return m.Ref.deleted })
 		skipped = append(skipped, c.skipped...)
 	}
 	if len(skipped) > 0 {
-		q.skipping = skippingWrite{r.addReceipt(q.storedReceipt), skipped}
+		q.lastSkip = skipWrite{r.addReceipt(q.storedReceipt), skipped}
 	}
-	return skipped
 }
 
-// markDeleted notes that the record has passed the messages, so the dispatcher
-// counts each as dropped unless it is handled. It needs q.mu.
+// confirmSkipped marks the events of the latest skipWrite as deleted if the stored record has
+// its receipt, even if another process owns their partitions by now. It needs q.syncing and q.mu.
+func (q *queue) confirmSkipped(stored *record) {
+	if slices.Contains(stored.Receipts, q.lastSkip.receipt) {
+		q.markDeleted(q.lastSkip.skipped...)
+		q.storedReceipt, q.lastSkip = q.lastSkip.receipt, skipWrite{}
+	}
+}
+
+// markDeleted tells the dispatcher that the messages will not come again. It
+// counts each as dropped, unless an attempt at it succeeds. It needs q.mu.
 func (q *queue) markDeleted(messages ...*message) {
 	for _, m := range messages {
 		m.Ref.deleted = true
@@ -56,19 +60,19 @@ func (q *queue) markDeleted(messages ...*message) {
 	}
 }
 
-// reportRemoved stops the claims that read a subscription which the record no
-// longer has, and stores how far they got, for countRemoved. An attempt under
-// way is left out there, and counted here if it fails. It needs q.mu.
+// reportRemoved revokes the claims that read a subscription which the record no longer
+// has, and stores how far they got, from where countRemoved counts. A running attempt
+// is reported as done, and this process counts it if it fails. It needs q.mu.
 func (q *queue) reportRemoved(r *record) {
-	for _, c := range q.claimsIn(r) {
-		for _, s := range c.feed {
-			if r.has(s.ID) {
+	for _, c := range q.validClaims(r) {
+		for _, s := range c.subscriptions {
+			if r.Subscriptions.hasID(s.ID) {
 				continue
 			}
-			c.update(c.feed, true) // until apply gives it the new feed
+			c.revoke() // until apply gives it the remaining subscriptions
 			reached := c.cursor(s)
-			if m := q.running(c.partition); m != nil && m.Ref.claim == c && m.Ref.subscription.ID == s.ID {
-				reached = max(reached, uint64(m.Seq))
+			if m := q.running(c.partition); m != nil && m.Ref.claim == c && m.Ref.subscription.ID == s.ID && !c.hasPassed(m) {
+				reached = uint64(m.Seq)
 				q.markDeleted(m)
 			}
 			r.Partitions[c.partition].setCursor(s, reached)
@@ -76,54 +80,48 @@ func (q *queue) reportRemoved(r *record) {
 	}
 }
 
-// removal is the end of some of a client's subscriptions.
+// removal is a write of the record that ends some subscriptions.
 type removal struct {
-	before  record
-	after   *record
-	gone    []subscription
-	lastSeq uint64 // later events were not queued for them
-	receipt string
-	failed  bool // its write returned an error, but may be stored
+	before, after *record // nil if no write was tried
+	gone          subscriptionList
+	lastSeq       uint64 // the end of the stream then; later events were never queued for them
+	receipt       string
+	err           error // even if it is set, the write may be stored
 }
 
-// removeSubscriptions ends the subscriptions that pick returns. Even after an
-// error, the caller gives the removal to countRemoved.
-func (s *store) removeSubscriptions(ctx context.Context, id string, pick func(*record) []subscription) (*removal, error) {
-	state, err := s.server.state(ctx, s.layout.events())
+// removeSubscriptions ends the subscriptions that pick returns. Give the result to countRemoved, even if it has an error.
+func (s *store) removeSubscriptions(ctx context.Context, id string, pick func(*record) subscriptionList) removal {
+	last, err := s.lastCheckpoint(ctx)
 	if err != nil {
-		return nil, err
+		return removal{err: err}
 	}
 	defer s.capacity.invalidate()
-	removed := &removal{lastSeq: state.LastSeq}
-	_, err = s.update(ctx, id, func(r *record) error {
-		removed.before, removed.after, removed.gone = r.snapshot(), r, pick(r)
+	removed := removal{lastSeq: last.Seq}
+	_, removed.err = s.updateRecord(ctx, id, func(r *record) error {
+		removed.before, removed.after, removed.gone = r.clone(), r, pick(r)
 		removed.receipt = r.addReceipt("")
 		r.Version++
-		r.unsubscribe(removed.gone...)
+		r.unsubscribe(removed.gone)
 		return nil
 	})
-	if removed.after == nil {
-		return nil, err
-	}
-	removed.failed = err != nil
-	return removed, err
+	return removed
 }
 
 // countRemoved returns how many events the removal has dropped. If that cannot
 // be found out now, it returns 0, and adds them to the client's count later.
-func (s *store) countRemoved(ctx context.Context, client string, removed *removal) int {
-	if removed == nil {
+func (s *store) countRemoved(ctx context.Context, client string, removed removal) int {
+	if removed.after == nil {
 		return 0
 	}
-	if !removed.failed {
-		if n, err := s.backlogOf(ctx, removed); err == nil {
+	if removed.err == nil {
+		if n, err := s.removedBacklog(ctx, removed); err == nil {
 			return n
 		}
 	}
 	s.Go(func(ctx context.Context) {
-		n, err := s.backlogOf(ctx, removed)
+		n, err := s.removedBacklog(ctx, removed)
 		for err != nil && notify.Sleep(ctx, errorPause) {
-			n, err = s.backlogOf(ctx, removed)
+			n, err = s.removedBacklog(ctx, removed)
 		}
 		if err != nil {
 			s.Log.Warn("natsstore: the end of a subscription may have dropped events that Stats does not count", "client", client, "error", err)
@@ -134,34 +132,30 @@ func (s *store) countRemoved(ctx context.Context, client string, removed *remova
 	return 0
 }
 
-// backlogOf counts the events from where the partitions' owners have stopped up to the removal.
-func (s *store) backlogOf(ctx context.Context, removed *removal) (int, error) {
-	if removed.failed {
-		r, _, err := s.read(ctx, removed.after.id)
+// removedBacklog counts the events between where the partitions' owners have stopped and removed.lastSeq.
+func (s *store) removedBacklog(ctx context.Context, removed removal) (int, error) {
+	if removed.err != nil {
+		r, err := s.readRecord(ctx, removed.after.id)
 		if err != nil || !slices.Contains(r.Receipts, removed.receipt) {
 			return 0, err
 		}
 	}
 	s.awaitSeen(ctx, removed.after)
-	reported, _, err := s.read(ctx, removed.after.id)
+	reported, err := s.readRecord(ctx, removed.after.id)
 	if err != nil {
 		return 0, err
 	}
-	from := removed.before.snapshot()
-	for p := range from.Partitions {
+	// The server counts only from a cursor to the end of the stream, so subtract two counts.
+	from, to := removed.before.clone(), removed.before.clone()
+	for p := range reported.Partitions {
 		from.Partitions[p].catchUp(&reported.Partitions[p], removed.gone)
+		to.Partitions[p].catchUp(&reported.Partitions[p], removed.gone)
+		to.Partitions[p].advance(removed.lastSeq, removed.gone...)
 	}
-	beyond := from.snapshot()
-	for p := range beyond.Partitions {
-		beyond.Partitions[p].advance(removed.gone, removed.lastSeq)
-	}
-	later, _, err := s.countQueued(ctx, &beyond, removed.gone)
+	later, err := s.countQueued(ctx, to, removed.gone)
 	if err != nil {
 		return 0, err
 	}
-	all, _, err := s.countQueued(ctx, &from, removed.gone)
-	if err != nil {
-		return 0, err
-	}
-	return max(0, all-later), nil
+	all, err := s.countQueued(ctx, from, removed.gone)
+	return max(0, all.messages-later.messages), err
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
-	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 const (
@@ -20,8 +19,8 @@ const (
 	formatKey     = "plugbus.format"
 	partitionsKey = "plugbus.partitions"
 
-	// maxMessage takes an event at every limit, and leaves room for its dead
-	// letter within the server's default limit of 1 MiB.
+	// maxMessage fits the largest event. That event's dead letter, which adds the
+	// error and the stack, still fits the server's default limit of 1 MiB.
 	maxMessage   = 640 << 10
 	maxConsumers = 100_000
 )
@@ -37,8 +36,8 @@ func (l layout) clients() string { return l.name + "_clients" }
 func (l layout) dead() string    { return l.name + "_dead" }
 func (l layout) keys() string    { return l.name + "_keys" }
 
-// holdsEvents tells the stream of events from the bus's others. No bus's name has an underscore.
-func holdsEvents(stream string) bool { return !strings.Contains(stream, "_") }
+// isEventStream tells the stream of events from the bus's others. No bus's name has an underscore.
+func isEventStream(stream string) bool { return !strings.Contains(stream, "_") }
 
 // subject joins tokens below the bus's name. A dot within one becomes a tilde,
 // which no name contains.
@@ -62,33 +61,43 @@ func (l layout) isRedrive(subject string) bool {
 	return strings.HasPrefix(subject[len(l.name):], ".redrive.")
 }
 
-// eventSubject is where the event is published.
-func (l layout) eventSubject(e *driver.Event) string {
-	return l.subject("event", e.Topic, strconv.Itoa(sqldb.Partition(e.Key, l.partitions)))
+// topicPartition is the messages of one subscription in one partition.
+type topicPartition struct {
+	subscription
+	partition int
 }
 
-// filter matches the messages that one subscription of a client has in a partition.
-func (l layout) filter(client string, s subscription, partition int) string {
-	if s.Topic == redriven {
-		return l.subject("redrive", client, strconv.Itoa(partition))
+func (l layout) topicPartitions(subscriptions subscriptionList) (all []topicPartition) {
+	for _, s := range subscriptions {
+		for p := range l.partitions {
+			all = append(all, topicPartition{s, p})
+		}
 	}
-	return l.subject("event", s.Topic, strconv.Itoa(partition))
+	return all
+}
+
+// filter returns the subject, which may have a wildcard, of a client's messages in a topic and partition.
+func (l layout) filter(client string, at topicPartition) string {
+	if at.Topic == redriveTopic {
+		return l.subject("redrive", client, strconv.Itoa(at.partition))
+	}
+	return l.subject("event", at.Topic, strconv.Itoa(at.partition))
 }
 
 func (l layout) streams() []string { return []string{l.events(), l.clients(), l.dead(), l.keys()} }
 
-// openLayout checks the streams that exist, and creates and lists those that are missing.
-// formerPartitions is the number that the bus had before, or 0.
-func openLayout(ctx context.Context, s server, o Options, formerPartitions int) (l layout, made []string, err error) {
+// openLayout checks the streams that exist, creates the others, and returns the names of
+// those that it created. formerPartitions is the number that the bus had before, or 0.
+func openLayout(ctx context.Context, s server, o Options, formerPartitions int) (l layout, created []string, err error) {
 	l = layout{name: o.Name, partitions: cmp.Or(o.Partitions, formerPartitions, defaultPartitions)}
 	open := func(want jetstream.StreamConfig, requiredSize func(replicas int) (int64, error)) (jetstream.StreamConfig, error) {
 		want.Replicas, want.Discard = o.Replicas, jetstream.DiscardNew
-		stream, created, err := s.findStream(ctx, want, requiredSize)
+		stream, isNew, err := s.findOrCreateStream(ctx, want, requiredSize)
 		if err != nil {
 			return want, err
 		}
-		if created {
-			made = append(made, want.Name)
+		if isNew {
+			created = append(created, want.Name)
 		}
 		return s.checkStream(ctx, stream, want)
 	}
@@ -104,20 +113,20 @@ func openLayout(ctx context.Context, s server, o Options, formerPartitions int) 
 		Metadata: map[string]string{formatKey: strconv.Itoa(format), partitionsKey: strconv.Itoa(l.partitions)},
 	}, func(replicas int) (int64, error) { return s.defaultSize(ctx, replicas) })
 	if err != nil {
-		return l, made, err
+		return l, created, err
 	}
 	l.partitions, err = strconv.Atoi(events.Metadata[partitionsKey])
 	switch {
 	case err != nil || l.partitions < 1 || l.partitions > maxPartitions:
-		return l, made, fmt.Errorf("natsstore: the metadata of stream %q has lost %q; restore it", l.events(), partitionsKey)
+		return l, created, fmt.Errorf("natsstore: the metadata of stream %q has lost %q; restore it", l.events(), partitionsKey)
 	case o.Partitions != 0 && o.Partitions != l.partitions:
-		return l, made, fmt.Errorf("natsstore: option Partitions is %d, but stream %q was made with %d, and a change would break the order of keys; remove the option",
+		return l, created, fmt.Errorf("natsstore: option Partitions is %d, but stream %q was made with %d, and a change would break the order of keys; remove the option",
 			o.Partitions, l.events(), l.partitions)
 	}
 
 	for _, other := range []struct {
-		config jetstream.StreamConfig
-		part   int64 // where a size is required, the events' divided by this
+		config  jetstream.StreamConfig
+		divisor int64 // if the account requires a size, it is that of the events divided by this
 	}{
 		{jetstream.StreamConfig{Name: l.clients(), Subjects: []string{l.subject("client", "*")}, MaxMsgsPerSubject: 1}, 16},
 		{jetstream.StreamConfig{Name: l.dead(), Subjects: []string{l.subject("dead", ">")}, AllowDirect: true}, 4},
@@ -125,24 +134,23 @@ func openLayout(ctx context.Context, s server, o Options, formerPartitions int) 
 	} {
 		config := other.config
 		config.Metadata = map[string]string{formatKey: strconv.Itoa(format)}
-		size := func(int) (int64, error) { return max(events.MaxBytes/other.part, minPayload), nil }
+		size := func(int) (int64, error) { return max(events.MaxBytes/other.divisor, minPayload), nil }
 		if _, err := open(config, size); err != nil {
-			return l, made, err
+			return l, created, err
 		}
 	}
-	return l, made, nil
+	return l, created, nil
 }
 
-// findStream returns the stream, after creating it if it is missing.
-func (s server) findStream(ctx context.Context, want jetstream.StreamConfig, requiredSize func(replicas int) (int64, error)) (stream jetstream.Stream, created bool, err error) {
+func (s server) findOrCreateStream(ctx context.Context, want jetstream.StreamConfig, requiredSize func(replicas int) (int64, error)) (stream jetstream.Stream, created bool, err error) {
 	stream, err = s.js.Stream(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		stream, err = s.createStream(ctx, want, requiredSize)
 		if err == nil {
 			return stream, true, nil
 		}
-		// Another process may have been first, and so have used up a limit.
-		if theirs, missing := s.js.Stream(ctx, want.Name); missing == nil {
+		// Another process may have just created it, and the error may be about a limit that this used up.
+		if theirs, err := s.js.Stream(ctx, want.Name); err == nil {
 			return theirs, false, nil
 		}
 	}
@@ -155,8 +163,8 @@ func (s server) findStream(ctx context.Context, want jetstream.StreamConfig, req
 	return stream, false, err
 }
 
-// checkStream returns the stream's configuration. It changes only the replicas
-// and the size, and those only if they are given.
+// checkStream refuses a stream that the store cannot rely on, and returns its configuration.
+// It changes only the replicas and the size, and those only if they are given.
 func (s server) checkStream(ctx context.Context, stream jetstream.Stream, want jetstream.StreamConfig) (jetstream.StreamConfig, error) {
 	have, size := stream.CachedInfo().Config, stream.CachedInfo().State.Bytes
 	switch stored, err := strconv.Atoi(have.Metadata[formatKey]); {

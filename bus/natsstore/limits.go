@@ -33,7 +33,7 @@ func (s server) explain(err error) error {
 	var remedy string
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		// The server refuses these with an error on the connection, and sends no reply.
+		// The server reports these two as an error on the connection, so the request only times out.
 		switch refusal := s.conn.LastError(); {
 		case errors.Is(refusal, nats.ErrPermissionViolation):
 			remedy = fmt.Sprintf("the connection's latest error is [%v], so give its user that permission", refusal)
@@ -59,10 +59,10 @@ func (s server) explain(err error) error {
 	return fmt.Errorf("%w; %s", err, remedy)
 }
 
-// createStream makes the stream, and gives up those of the store's defaults that the server refuses.
-// requiredSize is asked for MaxBytes if the account wants that set.
+// createStream creates the stream. If the server refuses one of the store's defaults, it tries
+// again without that. requiredSize supplies MaxBytes if the account requires one.
 func (s server) createStream(ctx context.Context, config jetstream.StreamConfig, requiredSize func(replicas int) (int64, error)) (jetstream.Stream, error) {
-	// A leaf node has a cluster name even when it is alone.
+	// This is only a guess, as a leaf node has a cluster name even when it is alone.
 	replicasGuessed := config.Replicas == 0 && s.conn.ConnectedClusterName() != ""
 	if replicasGuessed {
 		config.Replicas = clusterReplicas
@@ -75,7 +75,8 @@ func (s server) createStream(ctx context.Context, config jetstream.StreamConfig,
 		case hasCode(err, codeMaxConsumers) && config.MaxConsumers != 0:
 			config.MaxConsumers = 0 // the account's limit then applies
 		case hasCode(err, codeMaxBytesRequired) && config.MaxBytes == 0:
-			if config.MaxBytes, err = requiredSize(max(config.Replicas, 1)); err != nil {
+			config.MaxBytes, err = requiredSize(max(config.Replicas, 1))
+			if err != nil {
 				return nil, err
 			}
 		default:
@@ -84,7 +85,7 @@ func (s server) createStream(ctx context.Context, config jetstream.StreamConfig,
 	}
 }
 
-// defaultSize returns a size for the stream of events that leaves the account room for the other three.
+// defaultSize returns a size for the stream of events that leaves the account space for the other three.
 func (s server) defaultSize(ctx context.Context, replicas int) (int64, error) {
 	account, err := s.js.AccountInfo(ctx)
 	if err != nil {
@@ -113,7 +114,7 @@ func (s server) defaultSize(ctx context.Context, replicas int) (int64, error) {
 func tierName(replicas int) string { return fmt.Sprint("R", replicas) }
 
 // checkLimits refuses a limit under which some partitions would never be read,
-// and warns of one that weakens a promise. It lets pass what it cannot find out.
+// and warns of one that weakens a guarantee. It ignores limits that it cannot read.
 func (s *store) checkLimits(ctx context.Context) error {
 	stream, err := s.server.info(ctx, s.layout.events())
 	if err != nil {

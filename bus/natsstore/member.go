@@ -10,7 +10,7 @@ import (
 // lastSeen is a member's latest heartbeat, and when this process first saw it.
 type lastSeen struct{ heartbeat, at time.Time }
 
-// keepInSync is the queue's goroutine, which keeps it in step with the record.
+// keepInSync is the goroutine that calls sync, for each heartbeat and on request.
 func (q *queue) keepInSync(ctx context.Context) {
 	heartbeat := time.NewTicker(heartbeatEvery)
 	defer heartbeat.Stop()
@@ -25,7 +25,7 @@ func (q *queue) keepInSync(ctx context.Context) {
 		case <-q.syncSoon:
 			q.syncNow.Wait(ctx, saveWithin)
 		}
-		// Messages on their way are lost with a connection, and a consumer never sends them again.
+		// Messages in transit are lost with a connection, and a consumer never sends them again.
 		if now := conn.Stats().Reconnects; now != reconnects {
 			reconnects = now
 			q.dispatcher.Reload()
@@ -34,8 +34,8 @@ func (q *queue) keepInSync(ctx context.Context) {
 	}
 }
 
-// sync stores this process's heartbeat and progress, takes and gives up
-// partitions, and puts the stored state in force.
+// sync updates the record with this process's heartbeat and progress, and with the
+// partitions that it takes and gives up. Then it applies the stored record to the queue.
 func (q *queue) sync(ctx context.Context) error {
 	return q.syncing.Do(ctx, func() error {
 		id := q.recordID()
@@ -44,13 +44,13 @@ func (q *queue) sync(ctx context.Context) error {
 		}
 		began := time.Now()
 		var sentHeartbeat, othersAffected bool
-		var skipped []*message
-		r, err := q.store.update(ctx, id, func(r *record) error {
+		r, err := q.store.updateRecord(ctx, id, func(r *record) error {
 			q.mu.Lock()
 			defer q.mu.Unlock()
-			q.noteUnroutable()
+			q.requestHandlers()
 			q.saveProgress(r)
-			skipped = q.noteSkipped(r)
+			q.confirmSkipped(r) // an earlier write that got no answer may have arrived
+			q.addSkipReceipt(r)
 			q.reportRemoved(r)
 			q.evictSilent(r)
 			worked := r.Members[q.store.process].Works
@@ -59,7 +59,7 @@ func (q *queue) sync(ctx context.Context) error {
 			othersAffected = freed || worked != r.Members[q.store.process].Works
 			return nil
 		})
-		// A write that timed out may still arrive, unless a later one gets there first.
+		// A write that timed out may still arrive. A heartbeat makes sure that the next sync writes, and so overrules it.
 		q.mustHeartbeat = err != nil
 		if err != nil {
 			return err
@@ -69,7 +69,7 @@ func (q *queue) sync(ctx context.Context) error {
 		}
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		q.markDeleted(skipped...)
+		q.confirmSkipped(r)
 		q.apply(r)
 		if sentHeartbeat {
 			q.heartbeatAt = began
@@ -79,17 +79,17 @@ func (q *queue) sync(ctx context.Context) error {
 	})
 }
 
-// leave gives up all claims, once the queue's goroutines have ended.
+// leave stores the last progress and gives up all claims. Call it after the queue's goroutines have ended.
 func (q *queue) leave(ctx context.Context) error {
 	q.mu.Lock()
-	q.left = true
+	q.closed = true
 	q.mu.Unlock()
 	err := q.sync(ctx)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	clear(q.claims)
 	for _, a := range q.dispatcher.Running() {
-		if a.Ref.deleted && !a.Ref.acked { // Stop has given up on the attempt, and no other will come
+		if a.Ref.deleted && !a.Ref.acked { // Stop has given up on this attempt, and the event will not come again
 			a.Ref.abandoned = true
 			q.dispatcher.Abandon(a.Message)
 		}
@@ -99,11 +99,11 @@ func (q *queue) leave(ctx context.Context) error {
 
 // The methods below need q.mu.
 
-// evictSilent removes the members whose heartbeat has stood still.
+// evictSilent removes the members whose heartbeat has not changed for evictAfter.
 func (q *queue) evictSilent(r *record) {
 	now := time.Now()
 	if now.Sub(q.syncedAt) > leaseLength {
-		q.lastSeen = nil // the outage may have stopped their heartbeats too
+		q.lastSeen = nil // start over, as this process's outage may have stopped the others' heartbeats too
 	}
 	all := map[string]lastSeen{}
 	for process, m := range r.Members {
@@ -119,14 +119,14 @@ func (q *queue) evictSilent(r *record) {
 	q.lastSeen, q.syncedAt = all, now
 }
 
-// register describes this process in the record, and reports whether that includes a new heartbeat.
+// register updates this process's entry among the members, and reports whether that has a new heartbeat.
 func (q *queue) register(r *record, now time.Time) (heartbeat bool) {
-	if q.left {
+	if q.closed {
 		delete(r.Members, q.store.process)
 		return false
 	}
 	m, known := r.Members[q.store.process]
-	heartbeat = !known || q.mustHeartbeat || now.Sub(q.heartbeatAt) > heartbeatEvery/2
+	heartbeat = !known || q.mustHeartbeat || now.Sub(q.heartbeatAt) > minHeartbeatGap
 	if heartbeat {
 		m.Heartbeat = now.UTC()
 	}
@@ -140,8 +140,9 @@ func (q *queue) register(r *record, now time.Time) (heartbeat bool) {
 	return heartbeat
 }
 
-// noteUnroutable asks for another owner where a partition waits for a handler that this process lacks.
-func (q *queue) noteUnroutable() {
+// requestHandlers sets Needs in each partition that waits for a handler which
+// this process lacks, so that the partition is assigned to a process that has one.
+func (q *queue) requestHandlers() {
 	for _, m := range q.dispatcher.Firsts() {
 		if m.Unroutable {
 			m.Ref.claim.Needs = m.Event.Topic
@@ -149,40 +150,41 @@ func (q *queue) noteUnroutable() {
 	}
 }
 
-// saveProgress copies the progress of the claims that are still this process's into the record.
+// saveProgress copies the progress of this process's valid claims into the record.
 func (q *queue) saveProgress(r *record) {
-	if q.replays == r.Replays {
+	if q.cached.Load().Replays == r.Replays {
 		r.Newest.raise(q.newest)
 	}
-	for _, c := range q.claimsIn(r) {
+	for _, c := range q.validClaims(r) {
 		stored := &r.Partitions[c.partition]
 		stored.catchUp(&c.progress, r.Subscriptions)
 		stored.Retry, stored.Needs = c.Retry, c.Needs
 	}
 }
 
-// claimsIn returns the claims that the record still gives to this process.
-func (q *queue) claimsIn(r *record) (owned []*claim) {
+// validClaims returns the claims that the record still gives to this process.
+func (q *queue) validClaims(r *record) (valid []*claim) {
 	for p, c := range q.claims {
 		if stored := &r.Partitions[p]; c != nil && stored.Owner == q.store.process && stored.Epoch == c.Epoch {
-			owned = append(owned, c)
+			valid = append(valid, c)
 		}
 	}
-	return owned
+	return valid
 }
 
-// rebalance moves partitions towards their assignees. It reports whether it freed one for another process.
+// rebalance frees the partitions of evicted members, and those of this process that are assigned
+// to another and run no attempt. It takes the free ones that are assigned here, and reports whether it freed any.
 func (q *queue) rebalance(r *record) (freed bool) {
 	self := q.store.process
 	for p := range r.Partitions {
 		stored, c := &r.Partitions[p], q.claims[p]
 		_, ownerAlive := r.Members[stored.Owner]
 		assigned := r.assignee(p) == self
-		leaving := stored.Owner == self && !assigned
-		if leaving && c != nil {
-			c.update(c.feed, true)
+		revoke := stored.Owner == self && !assigned
+		if revoke && c != nil {
+			c.revoke()
 		}
-		if stored.Owner != "" && !ownerAlive || leaving && q.running(p) == nil {
+		if stored.Owner != "" && !ownerAlive || revoke && q.running(p) == nil {
 			stored.Owner, freed = "", true
 		}
 		if stored.Owner == "" && assigned {
@@ -193,20 +195,20 @@ func (q *queue) rebalance(r *record) (freed bool) {
 	return freed
 }
 
-// apply puts a stored record in force.
+// apply makes the claims and the dispatcher follow a record that has been stored.
 func (q *queue) apply(r *record) {
-	if r.Version != q.known.Version {
+	previous := q.cached.Swap(r.clone())
+	if r.Version != previous.Version {
 		q.backUpNow.Send()
 	}
-	q.known = new(r.snapshot())
-	if q.replays != r.Replays {
-		q.newest, q.replays = checkpoint{}, r.Replays
+	if r.Replays != previous.Replays {
+		q.newest = checkpoint{}
 	}
-	feed := q.feedFor(r)
+	subscriptions := q.subscriptionsToRead(r)
 	for p, stored := range r.Partitions {
 		c, owned := q.claims[p], stored.Owner == q.store.process
 		if c != nil && (!owned || c.Epoch != stored.Epoch) {
-			c.update(c.feed, true)
+			c.revoke()
 			c = nil
 		}
 		if c == nil && owned {
@@ -215,21 +217,17 @@ func (q *queue) apply(r *record) {
 		q.claims[p] = c
 		if c != nil {
 			c.catchUp(&stored, r.Subscriptions) // a new subscription may come with a cursor
-			c.update(feed, r.assignee(p) != q.store.process)
+			c.configure(subscriptions, r.assignee(p) != q.store.process)
 		}
 	}
 	q.dispatcher.SetPaused(r.Paused)
 }
 
-// feedFor returns the subscriptions to read. Beside those declared here, these
-// are the ones whose handler may yet come, here or in another process: a
-// partition waits at their events, which keeps the order across topics.
-func (q *queue) feedFor(r *record) []subscription {
-	return r.where(func(s subscription) bool {
-		wanted := !s.chosen() || q.declared.For(s.Topic) != nil || time.Since(q.workingSince) < declareWait
-		for _, m := range r.Members {
-			wanted = wanted || m.Local && m.declares(s.Topic)
-		}
-		return wanted
+// subscriptionsToRead returns the subscriptions that are handled here, or by another member,
+// or may yet be declared. A partition waits at an event that it has no handler for, which keeps the order across topics.
+func (q *queue) subscriptionsToRead(r *record) subscriptionList {
+	return r.Subscriptions.where(func(s subscription) bool {
+		hasHandler := func(m member) bool { return m.Local && m.declares(s.Topic) }
+		return q.handles(s) || time.Since(q.workingSince) < declareWait || r.hasMember(hasHandler)
 	})
 }

@@ -8,8 +8,8 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// moveIn takes over what sqlstore has left in the database.
-func (s *store) moveIn(ctx context.Context) error {
+// moveFromSQLStore takes over what sqlstore has left in the database.
+func (s *store) moveFromSQLStore(ctx context.Context) error {
 	err := s.DB.HandOver(ctx, sqldb.Successor{
 		AddClient:     func(c sqldb.StoredClient) error { return s.moveSubscriptions(ctx, c) },
 		AddEvent:      func(client string, e sqldb.StoredEvent) error { return s.moveEvent(ctx, client, e) },
@@ -25,15 +25,15 @@ func (s *store) moveIn(ctx context.Context) error {
 }
 
 func (s *store) moveSubscriptions(ctx context.Context, stored sqldb.StoredClient) error {
-	state, err := s.server.state(ctx, s.layout.events())
+	last, err := s.lastCheckpoint(ctx)
 	if err != nil {
 		return err
 	}
-	_, err = s.update(ctx, stored.Name, func(r *record) error {
+	_, err = s.updateRecord(ctx, stored.Name, func(r *record) error {
 		r.MaxBacklog, r.AtMostOnce, r.Paused = stored.MaxBacklog, stored.AtMostOnce, stored.Paused
-		r.Newest.raise(checkpoint{state.LastSeq, state.LastTime})
-		for _, topic := range append(stored.Topics, redriven) {
-			r.subscribe(topic, state.LastSeq, false)
+		r.Newest.raise(last)
+		for _, topic := range append(stored.Topics, redriveTopic) {
+			r.subscribe(topic, last.Seq, false)
 		}
 		return nil
 	})
@@ -46,7 +46,7 @@ func (s *store) moveSubscriptions(ctx context.Context, stored sqldb.StoredClient
 func (s *store) moveEvent(ctx context.Context, client string, stored sqldb.StoredEvent) error {
 	e, messageID := incoming{Event: stored.Event, malformed: stored.Damage}, derivedID(stored.Row...)
 	if stored.Dead {
-		return s.sendLetter(ctx, client, e, messageID, letterHead{stored.Attempts, stored.Error, stored.Stack})
+		return s.sendDeadLetter(ctx, client, e, messageID, failureInfo{stored.Attempts, stored.Error, stored.Stack})
 	}
-	return s.sendTo(ctx, client, e, messageID)
+	return s.sendToClient(ctx, client, e, messageID)
 }

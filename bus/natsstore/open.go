@@ -82,52 +82,53 @@ func (o Options) withDefaults() (Options, error) {
 // covers only this call.
 func Open(ctx context.Context, conn *nats.Conn, db *sql.DB, options Options) (bus.Store, error) {
 	var public bus.Store
-	s, err := open(ctx, conn, db, options)
-	if err == nil {
-		driver.Install(&public, s)
+	s, err := newStore(ctx, conn, db, options)
+	if err != nil {
+		return public, fmt.Errorf("natsstore: %w", err)
 	}
-	return public, err
+	s.backup, err = readBackup(s.DB.OnPool(ctx), s.options.Name)
+	if err != nil {
+		return public, err
+	}
+	if err := s.connectNowOrLater(ctx); err != nil {
+		return public, err
+	}
+	s.outbox, err = openOutbox(ctx, s)
+	if err != nil {
+		return public, fmt.Errorf("natsstore: reading the outbox: %w", err)
+	}
+	if !s.setup.pending() {
+		if err := s.capacity.count(ctx); err != nil {
+			return public, err
+		}
+	}
+	driver.Install(&public, s)
+	return public, nil
 }
 
-func open(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Options) (*store, error) {
+// newStore checks the arguments and opens the database. It makes no request to NATS.
+func newStore(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Options) (*store, error) {
 	options, err := options.withDefaults()
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("natsstore: %w", err)
+		return nil, err
 	case conn == nil:
-		return nil, errors.New("natsstore: the connection is nil; make one with nats.Connect")
+		return nil, errors.New("the connection is nil; make one with nats.Connect")
 	case conn.IsClosed():
-		return nil, errors.New("natsstore: the connection is closed")
+		return nil, errors.New("the connection is closed")
 	}
 	js, err := jetstream.New(conn)
 	if err != nil {
-		return nil, fmt.Errorf("natsstore: %w", err)
+		return nil, err
 	}
 	db, err := sqldb.Open(ctx, pool, sqldb.Options{Schema: options.Schema, ManualSchema: options.ManualSchema})
 	if err != nil {
-		return nil, fmt.Errorf("natsstore: %w", err)
+		return nil, err
 	}
 	s := &store{
 		Base: durable.New(db), server: server{conn, js}, options: options,
 		process: rand.Text()[:processLength], queues: map[string]*queue{}, pruneNow: notify.NewSignal(),
 	}
 	s.capacity = newCapacity(s)
-	if s.backup, err = readBackup(s.DB.OnPool(ctx), options.Name); err != nil {
-		return nil, err
-	}
-	if !conn.IsConnected() {
-		s.layout, err = s.connectLater(options)
-	} else if s.layout, err = s.connect(ctx, options); err == nil {
-		err = s.moveIn(ctx)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if s.outbox, err = openOutbox(ctx, s); err != nil {
-		return nil, fmt.Errorf("natsstore: reading the outbox: %w", err)
-	}
-	if s.postponed.pending() {
-		return s, nil
-	}
-	return s, s.capacity.count(ctx)
+	return s, nil
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -12,44 +13,49 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// never is the due time of no event.
+// never is a time, or a sequence number, that is never reached.
 const never = math.MaxInt64
 
-// outbox is what this process knows of the table plugbus_relay.
+// outbox is what this process knows of the table plugbus_relay. The relay empties the table in passes.
 type outbox struct {
-	store *store
-	work  notify.Signal
+	store    *store
+	relayNow notify.Signal
+	started  atomic.Bool // the relay's goroutine
 
-	mu      sync.Mutex // guards the rest
-	started bool
-	writing int            // transactions that are committing events
-	written uint64         // counts those that have
-	relayed uint64         // the table holds nothing due from up to that count
-	fresh   map[string]int // by topic, events written since the relay last looked
-	passing map[string]int // and those before, until they are known to be sent
-	nextDue int64
-	full    error         // set while JetStream refuses the relay
-	passed  chan struct{} // closed when relayed has risen
+	mu       sync.Mutex // guards the rest
+	writing  int        // transactions that are committing events
+	written  uint64     // rises with each of those, and whenever else the table may have new rows
+	relayed  uint64     // what written was when the latest complete pass began
+	passDone notify.Notifier
+	nextDue  int64 // in Unix microseconds, of the earliest row that the latest pass left
+	full     error // set while JetStream has no space for the relay's events
+
+	// Events in the table that have capacity reserved here, by topic.
+	thisPass map[string]int // written before the current pass began
+	nextPass map[string]int // written since
 }
 
 func openOutbox(ctx context.Context, s *store) (o *outbox, err error) {
-	o = &outbox{store: s, work: notify.NewSignal(), fresh: map[string]int{}, passing: map[string]int{}, passed: make(chan struct{})}
-	if o.nextDue, err = earliestDue(s.DB.OnPool(ctx), -1); o.nextDue == 0 || s.postponed.pending() {
-		o.written++ // the relay goes first
+	o = &outbox{store: s, relayNow: notify.NewSignal(), thisPass: map[string]int{}, nextPass: map[string]int{}}
+	o.nextDue, err = earliestDue(s.DB.OnPool(ctx), -1)
+	if o.nextDue == 0 || s.setup.pending() {
+		o.written++ // no event may be sent directly before the relay's first pass
 	}
 	return o, err
 }
 
+// earliestDue returns the first due time after the given one. A row without a delay is due at 0.
 func earliestDue(db sqldb.Session, after int64) (int64, error) {
 	var due sql.NullInt64
-	if err := db.Row("NextRelayDue", after).Scan(&due); !due.Valid {
+	err := db.Row("NextRelayDue", after).Scan(&due)
+	if !due.Valid {
 		return never, err
 	}
 	return due.Int64, nil
 }
 
-// insert stores the events, but for the repeats of an idempotency key.
-func insert(db sqldb.Session, batch []outgoing) error {
+// insertRows stores the events, except the repeats of an idempotency key.
+func insertRows(db sqldb.Session, batch []outgoing) error {
 	events := make([]*driver.Event, len(batch))
 	for i, e := range batch {
 		events[i] = e.Event
@@ -60,7 +66,7 @@ func insert(db sqldb.Session, batch []outgoing) error {
 	var rows [][]any
 	for _, e := range batch {
 		var due int64
-		if !e.Due.IsZero() {
+		if e.Delayed() {
 			due = e.Due.UnixMicro()
 		}
 		if !e.Repeat {
@@ -74,12 +80,12 @@ func insert(db sqldb.Session, batch []outgoing) error {
 func (o *outbox) put(ctx context.Context, batch []outgoing) error {
 	return o.store.DB.WithConn(ctx, func(conn sqldb.Conn) error {
 		return o.write(batch, func() error {
-			return conn.Write(context.WithoutCancel(ctx), func(db sqldb.Session) error { return insert(db, batch) })
+			return conn.Write(context.WithoutCancel(ctx), func(db sqldb.Session) error { return insertRows(db, batch) })
 		})
 	})
 }
 
-// write runs commit, which stores the batch. Until the relay has sent it, no event may go directly.
+// write runs commit, which stores the batch. The outbox is not empty from now until the relay has sent that.
 func (o *outbox) write(batch []outgoing, commit func() error) error {
 	o.mu.Lock()
 	o.writing++
@@ -88,10 +94,10 @@ func (o *outbox) write(batch []outgoing, commit func() error) error {
 
 	o.mu.Lock()
 	o.writing--
-	o.written++ // even a commit that failed may have happened
+	o.written++ // even a commit that returned an error may have gone through
 	for _, e := range batch {
-		if err == nil && e.Due.IsZero() {
-			o.fresh[e.Topic]++
+		if err == nil && !e.Delayed() {
+			o.nextPass[e.Topic]++
 		}
 	}
 	o.mu.Unlock()
@@ -101,21 +107,12 @@ func (o *outbox) write(batch []outgoing, commit func() error) error {
 
 // wake makes the relay look at the table, and starts it if need be.
 func (o *outbox) wake() {
-	o.mu.Lock()
-	first := !o.started
-	o.started = true
-	o.mu.Unlock()
-	if first {
+	wasStarted := o.started.Swap(true)
+	if !wasStarted {
 		o.store.Go(o.relay)
-		o.store.Go(o.store.watchStreams) // the relay has nowhere to send without them
+		o.store.Go(o.store.watchStreams) // which creates missing streams, so that the relay can send
 	}
-	o.work.Send()
-}
-
-func (o *outbox) relaying() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.started
+	o.relayNow.Send()
 }
 
 func (o *outbox) empty() bool {
@@ -124,24 +121,24 @@ func (o *outbox) empty() bool {
 	return o.writing == 0 && o.relayed == o.written
 }
 
-func (o *outbox) refusal() error {
+func (o *outbox) fullError() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.full
 }
 
-// settle waits until all that this process has stored, and is due, is in JetStream.
-func (o *outbox) settle(ctx context.Context) error {
+// flush waits until all that this process has stored, and is due, is in JetStream.
+func (o *outbox) flush(ctx context.Context) error {
 	o.mu.Lock()
 	if o.nextDue <= time.Now().UnixMicro() {
 		o.written++
 	}
 	for target := o.written; o.relayed < target; {
-		passed := o.passed
+		passDone := o.passDone.Next()
 		o.mu.Unlock()
 		o.wake()
 		select {
-		case <-passed:
+		case <-passDone:
 		case <-o.store.Life.Done():
 			return driver.ErrStopped
 		case <-ctx.Done():
@@ -153,39 +150,12 @@ func (o *outbox) settle(ctx context.Context) error {
 	return nil
 }
 
-// beginPass returns the count of writes that the relay is about to see through.
-func (o *outbox) beginPass() (written uint64) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for topic, n := range o.fresh {
-		o.passing[topic] += n
+// flushBriefly is flush with a timeout. It does not start the relay.
+func (o *outbox) flushBriefly(ctx context.Context) error {
+	if !o.started.Load() {
+		return nil
 	}
-	clear(o.fresh)
-	return o.written
-}
-
-// sent tells the room of an event that the relay has sent, if it was admitted here.
-func (o *outbox) sent(e *driver.Event) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for _, admitted := range []map[string]int{o.passing, o.fresh} {
-		if admitted[e.Topic] > 0 && e.Due.IsZero() {
-			admitted[e.Topic]--
-			o.store.capacity.arrived(e.Topic, 1)
-			return
-		}
-	}
-}
-
-// endPass needs o.mu. What is still passing was a repeat, or another process sent it.
-func (o *outbox) endPass(written uint64, nextDue int64) {
-	for topic, n := range o.passing {
-		if n > 0 {
-			o.store.capacity.arrived(topic, n)
-		}
-	}
-	clear(o.passing)
-	o.relayed, o.nextDue = written, nextDue
-	close(o.passed)
-	o.passed = make(chan struct{})
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return o.flush(ctx)
 }

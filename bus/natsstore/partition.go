@@ -13,39 +13,41 @@ import (
 // claim is this process's ownership of one partition, for one epoch. queue.mu guards it.
 type claim struct {
 	progress
-	queue     *queue
-	partition int
-	replays   int
-	feed      []subscription // those whose messages it reads
-	leaving   bool           // no further attempt may begin in it
-	reader    *reader        // nil until the dispatcher asks for its messages
-	skipped   []*message     // AtMostOnce events that its cursor has passed, until that is known to be stored
+	queue         *queue
+	partition     int
+	replays       int              // the record's Replays when the claim began
+	subscriptions subscriptionList // those whose messages it reads
+	revoked       bool             // no further attempt may begin in it
+	reader        *reader          // nil until the dispatcher asks for its messages
+	skipped       []*message       // AtMostOnce events that its cursor has passed, until that is known to be stored
 }
 
-// origin is where a message was read. queue.mu guards its flags.
-type origin struct {
+// messageRef is the store's part of a message: where it was read, and what has become of it. queue.mu guards its flags.
+type messageRef struct {
 	*reader
 	subscription subscription
 	storedAt     time.Time
 	event        incoming
 
-	settled   bool // the claim's cursor has passed it
-	deleted   bool // and so has the stored record's, so it will not come again
+	deleted   bool // the stored record no longer has it queued, so it will not come again
 	acked     bool // its attempt has ended, and the bus counts the outcome
-	abandoned bool // the store closed first, and counted it as dropped
-	refused   bool // the claim was in doubt during this attempt, which so can neither commit nor publish
+	abandoned bool // the store closed during its attempt, and counted it as dropped
+	refused   bool // checkClaim has failed during this attempt, which so can neither commit nor publish
 }
 
-type message = dispatch.Message[origin]
+type message = dispatch.Message[messageRef]
 
-// update has the partition's messages read afresh if either setting has changed.
-func (c *claim) update(feed []subscription, leaving bool) {
-	if leaving != c.leaving || !slices.Equal(feed, c.feed) {
-		c.feed, c.leaving = feed, leaving
+// configure changes the settings. If they differ, it discards what was read ahead.
+func (c *claim) configure(subscriptions subscriptionList, revoked bool) {
+	if revoked != c.revoked || !slices.Equal(subscriptions, c.subscriptions) {
+		c.subscriptions, c.revoked = subscriptions, revoked
 		c.stopReader()
 		c.queue.dispatcher.Reload(c.partition)
 	}
 }
+
+// revoke lets no further attempt begin in the partition.
+func (c *claim) revoke() { c.configure(c.subscriptions, true) }
 
 func (c *claim) stopReader() {
 	if c.reader != nil {
@@ -54,8 +56,8 @@ func (c *claim) stopReader() {
 	}
 }
 
-// running returns the message of that partition which a worker has, or nil. It
-// may be from an earlier claim. Mark the claim as leaving first, so that no other can begin.
+// running returns the partition's message that a worker has, or nil. It may be
+// from an earlier claim. Revoke the claim first, so that no other attempt can begin.
 func (q *queue) running(partition int) *message {
 	for _, a := range q.dispatcher.Running() {
 		if a.Partition == partition {
@@ -66,27 +68,28 @@ func (q *queue) running(partition int) *message {
 }
 
 // Fetch implements dispatch.Consumer. It takes what the partitions' readers have buffered.
-func (q *queue) Fetch(_ context.Context, request dispatch.Request) (batch dispatch.Batch[origin], err error) {
+func (q *queue) Fetch(_ context.Context, request dispatch.Request) (batch dispatch.Batch[messageRef], err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for p, c := range q.claims {
-		if c != nil && !c.leaving && slices.Contains(request.Rewind, p) {
+		if c != nil && !c.revoked && slices.Contains(request.Rewind, p) {
 			c.startReader()
 		}
 		if c == nil || c.reader == nil || slices.Contains(request.Full, p) {
 			continue
 		}
 		for _, m := range c.reader.takeBuffer() {
-			c.describe(m)
+			c.prepare(m)
 			batch.Messages = append(batch.Messages, m)
 		}
 	}
 	return batch, nil
 }
 
-// describe tells the dispatcher the message's handler and its earlier attempts.
-func (c *claim) describe(m *message) {
+// prepare fills in the message's handler and its earlier attempts, for the dispatcher.
+func (c *claim) prepare(m *message) {
 	q, topic := c.queue, m.Event.Topic
+	// A cursor cannot record gaps, so the whole partition runs in order, as if it had one key.
 	m.Partition, m.OrderKey = c.partition, strconv.Itoa(c.partition)
 	if c.hasPassed(m) {
 		return // it gets no attempt, so it must not wait for a retry or a handler
@@ -95,30 +98,30 @@ func (c *claim) describe(m *message) {
 		m.Attempts, m.RetryAt = c.Retry.Attempts, c.Retry.At
 	}
 	m.Subscription = q.declared.For(topic)
-	if m.Subscription != nil {
-		return
-	}
-	_, m.Unroutable = covering(topic, c.feed)
-	if m.Unroutable {
+	switch {
+	case m.Subscription != nil:
+	case c.subscriptions.covers(topic):
+		m.Unroutable = true
 		q.syncSoon.Send() // to ask for an owner that has the handler
-	} else if m.Err == nil {
+	case m.Err == nil:
 		m.Err = fmt.Errorf("natsstore: client %q no longer subscribes to %q; subscribe again, or discard the event", q.Name, topic)
 	}
 }
 
 // hasPassed reports whether the message is already settled. A reader meets such
-// messages, as it starts at the lowest cursor of its feed.
+// messages, as it starts at the lowest cursor of its subscriptions.
 func (c *claim) hasPassed(m *message) bool { return uint64(m.Seq) <= c.cursor(m.Ref.subscription) }
 
-// obsolete reports whether the message is settled, or the oldest of an AtMostOnce client that is over its limit.
+// obsolete reports whether the next message gets no attempt, because it is
+// settled, or because its client is AtMostOnce and over MaxBacklog.
 func (q *queue) obsolete(m *message) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	unsettled := 0
+	backlog := 0
 	for _, c := range q.claims {
 		if q.AtMostOnce && c != nil && c.reader != nil {
-			unsettled += c.reader.unsettled + c.reader.unread
+			backlog += c.reader.waiting + c.reader.unread
 		}
 	}
-	return m.Ref.claim.hasPassed(m) || unsettled > q.MaxBacklog
+	return m.Ref.claim.hasPassed(m) || backlog > q.MaxBacklog
 }

@@ -3,7 +3,6 @@ package natsstore
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/notify"
@@ -12,74 +11,66 @@ import (
 // keepPruning is the goroutine that enforces the retention. The server cannot,
 // as it does not know what has been handled.
 func (s *store) keepPruning(ctx context.Context) {
-	for notify.Sleep(ctx, errorPause) {
-		if full := s.pruneNow.Wait(ctx, min(s.options.Retention/2, maxPruneEvery)); ctx.Err() == nil && !s.postponed.pending() {
+	for notify.Sleep(ctx, minPruneEvery) {
+		full := s.pruneNow.Wait(ctx, min(s.options.Retention/2, maxPruneEvery))
+		if ctx.Err() == nil && !s.setup.pending() {
 			s.warn("old events are not pruned", errors.Join(s.pruneEvents(ctx, full), s.pruneTables(ctx)))
 		}
 	}
 }
 
-// pruneIfItHelps has the events pruned now, if the error is a lack of room that they take up.
+// pruneIfItHelps has the events pruned now, if the error is a lack of space that this would free.
 func (s *store) pruneIfItHelps(err error) {
-	if full, ok := errors.AsType[*noSpaceError](err); ok && full.eventsTakeIt() {
+	if full, ok := errors.AsType[*noSpaceError](err); ok && full.pruningHelps() {
 		s.pruneNow.Send()
 	}
 }
 
 // nearlyFull reports whether the stream has reached 80% of its size limit.
-func nearlyFull(stream answer) bool {
+func nearlyFull(stream response) bool {
 	limit := stream.Config.MaxBytes
 	return limit > 0 && int64(stream.State.Bytes) > limit-limit/5
 }
 
-// pruneEvents removes handled events: the old ones or, if room is short, up to half the stream.
+// pruneEvents removes handled events: the old ones or, if space is short, up to half the stream.
 func (s *store) pruneEvents(ctx context.Context, full bool) error {
 	stream, err := s.server.info(ctx, s.layout.events())
 	if err != nil || stream.State.Msgs == 0 {
 		return err
 	}
-	keep, err := s.firstSince(ctx, time.Now().Add(-s.options.Retention))
+	firstKept, err := s.firstSince(ctx, time.Now().Add(-s.options.Retention))
 	if err != nil {
 		return err
 	}
 	limit := stream.Config.MaxBytes
 	refusesLargest := limit > 0 && int64(stream.State.Bytes)+maxMessage > limit
 	if full || nearlyFull(stream) || refusesLargest {
-		keep = max(keep, stream.State.FirstSeq+(stream.State.Msgs+1)/2)
+		firstKept = max(firstKept, stream.State.FirstSeq+(stream.State.Msgs+1)/2)
 	}
-	if keep <= stream.State.FirstSeq {
+	if firstKept <= stream.State.FirstSeq {
 		return nil
 	}
 
-	all, err := s.listClients(ctx)
-	if err != nil {
-		return err
-	}
-	// A cursor from before a loss would pass events that nobody has handled.
-	err = s.verifyAllCheckpoints(ctx, all)
+	// Check for a loss first: a cursor from before one would count events as handled that nobody has seen.
+	all, err := s.listVerifiedClients(ctx)
 	if errors.Is(err, errRewound) {
 		return nil // the next round has the new cursors
 	} else if err != nil {
 		return err
 	}
-	var mu sync.Mutex
 	for _, r := range all {
-		err := inParallel(ctx, s.slots(r.Subscriptions), func(ctx context.Context, at slot) error {
-			filter, cursor := s.layout.filter(r.id, at.subscription, at.partition), r.Partitions[at.partition].cursor(at.subscription)
-			unhandled, err := s.server.get(ctx, s.layout.events(), query{Seq: cursor + 1, Next: filter})
-			if unhandled != nil {
-				mu.Lock()
-				defer mu.Unlock()
-				keep = min(keep, unhandled.Seq)
-			}
-			return err
+		firstUnhandled, err := s.findInPartitions(ctx, r.Subscriptions, func(at topicPartition) query {
+			return query{Seq: r.Partitions[at.partition].cursor(at.subscription) + 1, Next: s.layout.filter(r.id, at)}
 		})
 		if err != nil {
 			return err
 		}
+		for _, seq := range firstUnhandled {
+			firstKept = min(firstKept, seq)
+		}
 	}
-	if keep > max(stream.State.FirstSeq, 1) {
-		_, err = s.server.ask(ctx, "PURGE", s.layout.events(), query{Seq: keep})
+	if firstKept > max(stream.State.FirstSeq, 1) {
+		_, err = s.server.api(ctx, "PURGE", s.layout.events(), query{Seq: firstKept})
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package natsstore
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/dispatch"
@@ -9,34 +10,35 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
-// queue implements driver.Queue and dispatch.Consumer: it is this process's part in one client.
+// queue is this process's part in one client. It implements driver.Queue and dispatch.Consumer.
 type queue struct {
 	driver.Client
-	store       *store
-	dispatcher  *dispatch.Dispatcher[origin]
-	runsFetcher sync.Once
+	store      *store
+	dispatcher *dispatch.Dispatcher[messageRef]
 
-	syncNow, syncSoon notify.Signal
-	backUpNow         notify.Signal // the database's copy of the record is older than known
+	// cached is the record as this process last stored it, and blank before the first
+	// subscription. It is never changed, and apply replaces it under mu.
+	cached atomic.Pointer[record]
 
-	syncing       notify.Mutex // held for a whole sync; it guards the next five
+	startFetching, startSyncing sync.Once
+	syncNow, syncSoon           notify.Signal
+	backUpNow                   notify.Signal // the database's copy of the record is older than cached
+
+	syncing       notify.Mutex // locked for a whole sync; it guards the next five
 	lastSeen      map[string]lastSeen
 	syncedAt      time.Time
 	mustHeartbeat bool
-	skipping      skippingWrite // the latest
-	storedReceipt string        // this process's, in the record
+	lastSkip      skipWrite
+	storedReceipt string // this process's latest receipt that is known to be in the record
 
-	mu           sync.Mutex // guards the rest, and the claims; never held across I/O
-	id           string     // of the record; empty until the first subscription
+	mu           sync.Mutex // guards the rest, and the claims; never locked across I/O
 	declared     driver.Subscriptions
-	claims       []*claim  // by partition; nil unless this process owns it
-	readers      int64     // ever started, which numbers them
-	workingSince time.Time // zero before the workers start and after they are told to stop
-	left         bool
+	claims       []*claim   // by partition; nil unless this process owns it
+	readers      int64      // how many were ever started, which numbers them
+	workingSince time.Time  // zero before the workers start and after they are told to stop
+	closed       bool       // this process is no longer a member
 	heartbeatAt  time.Time  // when the latest stored heartbeat was sent
-	newest       checkpoint // the latest message that has been read
-	replays      int        // the record's, when newest was read
-	known        *record    // as last stored; replaced, and never changed
+	newest       checkpoint // the latest message read since the last rewind
 }
 
 func (s *store) Queue(client driver.Client) (driver.Queue, error) {
@@ -44,8 +46,9 @@ func (s *store) Queue(client driver.Client) (driver.Queue, error) {
 		Client: client, store: s, declared: driver.Subscriptions{}, claims: make([]*claim, s.layout.partitions),
 		syncNow: notify.NewSignal(), syncSoon: notify.NewSignal(), backUpNow: notify.NewSignal(), syncing: notify.NewMutex(),
 	}
-	// A partition's progress is one cursor, so its events run in order, and other partitions go on during a retry.
-	q.dispatcher = dispatch.New(q, dispatch.Options[origin]{
+	q.cached.Store(&record{})
+	// A retry blocks its whole partition, so its worker must be free for the other partitions.
+	q.dispatcher = dispatch.New(q, dispatch.Options[messageRef]{
 		Client: client, Partitions: s.layout.partitions, Health: s, RetryFreesWorker: true, Obsolete: q.obsolete,
 		ReadAhead: dispatch.ReadAhead{Messages: bufferMessages, Bytes: bufferBytes, PerPartition: true},
 	})
@@ -58,7 +61,7 @@ func (s *store) Queue(client driver.Client) (driver.Queue, error) {
 
 func (q *queue) Worker() driver.Worker {
 	q.setWorking(time.Now())
-	q.runsFetcher.Do(func() { q.store.Go(q.dispatcher.Run) })
+	q.startFetching.Do(func() { q.store.Go(q.dispatcher.Run) })
 	return q.dispatcher.NewWorker()
 }
 
@@ -69,8 +72,8 @@ func (q *queue) setWorking(since time.Time) {
 	q.syncNow.Send()
 }
 
-func (q *queue) recordID() string {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.id
-}
+// recordID is empty before the first subscription.
+func (q *queue) recordID() string { return q.cached.Load().id }
+
+// handles reports whether this process takes the subscription's events. It needs q.mu.
+func (q *queue) handles(s subscription) bool { return !s.explicit() || q.declared.For(s.Topic) != nil }

@@ -15,45 +15,48 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
+// A partition's read-ahead is at most one pull, the reader's buffer, and two buffers
+// in the dispatcher, which takes a whole one as soon as it is below its limit.
+// Together they stay under the documented 512 events and 2 MiB.
 const (
 	// One pull asks for this much.
 	pullMessages, pullBytes = 256, 1 << 20
-	// A reader buffers this much, and the dispatcher reads as much ahead, for each partition.
+	// This is the limit of a reader's buffer, and the dispatcher's for each partition.
 	bufferMessages, bufferBytes = 80, 256 << 10
 )
 
-// reader buffers one partition's messages, from one JetStream consumer after another.
+// reader buffers one partition's messages for Fetch.
 //
-// A consumer takes no acknowledgements and holds no state of value. So it never
-// redelivers, and can be lost at any time.
+// Its JetStream consumer takes no acknowledgements, as the progress is in the client's
+// record. So the consumer never redelivers, and if it is lost the reader creates another.
 type reader struct {
-	claim   *claim
-	number  int64
-	feed    []subscription
-	filters []string
-	stop    context.CancelFunc
-	emptied notify.Signal
-	after   uint64 // the latest message read
+	claim         *claim
+	number        int64
+	subscriptions subscriptionList
+	filters       []string
+	stop          context.CancelFunc
+	emptied       notify.Signal
+	after         uint64 // the latest message read
 
 	// Guarded by queue.mu.
-	buffer    []*message
-	bytes     int
-	unsettled int // messages that it has read
-	unread    int // and those that the server had left after the latest
+	buffer  []*message
+	bytes   int
+	waiting int // for an AtMostOnce client, messages that are read, and neither begun nor dropped
+	unread  int // messages that the server had left after the latest one read
 }
 
-// startReader reads the claim's feed from its cursors on. It needs queue.mu.
+// startReader replaces the claim's reader by one that starts at its cursors. It needs queue.mu.
 func (c *claim) startReader() {
 	c.stopReader()
 	q := c.queue
 	q.readers++
 	ctx, stop := context.WithCancel(q.store.Life)
-	r := &reader{claim: c, number: q.readers, feed: c.feed, stop: stop, emptied: notify.NewSignal(), after: math.MaxUint64}
-	_, takesAll := subscriptionTo(driver.AllTopics, c.feed)
-	for _, subscribed := range c.feed {
+	r := &reader{claim: c, number: q.readers, subscriptions: c.subscriptions, stop: stop, emptied: notify.NewSignal(), after: math.MaxUint64}
+	_, takesAll := c.subscriptions.find(driver.AllTopics)
+	for _, subscribed := range c.subscriptions {
 		r.after = min(r.after, c.cursor(subscribed))
-		if !takesAll || !subscribed.oneTopic() { // the server refuses filters that overlap
-			r.filters = append(r.filters, q.store.layout.filter(q.id, subscribed, c.partition))
+		if !takesAll || !subscribed.singleTopic() { // the server refuses filters that overlap
+			r.filters = append(r.filters, q.store.layout.filter(q.recordID(), topicPartition{subscribed, c.partition}))
 		}
 	}
 	c.reader = r
@@ -99,9 +102,7 @@ func (r *reader) run(ctx context.Context) {
 		if _, refused := errors.AsType[*jetstream.APIError](err); refused {
 			what = "the server refuses a consumer, so events wait"
 		}
-		if !errors.Is(err, errRewound) { // then the claim is about to be replaced
-			q.store.warn(what, fmt.Errorf("client %q: %w", q.Name, q.store.server.explain(err)))
-		}
+		q.store.warn(what, fmt.Errorf("client %q: %w", q.Name, q.store.server.explain(err)))
 		notify.Sleep(ctx, errorPause)
 	}
 }
@@ -123,7 +124,7 @@ func (r *reader) consume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// This comes after the consumer is made, as a later loss takes the consumer with it.
+	// Check for lost messages only now. A server that loses some later loses the consumer too, so the check runs again.
 	if err := s.verifyCheckpoints(ctx, r.claim.queue.recordID()); err != nil {
 		return err
 	}
@@ -138,7 +139,7 @@ func (r *reader) consume(ctx context.Context) error {
 		return err
 	}
 	defer messages.Stop()
-	for number := uint64(1); r.waitForSpace(ctx, consumerIdle/2); number++ {
+	for number := uint64(1); r.waitForSpace(ctx, maxFullWait); number++ {
 		m, err := messages.Next(jetstream.NextContext(ctx))
 		if errors.Is(err, jetstream.ErrNoHeartbeat) {
 			return fmt.Errorf("the server does not answer: %w", context.DeadlineExceeded)
@@ -154,7 +155,7 @@ func (r *reader) consume(ctx context.Context) error {
 }
 
 func (r *reader) createConsumer(ctx context.Context, name string) (jetstream.Consumer, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, createConsumerTimeout)
 	defer cancel()
 	q := r.claim.queue
 	server, stream := q.store.server, q.store.layout.events()
@@ -176,37 +177,37 @@ func (r *reader) createConsumer(ctx context.Context, name string) (jetstream.Con
 	return server.js.CreateConsumer(ctx, stream, config)
 }
 
-// push buffers what should be the consumer's message with that number.
+// push buffers a message. It fails unless the consumer has given it the expected number, as a gap means a loss in transit.
 func (r *reader) push(received jetstream.Msg, number uint64) error {
-	about, err := received.Metadata()
+	meta, err := received.Metadata()
 	switch {
 	case err != nil:
 		return err
-	case about.Sequence.Consumer != number:
+	case meta.Sequence.Consumer != number:
 		return errors.New("a message went missing on the way")
-	case about.Sequence.Stream <= r.after:
+	case meta.Sequence.Stream <= r.after:
 		return nil
 	}
 	q, header := r.claim.queue, received.Headers()
-	r.after = about.Sequence.Stream
+	r.after = meta.Sequence.Stream
 	topic := nameIn(received.Subject())
 	subscribed := topic
 	if q.store.layout.isRedrive(received.Subject()) {
-		topic, subscribed = header.Get("ce-type"), redriven
+		topic, subscribed = header.Get("ce-type"), redriveTopic
 	}
-	e := decode(topic, header, received.Data(), r.after, about.Timestamp)
+	e := decode(topic, header, received.Data(), r.after, meta.Timestamp)
 	m := &message{Event: e.Event, Err: e.malformed, Seq: int64(r.after), Version: [2]int64{r.number}, Size: len(received.Data())}
 	for _, values := range header {
 		m.Size += len(strings.Join(values, ""))
 	}
-	m.Ref = origin{reader: r, storedAt: about.Timestamp.UTC(), event: e}
-	m.Ref.subscription, _ = covering(subscribed, r.feed)
+	m.Ref = messageRef{reader: r, storedAt: meta.Timestamp.UTC(), event: e}
+	m.Ref.subscription, _ = r.subscriptions.match(subscribed)
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if r.claim.reader == r { // else it has just been stopped
 		r.buffer, r.bytes = append(r.buffer, m), r.bytes+m.Size
-		r.unsettled, r.unread = r.unsettled+1, int(about.NumPending)
+		r.waiting, r.unread = r.waiting+1, int(meta.NumPending)
 		q.newest.raise(checkpoint{r.after, m.Ref.storedAt})
 		if len(r.buffer) == 1 {
 			q.dispatcher.Wake()

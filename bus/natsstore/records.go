@@ -16,79 +16,98 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
-// read returns the client's record and its message, or a blank record and nil.
-// The record includes what the server has lost and this process or its database remembers.
-func (s *store) read(ctx context.Context, id string) (*record, *storedMessage, error) {
-	known := s.knownRecord(id) // first, or it could be later than the message
+// readRecord returns the client's record, or a blank one with Version 0. If the
+// server has lost changes that this process or its database remembers, it puts them back in.
+func (s *store) readRecord(ctx context.Context, id string) (*record, error) {
+	// Take the cached copy first. Taken later, it could be newer than the message, which would look like a loss.
+	var known *record
+	if q := s.queueOf(id); q != nil {
+		known = q.cached.Load()
+	}
 	m, err := s.server.get(ctx, s.layout.clients(), query{Last: s.layout.subject("client", id)})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	r := &record{id: id, Names: []string{id}, Members: map[string]member{}, Partitions: make([]progress, s.layout.partitions)}
-	if m != nil && (!r.decode(m.Data) || len(r.Partitions) != s.layout.partitions) {
-		return nil, nil, fmt.Errorf("natsstore: the message on %q is no record of a client; restore stream %q from a backup", m.Subject, s.layout.clients())
-	}
 	if m != nil {
-		r.seq = m.Seq
+		r.seq, r.raw = m.Seq, m.Data
+		valid := r.decode(m.Data)
+		if !valid || len(r.Partitions) != s.layout.partitions {
+			return nil, fmt.Errorf("natsstore: the message on %q is no record of a client; restore stream %q from a backup", m.Subject, s.layout.clients())
+		}
 	}
 	if known == nil {
-		known = s.backedUpRecord(r)
+		known = s.backup.copyOf(r)
 	}
 	if known != nil {
 		r = restore(r, known)
 	}
-	return r, m, nil
+	return r, nil
 }
 
-// update stores a change to the record, and makes it again if another came first.
-func (s *store) update(ctx context.Context, id string, change func(*record) error) (*record, error) {
-	for try := 1; ; try++ {
-		r, m, err := s.read(ctx, id)
+// currentRecord is readRecord, plus the progress that this process has not stored yet.
+func (s *store) currentRecord(ctx context.Context, id string) (*record, error) {
+	r, err := s.readRecord(ctx, id)
+	if err == nil {
+		s.addLocalProgress(r)
+	}
+	return r, err
+}
+
+func (s *store) addLocalProgress(r *record) {
+	if q := s.queueOf(r.id); q != nil {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.saveProgress(r)
+	}
+}
+
+// updateRecord reads, changes and stores the record, and starts again if another write came first.
+func (s *store) updateRecord(ctx context.Context, id string, change func(*record) error) (*record, error) {
+	for pause := conflictPause; ; pause = min(pause+conflictPause, maxConflictPause) {
+		r, err := s.readRecord(ctx, id)
 		if err != nil {
 			return nil, err
 		}
-		if m == nil {
-			m = &storedMessage{}
-		}
-		if m.Seq == 0 && r.Version == 0 {
+		if r.seq == 0 && r.Version == 0 {
 			r.Made = time.Now().UTC()
 		}
 		if err := change(r); err != nil {
 			return nil, err
 		}
 		data, err := json.Marshal(r)
-		if err != nil || bytes.Equal(data, m.Data) {
+		if err != nil || bytes.Equal(data, r.raw) {
 			return r, err
 		}
-		stored, err := s.server.replace(ctx, s.layout.subject("client", id), m.Seq, nats.Header{}, data)
+		stored, err := s.server.compareAndSet(ctx, s.layout.subject("client", id), r.seq, nats.Header{}, data)
 		if err != nil {
 			return nil, fmt.Errorf("natsstore: storing the state of %q: %w", r.name(), err)
 		}
-		if stored && r.wentBack {
+		if stored && r.restored {
 			s.Log.Error("natsstore: the server has lost the latest record of a client, and this process has stored it again", "client", r.name())
 		}
 		if stored {
 			return r, nil
 		}
-		notify.Sleep(ctx, rand.N(time.Millisecond*time.Duration(min(try, 50))))
+		notify.Sleep(ctx, rand.N(pause))
 	}
 }
 
-// announce is update for a change that must be in force when it returns: it
-// waits until the processes that work for the client have seen it.
-func (s *store) announce(ctx context.Context, id string, change func(*record) error) error {
-	r, err := s.update(ctx, id, func(r *record) error {
+// announce stores a change that must be in force when the call returns, so it waits for the working members to see it.
+func (s *store) announce(ctx context.Context, id string, change func(*record)) error {
+	r, err := s.updateRecord(ctx, id, func(r *record) error {
 		r.Version++
-		return change(r)
+		change(r)
+		return nil
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		s.awaitSeen(ctx, r)
 	}
-	s.awaitSeen(ctx, r)
-	return nil
+	return err
 }
 
-// awaitSeen cannot fail: the record is stored, so whoever does not answer in time sees it later.
+// awaitSeen waits until the working members have applied this version of the record. It returns
+// no error, as the record is stored: a member that does not answer in time applies it later.
 func (s *store) awaitSeen(ctx context.Context, r *record) {
 	id, version := r.id, r.Version
 	s.notifyMembers(id)
@@ -98,28 +117,26 @@ func (s *store) awaitSeen(ctx context.Context, r *record) {
 		_ = q.sync(ctx)
 	}
 	behind := func(m member) bool { return m.Works && m.Seen < version }
-	for pause := time.Millisecond; slices.ContainsFunc(slices.Collect(maps.Values(r.Members)), behind); pause *= 2 {
+	var err error
+	for pause := minAnnouncePoll; err == nil && r.hasMember(behind); pause *= 2 {
 		notify.Sleep(ctx, pause)
-		var err error
-		if r, _, err = s.read(ctx, id); err != nil {
-			return
-		}
+		r, err = s.readRecord(ctx, id)
 	}
 }
 
-// notifyMembers tells the client's members to read its record now. If it is lost, they do so at their next beat.
+// notifyMembers asks the client's members to read its record now. If the message is lost, they do so at their next heartbeat.
 func (s *store) notifyMembers(id string) {
 	_ = s.server.conn.Publish(s.layout.subject("changed", id), nil)
 }
 
-// listClients returns the records of all clients.
+// listClients returns the current records of all clients.
 func (s *store) listClients(ctx context.Context) (all []*record, err error) {
-	a, err := s.server.ask(ctx, "INFO", s.layout.clients(), query{Subjects: ">"})
+	reply, err := s.server.api(ctx, "INFO", s.layout.clients(), query{Subjects: ">"})
 	if err != nil {
 		return nil, err
 	}
 	ids := map[string]bool{}
-	for subject := range a.State.Subjects {
+	for subject := range reply.State.Subjects {
 		ids[nameIn(subject)] = true
 	}
 	for _, q := range s.allQueues() {
@@ -127,7 +144,7 @@ func (s *store) listClients(ctx context.Context) (all []*record, err error) {
 	}
 	delete(ids, "")
 	for _, id := range slices.Sorted(maps.Keys(ids)) {
-		r, err := s.current(ctx, id)
+		r, err := s.currentRecord(ctx, id)
 		if err != nil {
 			return nil, err
 		}
@@ -136,14 +153,15 @@ func (s *store) listClients(ctx context.Context) (all []*record, err error) {
 	return all, nil
 }
 
-// find returns the record of the client with that name, or one of its former names.
-func (s *store) find(ctx context.Context, name string) (*record, error) {
+// findClient returns the record of the client that has or had the name. For
+// a client of this process that has never subscribed, that is a blank record.
+func (s *store) findClient(ctx context.Context, name string) (*record, error) {
 	if !driver.ValidName(name) {
 		return nil, driver.ErrNoClient
 	}
-	blank, err := s.current(ctx, name)
-	if err != nil || blank.Version > 0 {
-		return blank, err
+	byID, err := s.currentRecord(ctx, name)
+	if err != nil || byID.Version > 0 {
+		return byID, err
 	}
 	all, err := s.listClients(ctx)
 	if err != nil {
@@ -154,19 +172,17 @@ func (s *store) find(ctx context.Context, name string) (*record, error) {
 		names = append(names, q.FormerNames...)
 	}
 	for _, name := range names {
-		for _, r := range all {
-			if slices.Contains(r.Names, name) {
-				return r, nil
-			}
+		if i := slices.IndexFunc(all, func(r *record) bool { return slices.Contains(r.Names, name) }); i >= 0 {
+			return all[i], nil
 		}
 	}
 	if q == nil {
 		return nil, driver.ErrNoClient
 	}
 	for _, name := range names {
-		if noted := s.backup.named(name); noted != nil { // the server has lost it
-			return s.current(ctx, noted.id)
+		if saved := s.backup.find(name); saved != nil { // the server has lost it
+			return s.currentRecord(ctx, saved.id)
 		}
 	}
-	return blank, nil
+	return byID, nil
 }

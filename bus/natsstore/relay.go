@@ -3,20 +3,16 @@ package natsstore
 import (
 	"context"
 	"errors"
-	"sync"
+	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-const (
-	relayRows  = 512
-	relayBytes = 8 << 20
-)
+// The relay reads this much of the outbox at a time.
+const relayRows, relayBytes = 512, 8 << 20
 
 // row is an event in the outbox.
 type row struct {
@@ -26,96 +22,134 @@ type row struct {
 
 // relay is the goroutine that empties the outbox into JetStream.
 //
-// It holds no lock and no connection while it sends. Processes that share a
-// database may so send one row at once: each waits for an event's
-// acknowledgement before it sends the next of that key, and JetStream keeps
-// only the first message with an ID, so the order holds.
+// It has no lock and no database connection while it sends, so processes that
+// share a database may send the same row at once. The order is still kept: each waits
+// for an event's acknowledgement before it sends the next of that key, and
+// JetStream keeps only the first message with an ID.
 func (o *outbox) relay(ctx context.Context) {
 	for ctx.Err() == nil {
 		written := o.beginPass()
-		nextDue, err := o.pass(ctx)
-
-		o.mu.Lock()
-		if o.full = nil; errors.Is(err, driver.ErrFull) {
-			o.full = err
-		} else if errors.Is(err, errOffline) {
-			o.written++ // other processes may be filling the table, and their events must not be overtaken
-		}
-		if err == nil {
-			o.endPass(written, nextDue)
-		}
-		o.mu.Unlock()
-
-		if err == nil {
-			o.work.Wait(ctx, time.Microsecond*time.Duration(min(relayPoll.Microseconds(), nextDue-time.Now().UnixMicro())))
+		nextDue, err := o.store.sendDue(ctx)
+		o.endPass(written, nextDue, err)
+		if err != nil {
+			o.store.warn("events wait in the outbox", err)
+			notify.Sleep(ctx, errorPause)
 			continue
 		}
-		o.store.warn("events wait in the outbox", err)
-		notify.Sleep(ctx, errorPause)
+		o.relayNow.Wait(ctx, time.Microsecond*time.Duration(min(relayPoll.Microseconds(), nextDue-time.Now().UnixMicro())))
 	}
 }
 
-// pass sends all that is due, and returns when the next event will be.
-func (o *outbox) pass(ctx context.Context) (nextDue int64, err error) {
-	s := o.store
+// beginPass returns the count of writes that the pass covers.
+func (o *outbox) beginPass() (written uint64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for topic, n := range o.nextPass {
+		o.thisPass[topic] += n
+	}
+	clear(o.nextPass)
+	return o.written
+}
+
+// markSent ends the reservation of an event that the relay has sent, if this process has one for it.
+func (o *outbox) markSent(e *driver.Event) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, reserved := range []map[string]int{o.thisPass, o.nextPass} {
+		if reserved[e.Topic] > 0 && !e.Delayed() {
+			reserved[e.Topic]--
+			o.store.capacity.markSent(e.Topic, 1)
+			return
+		}
+	}
+}
+
+func (o *outbox) endPass(written uint64, nextDue int64, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.full = nil
+	switch {
+	case errors.Is(err, driver.ErrFull):
+		o.full = err
+	case errors.Is(err, errOffline):
+		o.written++ // other processes may be filling the table, and direct sends must not overtake their events
+	case err == nil:
+		// The events that are left were repeats, or another process has sent them.
+		for topic, n := range o.thisPass {
+			if n > 0 {
+				o.store.capacity.markSent(topic, n)
+			}
+		}
+		clear(o.thisPass)
+		o.relayed, o.nextDue = written, nextDue
+		o.passDone.Notify()
+	}
+}
+
+// sendDue sends all rows that are due, and returns when the next one will be.
+func (s *store) sendDue(ctx context.Context) (nextDue int64, err error) {
 	if !s.server.conn.IsConnected() {
 		return 0, errOffline
 	}
-	if err := s.postponed.catchUp(ctx); err != nil {
+	if err := s.setup.run(ctx); err != nil {
 		return 0, err
 	}
-	for more := true; more; {
-		var rows []row
-		var damaged sqldb.RowTokens
-		now := time.Now().UnixMicro()
+	for {
+		var page outboxPage
 		err := s.DB.Read(ctx, func(db sqldb.Session) (err error) {
-			if rows, damaged, more, err = readDue(db, now); err == nil {
-				nextDue, err = earliestDue(db, now)
-			}
+			page, err = readDue(db, time.Now().UnixMicro())
 			return err
 		})
 		if err != nil {
 			return 0, err
 		}
-		sent, err := s.sendRows(ctx, rows)
-		if err := errors.Join(err, s.removeRows(ctx, sent, damaged)); err != nil {
-			return 0, err
+		sent, err := s.sendRows(ctx, page.rows)
+		err = errors.Join(err, s.removeRows(ctx, sent, page.damaged))
+		if err != nil || !page.more {
+			return page.nextDue, err
 		}
 	}
-	return nextDue, nil
 }
 
-var errBatchFull = errors.New("the batch is full")
+// outboxPage is the first rows of the outbox that are due.
+type outboxPage struct {
+	rows    []row
+	damaged sqldb.RowTokens
+	more    bool  // further rows may be due
+	nextDue int64 // of the earliest row that is not due
+}
 
-// readDue always reads from the start, as PostgreSQL shows rows out of the order of their ids.
-func readDue(db sqldb.Session, now int64) (rows []row, damaged sqldb.RowTokens, more bool, err error) {
-	size, damaged := 0, sqldb.RowTokens{}
-	err = db.Each(func(result driver.Rows) error {
+// readDue always reads from the start of the table, as PostgreSQL may commit rows out of the order of their IDs.
+func readDue(db sqldb.Session, now int64) (outboxPage, error) {
+	page, size := outboxPage{damaged: sqldb.RowTokens{}}, 0
+	err := db.Each(func(result driver.Rows) error {
 		var r row
 		var envelope []byte
 		err := result.Scan(&r.id, &r.messageID, &envelope)
 		if err != nil {
 			return err
 		}
-		if r.Event, err = sqldb.Decode(envelope); err == nil {
-			rows = append(rows, r)
+		r.Event, err = sqldb.Decode(envelope)
+		if err == nil {
+			page.rows = append(page.rows, r)
 		} else {
-			damaged[r.id] = r.messageID
+			page.damaged[r.id] = r.messageID
 		}
-		if size += len(envelope); size >= relayBytes || len(rows)+len(damaged) == relayRows {
-			return errBatchFull
+		size += len(envelope)
+		page.more = size >= relayBytes || len(page.rows)+len(page.damaged) == relayRows
+		if page.more {
+			return sqldb.ErrSkipRest
 		}
 		return nil
 	}, "ReadRelay", now, relayRows)
-	if errors.Is(err, errBatchFull) {
-		return rows, damaged, true, nil
+	if err == nil {
+		page.nextDue, err = earliestDue(db, now)
 	}
-	return rows, damaged, false, err
+	return page, err
 }
 
-// sendRows sends different keys side by side, and returns the rows that are through.
-func (s *store) sendRows(ctx context.Context, rows []row) (sent sqldb.RowTokens, err error) {
-	sent = sqldb.RowTokens{}
+// sendRows sends the rows of each key in order, and different keys in parallel. It returns those that were sent, even after an error.
+func (s *store) sendRows(ctx context.Context, rows []row) (sqldb.RowTokens, error) {
 	var keys []string
 	byKey := map[string][]row{}
 	for _, r := range rows {
@@ -124,19 +158,19 @@ func (s *store) sendRows(ctx context.Context, rows []row) (sent sqldb.RowTokens,
 		}
 		byKey[r.Key] = append(byKey[r.Key], r)
 	}
-	var mu sync.Mutex
-	err = inParallel(ctx, keys, func(ctx context.Context, key string) error {
-		for _, r := range byKey[key] {
+	sentByKey, err := inParallel(ctx, keys, func(ctx context.Context, key string) ([]row, error) {
+		for i, r := range byKey[key] {
 			if err := s.sendUnlessRepeat(ctx, r.outgoing); err != nil {
-				return err
+				return byKey[key][:i], err
 			}
-			s.outbox.sent(r.Event)
-			mu.Lock()
-			sent[r.id] = r.messageID
-			mu.Unlock()
+			s.outbox.markSent(r.Event)
 		}
-		return nil
+		return byKey[key], nil
 	})
+	sent := sqldb.RowTokens{}
+	for _, r := range slices.Concat(sentByKey...) {
+		sent[r.id] = r.messageID
+	}
 	return sent, err
 }
 
@@ -145,10 +179,16 @@ func (s *store) removeRows(ctx context.Context, sent, damaged sqldb.RowTokens) e
 	if len(sent)+len(damaged) == 0 {
 		return nil
 	}
-	// Stop waits for this, as the next start may be too late for JetStream to know the repeats.
-	ctx, cancel := outlast(ctx, requestTimeout)
+	// Stop gives this write a grace period. Rows that stay are sent again at the
+	// next start, when JetStream may have forgotten their message IDs.
+	graceful, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	return s.DB.Write(ctx, func(db sqldb.Session) error {
+	stop := context.AfterFunc(ctx, func() {
+		notify.Sleep(graceful, requestTimeout)
+		cancel()
+	})
+	defer stop()
+	return s.DB.Write(graceful, func(db sqldb.Session) error {
 		ids, err := damaged.Unchanged(db, "RelayTokens")
 		if len(ids) > 0 && err == nil {
 			s.Log.Error("natsstore: damaged events stay in the table plugbus_relay", "ids", ids)
@@ -157,37 +197,10 @@ func (s *store) removeRows(ctx context.Context, sent, damaged sqldb.RowTokens) e
 		if err != nil {
 			return err
 		}
-		if ids, err = sent.Unchanged(db, "RelayTokens"); err != nil {
+		ids, err = sent.Unchanged(db, "RelayTokens")
+		if err != nil {
 			return err
 		}
 		return db.Exec("DeleteRelay", sqldb.List(ids))
 	}, sqldb.LockOutbox)
-}
-
-// inParallel does the job for each input, until it fails for one.
-func inParallel[T any](ctx context.Context, inputs []T, job func(context.Context, T) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxParallel)
-	for _, input := range inputs {
-		group.Go(func() error {
-			if ctx.Err() != nil {
-				return ctx.Err()
-			}
-			return job(ctx, input)
-		})
-	}
-	return group.Wait()
-}
-
-// outlast returns a context that ends a while after ctx does.
-func outlast(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
-	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(ctx, func() {
-		notify.Sleep(later, grace)
-		cancel()
-	})
-	return later, func() {
-		stop()
-		cancel()
-	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"strconv"
 	"strings"
 
@@ -14,31 +13,31 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// substituteMark is added to a message ID that the server has made unusable.
-const substituteMark = "+"
+// substituteSuffix is added to a message ID that the server has made unusable.
+const substituteSuffix = "+"
 
 // send stores a message. ErrFull means that it was not stored; after any other
-// error it may have been.
+// error it may have been. It may change the message's ID.
 //
-// A cluster of 2.11 remembers the ID of a message that it has refused, and for
-// the whole duplicate window answers that this message is still being stored.
-// Every process then takes the same substitute ID, so repeats are still known.
-func (s server) send(ctx context.Context, m *nats.Msg) (answer, error) {
+// It works around a fault in clusters of 2.11. These remember the ID of a message that
+// they have refused, and for the whole duplicate window answer that it is "in process".
+// Every process then switches to the same substitute ID, so repeats are still recognised.
+func (s server) send(ctx context.Context, m *nats.Msg) (response, error) {
 	const idInProcess = 10158
 	for flushed := false; ; flushed = !flushed {
-		a, err := s.call(ctx, m)
-		if full := asNoSpace(a.Stream, err); full != nil {
-			return a, full
+		ack, err := s.request(ctx, m)
+		if full := asNoSpace(ack.Stream, err); full != nil {
+			return ack, full
 		}
 		if !hasCode(err, idInProcess) {
-			return a, err
+			return ack, err
 		}
-		if flushed { // the ID is in process although nothing is under way
-			m = withSubstituteID(m)
+		if flushed { // nothing is under way, so the ID is that of a refused message
+			m.Header.Set(jetstream.MsgIDHeader, m.Header.Get(jetstream.MsgIDHeader)+substituteSuffix)
 			continue
 		}
-		if err := s.flushOldCluster(ctx, a.Stream, m, err); err != nil {
-			return a, err
+		if err := s.flushOldCluster(ctx, ack.Stream, m, err); err != nil {
+			return ack, err
 		}
 	}
 }
@@ -55,21 +54,15 @@ func (s server) flushOldCluster(ctx context.Context, stream string, m *nats.Msg,
 	case !strings.HasPrefix(info.Config.Metadata["_nats.ver"], "2.11."):
 		return conflict
 	case limit > 0 && int64(info.State.Bytes)+int64(m.Size()+messageOverhead) >= limit:
-		return &noSpaceError{stream: stream, reason: "maximum bytes exceeded"} // a try would spoil the next ID too
+		return &noSpaceError{stream: stream, reason: "maximum bytes exceeded"} // another refusal would make the substitute ID unusable too
 	}
-	// No stream has this sequence, and 2.11 finds that out in the order of arrival.
+	// Send a message that is sure to be refused. 2.11 refuses it only after it has dealt with all earlier ones.
 	impossible := nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatInt(1<<60, 10)}}
-	_, err = s.call(ctx, &nats.Msg{Subject: m.Subject, Header: impossible})
+	_, err = s.request(ctx, &nats.Msg{Subject: m.Subject, Header: impossible})
 	if hasCode(err, jetstream.JSErrCodeStreamWrongLastSequence) {
 		return nil
 	}
 	return errors.Join(conflict, err)
-}
-
-func withSubstituteID(m *nats.Msg) *nats.Msg {
-	header := maps.Clone(m.Header)
-	header.Set(jetstream.MsgIDHeader, header.Get(jetstream.MsgIDHeader)+substituteMark)
-	return &nats.Msg{Subject: m.Subject, Header: header, Data: m.Data}
 }
 
 // noSpaceError is JetStream's refusal of a message because a limit is reached.
@@ -91,25 +84,24 @@ func asNoSpace(stream string, err error) *noSpaceError {
 	return nil
 }
 
-// eventsTakeIt reports whether pruning events gives the room back.
-func (e *noSpaceError) eventsTakeIt() bool { return e.shared || holdsEvents(e.stream) }
+// pruningHelps reports whether pruning events frees the space that is lacking.
+func (e *noSpaceError) pruningHelps() bool { return e.shared || isEventStream(e.stream) }
 
 func (e *noSpaceError) Error() string {
 	remedy := "let the subscribers catch up, or raise natsstore's MaxBytes or the server's limit"
-	if !e.eventsTakeIt() {
-		remedy = enlarge(e.stream)
+	if !e.pruningHelps() {
+		remedy = enlargeRemedy(e.stream)
 	}
 	return fmt.Sprintf("%v: JetStream has no room in stream %q (%s); %s", driver.ErrFull, e.stream, e.reason, remedy)
 }
 
 func (*noSpaceError) Unwrap() error { return driver.ErrFull }
 
-// enlarge is the remedy for a stream that no option gives a size.
-func enlarge(stream string) string { return fmt.Sprintf("raise max_bytes of stream %q", stream) }
+// enlargeRemedy is the advice for a full stream whose size no option sets.
+func enlargeRemedy(stream string) string { return fmt.Sprintf("raise max_bytes of stream %q", stream) }
 
-// replace stores data under the subject, unless its latest message is another
-// than seq, which is zero for none.
-func (s server) replace(ctx context.Context, subject string, seq uint64, header nats.Header, data []byte) (stored bool, err error) {
+// compareAndSet stores data under the subject only if its latest message is seq, or it has none and seq is zero.
+func (s server) compareAndSet(ctx context.Context, subject string, seq uint64, header nats.Header, data []byte) (stored bool, err error) {
 	const changed, changing = jetstream.JSErrCodeStreamWrongLastSequence, 10164
 	header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(seq, 10))
 	_, err = s.send(ctx, &nats.Msg{Subject: subject, Header: header, Data: data})

@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 )
 
 // maxParallel is how many requests one job has under way.
@@ -16,25 +18,14 @@ const maxParallel = 32
 
 var errOffline = errors.New("natsstore: not connected to NATS")
 
-// server is the requests that the store makes of JetStream. Each is bounded in
-// time, and fails at once while the connection is down.
+// server makes the store's requests to JetStream. Each has a timeout, and fails at once while the connection is down.
 type server struct {
 	conn *nats.Conn
 	js   jetstream.JetStream
 }
 
-func (s server) request(ctx context.Context, m *nats.Msg) (*nats.Msg, error) {
-	if !s.conn.IsConnected() {
-		return nil, errOffline
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	reply, err := s.conn.RequestMsgWithContext(ctx, m)
-	return reply, s.explain(err)
-}
-
-// answer is the union of the server's replies, as far as the store reads them.
-type answer struct {
+// response is the union of the server's replies, as far as the store reads them.
+type response struct {
 	Error     *jetstream.APIError    `json:"error"`
 	State     jetstream.StreamState  `json:"state"`
 	Message   *storedMessage         `json:"message"`
@@ -52,15 +43,32 @@ type storedMessage struct {
 	Time    time.Time `json:"time"`
 }
 
-func (s server) call(ctx context.Context, m *nats.Msg) (a answer, err error) {
-	reply, err := s.request(ctx, m)
-	if err == nil {
-		err = json.Unmarshal(reply.Data, &a)
+// header returns the message's headers, or none if they cannot be parsed.
+func (m *storedMessage) header() nats.Header {
+	header, _ := nats.DecodeHeadersMsg(m.Header)
+	return header
+}
+
+func (s server) request(ctx context.Context, m *nats.Msg) (r response, err error) {
+	if !s.conn.IsConnected() {
+		return r, errOffline
 	}
-	if err == nil && a.Error != nil {
-		err = a.Error
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	reply, err := s.conn.RequestMsgWithContext(ctx, m)
+	if err != nil {
+		return r, s.explain(err)
 	}
-	return a, err
+	err = json.Unmarshal(reply.Data, &r)
+	if err == nil && r.Error != nil {
+		err = r.Error
+	}
+	return r, err
+}
+
+func hasCode(err error, code jetstream.ErrorCode) bool {
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && refusal.ErrorCode == code
 }
 
 // query is the union of the requests about a stream.
@@ -75,44 +83,129 @@ type query struct {
 }
 
 func (q query) message(verb, stream string) *nats.Msg {
-	body, _ := json.Marshal(q) // fails only for a year beyond 9999, which the server then refuses
+	body, _ := json.Marshal(q) // fails only for a year beyond 9999, and the server then refuses the empty request
 	return &nats.Msg{Subject: jetstream.DefaultAPIPrefix + verb + "." + stream, Data: body}
 }
 
-func (s server) ask(ctx context.Context, verb, stream string, q query) (answer, error) {
-	a, err := s.call(ctx, q.message("STREAM."+verb, stream))
+// api makes a request of JetStream's API for streams.
+func (s server) api(ctx context.Context, verb, stream string, q query) (response, error) {
+	r, err := s.request(ctx, q.message("STREAM."+verb, stream))
 	if err != nil {
 		err = fmt.Errorf("natsstore: stream %q: %w", stream, err)
 	}
-	return a, err
+	return r, err
 }
 
-// get returns a message, or nil. It asks the stream's leader, where the client
-// library would take the answer of a replica that lags.
+// get returns a message, or nil if there is none or the request fails. It asks the
+// stream's leader, whereas nats.go would accept the answer of a replica that lags.
 func (s server) get(ctx context.Context, stream string, q query) (*storedMessage, error) {
-	a, err := s.ask(ctx, "MSG.GET", stream, q)
+	r, err := s.api(ctx, "MSG.GET", stream, q)
 	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {
 		return nil, nil
 	}
-	return a.Message, err
+	return r.Message, err
 }
 
-func (s server) info(ctx context.Context, stream string) (answer, error) {
-	return s.ask(ctx, "INFO", stream, query{})
+func (s server) info(ctx context.Context, stream string) (response, error) {
+	return s.api(ctx, "INFO", stream, query{})
 }
 
 func (s server) state(ctx context.Context, stream string) (jetstream.StreamState, error) {
-	a, err := s.info(ctx, stream)
-	return a.State, err
+	r, err := s.info(ctx, stream)
+	return r.State, err
 }
 
-func hasCode(err error, code jetstream.ErrorCode) bool {
-	refusal, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && refusal.ErrorCode == code
+// messageCount is a number of messages, and when the first of them was stored.
+type messageCount struct {
+	messages int
+	oldest   time.Time
 }
 
-// header returns the message's headers, or none if they are beyond reading.
-func (m *storedMessage) header() nats.Header {
-	header, _ := nats.DecodeHeadersMsg(m.Header)
-	return header
+// count counts the messages after seq that match the filter. Any replica may answer.
+//
+// It asks for a batch of one, and gets two replies: the message, and the end of the batch. Each says how
+// many are left, but only the end means the same on every server: before 2.12, the message counts itself too.
+func (s server) count(ctx context.Context, stream, filter string, seq uint64) (c messageCount, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("natsstore: stream %q cannot be counted: %w", stream, s.explain(err))
+		}
+	}()
+	if !s.conn.IsConnected() {
+		return c, errOffline
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	request := query{Seq: seq + 1, Next: filter, Batch: 1}.message("DIRECT.GET", stream)
+	replies, err := s.conn.SubscribeSync(s.conn.NewInbox())
+	if err != nil {
+		return c, err
+	}
+	defer replies.Unsubscribe() //nolint:errcheck // fails only if the connection is closed
+	if err := s.conn.PublishRequest(request.Subject, replies.Subject, request.Data); err != nil {
+		return c, err
+	}
+
+	first, err := replies.NextMsgWithContext(ctx)
+	if err != nil {
+		return c, err
+	}
+	stamps := first.Header.Values(jetstream.TimeStampHeaer)
+	if len(stamps) == 0 && first.Header.Get("Status") == "404" {
+		return c, nil
+	} else if len(stamps) == 0 {
+		return c, errors.New(first.Header.Get("Description"))
+	}
+	// The server's headers come after the message's own.
+	oldest, err := time.Parse(time.RFC3339Nano, stamps[len(stamps)-1])
+	if err != nil {
+		return c, err
+	}
+
+	end, err := replies.NextMsgWithContext(ctx)
+	if err != nil {
+		return c, err
+	}
+	left, err := strconv.Atoi(end.Header.Get("Nats-Num-Pending"))
+	return messageCount{left + 1, oldest}, err
+}
+
+// seqs has the sequence number of one message for each topic and partition that has any.
+type seqs map[topicPartition]uint64
+
+// findInPartitions asks the stream of events for one message in each partition of each subscription.
+func (s *store) findInPartitions(ctx context.Context, subscriptions subscriptionList, which func(topicPartition) query) (seqs, error) {
+	all := s.layout.topicPartitions(subscriptions)
+	numbers, err := inParallel(ctx, all, func(ctx context.Context, at topicPartition) (uint64, error) {
+		m, err := s.server.get(ctx, s.layout.events(), which(at))
+		if m == nil {
+			return 0, err
+		}
+		return m.Seq, nil
+	})
+	found := seqs{}
+	for i, seq := range numbers {
+		if seq > 0 {
+			found[all[i]] = seq
+		}
+	}
+	return found, err
+}
+
+// inParallel runs the job for each input, until one fails. It returns the
+// results in the order of the inputs, even after an error; jobs that did not run leave a zero value.
+func inParallel[In, Out any](ctx context.Context, inputs []In, job func(context.Context, In) (Out, error)) ([]Out, error) {
+	results := make([]Out, len(inputs))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxParallel)
+	for i, input := range inputs {
+		group.Go(func() (err error) {
+			if ctx.Err() != nil {
+				return ctx.Err()
+			}
+			results[i], err = job(ctx, input)
+			return err
+		})
+	}
+	return results, group.Wait()
 }

@@ -13,8 +13,8 @@ import (
 )
 
 // Settle implements dispatch.Consumer. It moves cursors in memory, and the next sync stores them.
-func (q *queue) Settle(ctx context.Context, settlements []dispatch.Settlement[origin]) error {
-	defer q.syncSoon.Send() // also lets a leaving partition go
+func (q *queue) Settle(ctx context.Context, settlements []dispatch.Settlement[messageRef]) error {
+	defer q.syncSoon.Send() // that sync also frees a revoked partition
 	for _, each := range settlements {
 		if err := q.settle(ctx, each.Message, each.Outcome); err != nil {
 			return err
@@ -30,81 +30,83 @@ func (q *queue) settle(ctx context.Context, m *message, outcome driver.Outcome) 
 	if len(outcome.Events) == 0 && outcome.Action != driver.Retry && outcome.Action != driver.GiveUp {
 		return q.settleInMemory(m, outcome.Action)
 	}
+	// The other outcomes write to the server, which only the partition's owner may do.
 	err := q.checkClaim(m)
 	switch {
 	case err != nil:
 	case outcome.Action == driver.Retry:
-		return q.recordAttempt(ctx, m)
+		return q.storeRetry(ctx, m)
 	case outcome.Action == driver.GiveUp:
 		err = q.store.addDeadLetter(ctx, q.recordID(), m, outcome.Failure)
 	default:
-		err = q.releaseFollowOns(ctx, m, outcome.Events)
+		err = q.store.releaseFollowOns(ctx, m, outcome.Events)
 	}
 	if err == nil {
-		_ = q.settleInMemory(m, driver.Ack) // what was sent stands, even if the claim is lost and the event comes again
+		_ = q.settleInMemory(m, driver.Ack) // what was sent cannot be undone, even if the claim is lost and the event comes again
 	}
 	return err
 }
 
+// settleInMemory moves the claim's cursors past the message, unless the attempt is postponed.
 func (q *queue) settleInMemory(m *message, action driver.Action) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	c := m.Ref.claim
 	switch {
 	case action == driver.Postpone:
-		m.Ref.refused = false // the next attempt is judged anew
+		m.Ref.refused = false // the next attempt checks the claim again
 		return nil
 	case m.Ref.refused || q.claims[c.partition] != c:
 		if !m.Ref.deleted || m.Ref.abandoned {
 			return dispatch.ErrClaimLost
 		}
-		m.Ref.acked = true
+		m.Ref.acked = true // no other process gets the event, so the outcome counts without a claim
 		return nil
 	case action != driver.Ack && !c.hasPassed(m):
-		// It is not lost until the record says so, as another owner would get it again.
+		// Count no drop until the cursor is stored, as before that another owner would get the event.
 		c.skipped = append(c.skipped, m)
 	}
 	m.Ref.acked = action == driver.Ack
-	if !m.Ref.settled {
-		m.Ref.settled = true
-		m.Ref.unsettled--
+	if action != driver.Ack { // Begin or Drop, one of which each AtMostOnce message gets
+		m.Ref.waiting--
 	}
-	c.advance(m.Ref.feed, uint64(m.Seq))
+	c.advance(uint64(m.Seq), m.Ref.subscriptions...)
 	if c.Retry.Seq == uint64(m.Seq) {
 		c.Retry = retry{}
 	}
 	return nil
 }
 
-// checkClaim fails unless the event is surely still this process's, and has been at each earlier check of the attempt.
+// checkClaim fails if the partition may have passed to another process. Once it has failed, it does so for the rest of the attempt.
 func (q *queue) checkClaim(m *message) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	leaseValid := !q.left && time.Since(q.heartbeatAt) < leaseLength
-	if !leaseValid || q.claims[m.Partition] != m.Ref.claim {
+	leaseValid := !q.closed && time.Since(q.heartbeatAt) < leaseLength
+	if m.Ref.refused || !leaseValid || q.claims[m.Partition] != m.Ref.claim {
 		m.Ref.refused = true
-	}
-	if m.Ref.refused {
 		return dispatch.ErrClaimLost
 	}
 	return nil
 }
 
-// beginOnlyAttempt stores an AtMostOnce event as settled, so that no crash can bring it back.
+// beginOnlyAttempt stores an AtMostOnce event as settled before its attempt, so that no crash can bring it back.
 func (q *queue) beginOnlyAttempt(ctx context.Context, m *message) error {
 	if err := q.settleInMemory(m, driver.Begin); err != nil {
 		return err
 	}
-	// Stop lets a write under way finish, or it would cost an event each time.
-	for q.sync(context.WithoutCancel(ctx)) != nil {
+	for {
+		// Stop must not cancel the write: it might arrive anyway, and the event would be lost without an attempt.
+		if err := q.sync(context.WithoutCancel(ctx)); err == nil {
+			return q.checkClaim(m)
+		}
 		if q.store.Stopping() || !notify.Sleep(ctx, errorPause) {
 			return driver.ErrStopped
 		}
 	}
-	return q.checkClaim(m)
 }
 
-func (q *queue) recordAttempt(ctx context.Context, m *message) error {
+// storeRetry stores the failed attempt. If that fails, the attempt does not count.
+func (q *queue) storeRetry(ctx context.Context, m *message) error {
 	c := m.Ref.claim
 	q.mu.Lock()
 	before := c.Retry
@@ -119,15 +121,29 @@ func (q *queue) recordAttempt(ctx context.Context, m *message) error {
 	return err
 }
 
-// releaseFollowOns sends the events before the cursor moves, so a crash in between
-// repeats the attempt. JetStream then knows those that it already has by their message IDs.
-func (q *queue) releaseFollowOns(ctx context.Context, m *message, events []*driver.Event) error {
+// releaseFollowOns sends what the attempt staged; what JetStream does not take goes to the outbox.
+// The cursor moves only afterwards, so a crash in between repeats the attempt. That
+// derives the same message IDs, and JetStream drops the events that it already has.
+func (s *store) releaseFollowOns(ctx context.Context, m *message, events []*driver.Event) error {
 	name := deliveryName(m)
 	batch := make([]outgoing, len(events))
 	for i, e := range events {
 		batch[i] = outgoing{e, derivedID(name, strconv.Itoa(i), e.Topic, e.Key, string(e.Data)).String()}
 	}
-	return q.store.release(ctx, batch)
+	sent, direct := 0, s.canSendDirect(batch)
+	for ; direct && sent < len(batch); sent++ {
+		if err := s.sendDirect(ctx, batch[sent]); err != nil {
+			break
+		}
+	}
+	if sent == len(batch) {
+		return nil
+	}
+	err := s.outbox.put(ctx, batch[sent:])
+	if err != nil {
+		s.capacity.reserveUnchecked(1, events[:sent]...) // the bus now calls Abort, which unreserves the sent events too
+	}
+	return err
 }
 
 // deliveryName is the same for all attempts at the message, in any process.
@@ -136,7 +152,7 @@ func deliveryName(m *message) string {
 	return fmt.Sprint(c.queue.recordID(), " ", m.Ref.subscription.ID, " ", c.replays, " ", m.Seq)
 }
 
-// LastOutage implements dispatch.Health. The store seldom uses its database, so it looks now.
+// LastOutage implements dispatch.Health. The store seldom uses its database and could miss an outage, so it pings first.
 func (s *store) LastOutage(ctx context.Context) time.Time {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()

@@ -3,7 +3,6 @@ package natsstore
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -15,98 +14,83 @@ func (s *store) Status(ctx context.Context) (all []driver.Status, err error) {
 		return nil, err
 	}
 	for _, r := range records {
-		status := driver.Status{Client: r.name(), MaxBacklog: r.MaxBacklog, Paused: r.Paused}
+		queued, dead, err := s.countBacklog(ctx, r)
+		if err != nil {
+			return nil, err
+		}
+		status := driver.Status{Client: r.name(), Backlog: queued.messages, Oldest: queued.oldest, Dead: dead, MaxBacklog: r.MaxBacklog, Paused: r.Paused}
 		if q := s.queueOf(r.id); q != nil {
 			status.Client = q.Name
 		}
-		if status.Backlog, status.Oldest, err = s.countQueued(ctx, r, r.Subscriptions); err != nil {
-			return nil, err
-		}
-		if status.Dead, err = s.countDead(ctx, r.id); err != nil {
-			return nil, err
-		}
 		for _, orphan := range r.orphans() {
-			// A former name that the code has since dropped matters only if events still bear it.
-			n := 1
+			// A former name that the code no longer lists matters only if events are still queued under it.
 			if orphan.Former {
-				if n, _, err = s.countQueued(ctx, r, []subscription{orphan}); err != nil {
+				left, err := s.countQueued(ctx, r, subscriptionList{orphan})
+				if err != nil {
 					return nil, err
 				}
+				if left.messages == 0 {
+					continue
+				}
 			}
-			if n > 0 {
-				status.Orphaned = append(status.Orphaned, orphan.Topic)
-			}
+			status.Orphaned = append(status.Orphaned, orphan.Topic)
 		}
 		slices.Sort(status.Orphaned)
-		if slices.ContainsFunc(r.Subscriptions, subscription.chosen) || status.Dead > 0 || status.Paused {
+		if slices.ContainsFunc(r.Subscriptions, subscription.explicit) || status.Dead > 0 || status.Paused {
 			all = append(all, status)
 		}
 	}
 	return all, nil
 }
 
+// alive reports whether the member's process seems to be running.
+func (m member) alive() bool { return time.Since(m.Heartbeat) < absentAfter }
+
 // orphans returns the subscriptions that no running process declares.
-func (r *record) orphans() []subscription {
-	return r.where(func(s subscription) bool {
-		return s.chosen() && !r.hasMember(func(m member) bool { return m.declares(s.Topic) })
+func (r *record) orphans() subscriptionList {
+	return r.Subscriptions.where(func(s subscription) bool {
+		return s.explicit() && !r.hasMember(func(m member) bool { return m.alive() && m.declares(s.Topic) })
 	})
 }
 
-// takingCapacity returns the subscriptions that count towards MaxBacklog. Those that
-// no process has a handler for must not crowd out the ones that are still handled.
-func (r *record) takingCapacity() []subscription {
-	handled := r.where(func(s subscription) bool {
-		return !s.chosen() || r.hasMember(func(m member) bool { return m.Local && m.declares(s.Topic) })
-	})
-	if !slices.ContainsFunc(handled, subscription.chosen) {
-		return r.Subscriptions
+// countBacklog counts the client's queued events and its dead letters.
+func (s *store) countBacklog(ctx context.Context, r *record) (queued messageCount, dead int, err error) {
+	queued, err = s.countQueued(ctx, r, r.Subscriptions)
+	if err != nil {
+		return queued, 0, err
 	}
-	return handled
+	letters, err := s.server.count(ctx, s.layout.dead(), s.layout.subject("dead", r.id, "*", "*"), 0)
+	return queued, letters.messages, err
 }
 
-// hasMember reports whether a running process passes the test.
-func (r *record) hasMember(test func(member) bool) bool {
-	for _, m := range r.Members {
-		if time.Since(m.Heartbeat) < absentAfter && test(m) {
-			return true
-		}
-	}
-	return false
-}
-
-// countQueued counts the subscriptions' messages beyond the record's cursors, and
-// returns when the oldest was stored.
-func (s *store) countQueued(ctx context.Context, r *record, subscriptions []subscription) (total int, oldest time.Time, err error) {
-	var mu sync.Mutex
-	err = inParallel(ctx, s.slots(subscriptions), func(ctx context.Context, at slot) error {
-		count := func(of subscription) (int, time.Time, error) {
-			return s.server.count(ctx, s.layout.events(), s.layout.filter(r.id, of, at.partition), r.Partitions[at.partition].cursor(at.subscription))
-		}
-		n, first, err := count(at.subscription)
+// countQueued counts the subscriptions' messages beyond the record's cursors.
+func (s *store) countQueued(ctx context.Context, r *record, subscriptions subscriptionList) (total messageCount, err error) {
+	counts, err := inParallel(ctx, s.layout.topicPartitions(subscriptions), func(ctx context.Context, at topicPartition) (messageCount, error) {
+		cursor := r.Partitions[at.partition].cursor(at.subscription)
+		c, err := s.server.count(ctx, s.layout.events(), s.layout.filter(r.id, at), cursor)
+		// The subscription to all topics excludes those that have their own.
 		for _, own := range r.Subscriptions {
-			if at.Topic == driver.AllTopics && own.oneTopic() && n > 0 && err == nil {
-				var taken int
-				taken, _, err = count(own)
-				n = max(0, n-taken)
+			if at.Topic == driver.AllTopics && own.singleTopic() && c.messages > 0 && err == nil {
+				var excluded messageCount
+				excluded, err = s.server.count(ctx, s.layout.events(), s.layout.filter(r.id, topicPartition{own, at.partition}), cursor)
+				c.messages = max(0, c.messages-excluded.messages)
 			}
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		if total += n; n > 0 && (oldest.IsZero() || first.Before(oldest)) {
-			oldest = first
-		}
-		return err
+		return c, err
 	})
-	return total, oldest, err
+	for _, c := range counts {
+		total.messages += c.messages
+		if c.messages > 0 && (total.oldest.IsZero() || c.oldest.Before(total.oldest)) {
+			total.oldest = c.oldest
+		}
+	}
+	return total, err
 }
 
 func (s *store) Pause(ctx context.Context, client string, paused bool) error {
-	r, err := s.find(ctx, client)
+	r, err := s.findClient(ctx, client)
 	if err != nil {
 		return err
 	}
-	return s.announce(ctx, r.id, func(r *record) error {
-		r.Paused = paused
-		return nil
-	})
+	return s.announce(ctx, r.id, func(r *record) { r.Paused = paused })
 }

@@ -2,6 +2,7 @@ package natsstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -19,41 +20,39 @@ import (
 // store implements driver.Store and driver.Archive.
 type store struct {
 	*durable.Base
-	server    server
-	layout    layout
-	options   Options
-	backup    backup
-	process   string // names this store among a client's members
-	outbox    *outbox
-	capacity  *capacity
-	postponed postponed
-	pruneNow  notify.Signal // JetStream has refused a message for lack of space
-	messages  atomic.Uint64 // numbers the message IDs
+	server   server
+	layout   layout
+	options  Options
+	backup   backup
+	process  string // names this store among a client's members
+	outbox   *outbox
+	capacity *capacity
+	setup    deferredSetup
+	pruneNow notify.Signal // JetStream has refused a message for lack of space
+	messages atomic.Uint64 // numbers the message IDs
 
-	mu      sync.Mutex // guards the rest; no other lock is taken under it
-	queues  map[string]*queue
-	changes *nats.Subscription // see notifyMembers
-	remade  []string           // streams that were gone and are made anew, until that is logged
+	recreatedByOpen []string // see logRecreated
+
+	mu     sync.Mutex        // guards queues; no other lock is taken under it
+	queues map[string]*queue // by the client's name
 }
 
 func (s *store) Start(ctx context.Context) error {
 	if err := s.checkLimits(ctx); err != nil {
 		return err
 	}
-	changes, err := s.server.conn.Subscribe(s.layout.subject("changed", "*"), func(m *nats.Msg) {
-		if q := s.queueOf(nameIn(m.Subject)); q != nil {
-			q.syncNow.Send()
-		}
-	})
+	// See notifyMembers.
+	changes, err := s.server.conn.Subscribe(s.layout.subject("changed", "*"), func(m *nats.Msg) { s.requestSync(nameIn(m.Subject)) })
 	if err != nil {
 		return fmt.Errorf("natsstore: %w", err)
 	}
-	s.mu.Lock()
-	s.changes = changes
-	s.mu.Unlock()
+	s.Go(func(ctx context.Context) {
+		<-ctx.Done()
+		_ = changes.Unsubscribe() // fails only if the connection is closed
+	})
 	s.outbox.wake()
 	s.Go(s.keepPruning)
-	// The clients' cursors are in JetStream, and do not go back with the database.
+	// The clients' cursors are in JetStream, so a database that loses commits does not take them back.
 	s.Go(func(ctx context.Context) {
 		s.WatchDatabase(ctx, func(err error) { s.warn("the database cannot be checked", err) }, slog.LevelError,
 			"if it lost commits, handlers' work is gone while their events count as handled, "+
@@ -70,20 +69,12 @@ func (s *store) BeginStop() {
 	}
 }
 
-// Close loses nothing if it fails: events stay in the outbox, and claims run out.
+// Close loses nothing if it fails: events stay in the outbox, and the leases expire.
 func (s *store) Close(ctx context.Context) error {
-	if s.outbox.relaying() && s.server.conn.IsConnected() {
-		settling, cancel := context.WithTimeout(ctx, requestTimeout)
-		s.warn("events stay in the outbox until the next start", s.outbox.settle(settling))
-		cancel()
+	if s.server.conn.IsConnected() {
+		s.warn("events stay in the outbox until the next start", s.outbox.flushBriefly(ctx))
 	}
 	s.EndGoroutines()
-	s.mu.Lock()
-	changes := s.changes
-	s.mu.Unlock()
-	if changes != nil {
-		_ = changes.Unsubscribe() // fails only if the connection is closed
-	}
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancel()
@@ -92,7 +83,7 @@ func (s *store) Close(ctx context.Context) error {
 			s.Log.Warn("latest progress not stored; some events may come again", "client", q.Name, "error", err)
 		}
 	}
-	// With the latest cursors, a record that is lost from now on repeats nothing.
+	// Back up the final cursors, so that restoring a lost record repeats no event.
 	for _, q := range s.allQueues() {
 		if err := q.backUp(ctx); err != nil {
 			s.Log.Warn("natsstore: a client's record is not noted in the database", "client", q.Name, "error", err)
@@ -101,9 +92,9 @@ func (s *store) Close(ctx context.Context) error {
 	return nil
 }
 
-// warn logs an error that no caller waits for.
+// warn logs an error that no caller waits for. errRewound is no failure: the job's next round has the new cursors.
 func (s *store) warn(what string, err error) {
-	if err != nil {
+	if err != nil && !errors.Is(err, errRewound) {
 		s.pruneIfItHelps(err)
 		s.Warn("natsstore: "+what, err)
 	}
@@ -131,13 +122,9 @@ func (s *store) queueOf(id string) *queue {
 	return nil
 }
 
-// current returns the record with this process's progress in it.
-func (s *store) current(ctx context.Context, id string) (*record, error) {
-	r, _, err := s.read(ctx, id)
-	if q := s.queueOf(id); q != nil && err == nil {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.saveProgress(r)
+// requestSync has this process read the record soon, if it has subscribed to it.
+func (s *store) requestSync(id string) {
+	if q := s.queueOf(id); q != nil {
+		q.syncNow.Send()
 	}
-	return r, err
 }

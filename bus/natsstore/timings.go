@@ -2,60 +2,67 @@ package natsstore
 
 import "time"
 
-// Membership. A process relies on its lease for less time than the others wait
-// for it. Each measures with its own clock, so the clocks need not agree.
+// Membership. A process stops relying on its lease (leaseLength) before the
+// others evict it (evictAfter). Each measures with its own clock, so the clocks need not agree.
 const (
 	heartbeatEvery = time.Second
-	leaseLength    = 6 * time.Second
-	evictAfter     = 9 * time.Second
-	// absentAfter is when a member that nobody was there to evict no longer counts
-	// as declaring its topics. Only this comparison needs the processes' clocks to agree.
+	// minHeartbeatGap lets a sync that has nothing else to store skip its write.
+	minHeartbeatGap = heartbeatEvery / 2
+	leaseLength     = 6 * time.Second
+	evictAfter      = 9 * time.Second
+	// absentAfter is when a silent member no longer counts as declaring its topics, even if
+	// no process was running to evict it. Only this comparison needs the clocks to agree.
 	absentAfter = 30 * time.Second
-	// declareWait is how long, after the workers start, a stored topic may go
-	// undeclared before its events stop holding up those behind them.
+	// declareWait is how long, after the workers start, a partition waits at an event
+	// whose topic no process has a handler for. Then later events pass it.
 	declareWait = 5 * time.Second
-	// announceWait bounds the wait for other processes to notice a change.
-	announceWait = 3 * time.Second
+	// announceWait bounds the wait for other processes to see a change of a record.
+	// The pause between looks starts at minAnnouncePoll, and doubles.
+	announceWait, minAnnouncePoll = 3 * time.Second, time.Millisecond
+	// After a conflicting write of a record, the longest random pause grows by conflictPause, up to maxConflictPause.
+	conflictPause, maxConflictPause = time.Millisecond, 50 * time.Millisecond
 )
 
 // Delivery.
 const (
-	// saveWithin gathers acknowledgements, and is about what a crash repeats.
+	// saveWithin is how long acknowledgements are batched. A crash repeats about this much work.
 	saveWithin = 50 * time.Millisecond
-	// pullExpiry is how long a pull waits. A server that is silent for as long has lost the consumer.
+	// pullExpiry is how long a pull waits. If the server is silent for as long, the consumer counts as lost.
 	pullExpiry = 4 * time.Second
 	// consumerIdle is when the server removes a consumer that nobody pulls from.
-	consumerIdle = 30 * time.Second
+	// A reader whose buffer stays full deletes its consumer before that, after maxFullWait.
+	consumerIdle, maxFullWait = 30 * time.Second, 15 * time.Second
 	// relayPoll is how soon the relay finds what another process left in a shared database.
 	relayPoll = time.Second
-	// maxFlushPoll is the longest pause between two of Flush's looks at a client's progress.
-	maxFlushPoll = 10 * time.Millisecond
+	// The pause between Flush's looks at a client's progress doubles from minFlushPoll to maxFlushPoll.
+	minFlushPoll, maxFlushPoll = maxFlushPoll / 16, 10 * time.Millisecond
 )
 
 // Counting backlogs, for MaxBacklog.
 const (
 	countEvery = time.Second // while this process publishes
-	// A refusal rests on a count that is no older than recountAfter, if one can be had within recountLimit.
+	// Before a publisher is refused, a count older than recountAfter is repeated, for at most recountLimit.
 	recountAfter, recountLimit = 50 * time.Millisecond, 500 * time.Millisecond
 )
 
 // The server and the database.
 const (
-	requestTimeout = 2 * time.Second
-	// errorPause is the wait before what has failed is tried again.
-	errorPause = 250 * time.Millisecond
+	requestTimeout        = 2 * time.Second
+	createConsumerTimeout = 2 * requestTimeout
+	// errorPause is the wait before what has failed is tried again. A failed backup waits for backupPause.
+	errorPause, backupPause = 250 * time.Millisecond, time.Second
 	// pingTimeout is when a database that has not answered counts as busy, not as down.
 	pingTimeout = 250 * time.Millisecond
-	// duplicateWindow is the server's default for how long it knows a message ID.
+	// duplicateWindow is the server's default for how long it remembers a message ID.
 	duplicateWindow = 2 * time.Minute
 	// clockSkew is how far apart the clocks of the server and of this process may be.
 	clockSkew = time.Hour
-	// maxPruneEvery bounds the pause between prunings, which is half the retention.
-	maxPruneEvery = time.Minute
+	// Pruning runs every half of the retention, or sooner if the stream is full, within these bounds.
+	minPruneEvery, maxPruneEvery = 250 * time.Millisecond, time.Minute
 
 	watchEvery = time.Second // between checks of the streams
-	// remakeAfter leaves a script the time to restore a stream that it has just deleted.
-	remakeAfter = 3 * time.Second
-	// remakeTimeout covers the creation of four streams in a cluster.
-	remakeTimeout = 20 * time.Second
+	// recreateAfter gives a script the time to restore a stream that it has just deleted.
+	recreateAfter = 3 * time.Second
+	// recreateTimeout covers the creation of four streams in a cluster.
+	recreateTimeout = 20 * time.Second
 )
