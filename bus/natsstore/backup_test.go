@@ -63,7 +63,7 @@ func TestARecordThatIsLostAfterACrashMissesNothing(t *testing.T) {
 	require.Equal(t, []string{"meanwhile"}, r.texts())
 }
 
-func TestADamagedNoteIsRefusedWithItsRemedy(t *testing.T) {
+func TestADamagedBackupIsRefusedWithItsRemedy(t *testing.T) {
 	t.Parallel()
 	p := newBroker(t).process()
 	p.listen("a")

@@ -9,53 +9,47 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// connect creates or checks the streams, records in the database that they exist, and returns their layout.
-func (s *store) connect(ctx context.Context, o Options) (layout, error) {
-	// The server sends an account's own max_payload only after the handshake, so make one round trip first.
-	flushing, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	_ = s.server.conn.FlushWithContext(flushing) // the next request reports a server that does not answer
-	if size := s.server.conn.MaxPayload(); size < minPayload {
-		return layout{}, fmt.Errorf("natsstore: max_payload on the server or the account is %d, too little for the largest event; set it to 1MB or more", size)
-	}
-	l, created, err := openLayout(ctx, s.server, o, s.backup.partitions)
-	if s.backup.partitions > 0 {
-		s.logRecreated(created)
-	}
-	// Write only what is new, so that a store can open on a read-only standby.
-	if err != nil || l.partitions == s.backup.partitions {
-		return l, err
-	}
-	if err := s.DB.OnPool(ctx).Exec("SaveStream", l.name, l.partitions); err != nil {
-		return l, fmt.Errorf("natsstore: writing plugbus_streams: %w", err)
-	}
-	return l, nil
-}
-
-// connectNowOrLater sets the layout, and takes over from sqlstore. While NATS is down it defers the requests,
-// unless this database has never reached the streams: then a wrong address is more likely than an outage.
-func (s *store) connectNowOrLater(ctx context.Context) (err error) {
-	o := s.options
+// connectNowOrLater defers connect while NATS is down, unless this database has
+// never reached the streams: then a wrong address is more likely than an outage.
+func (s *store) connectNowOrLater(ctx context.Context) error {
 	if s.server.conn.IsConnected() {
-		s.layout, err = s.connect(ctx, o)
-		if err != nil {
-			return err
-		}
-		return s.moveFromSQLStore(ctx)
+		return s.connect(ctx)
 	}
 	if s.backup.partitions == 0 {
 		return fmt.Errorf("%w (%w), and the first start with this database needs the server; check its URL, such as nats://127.0.0.1:4222",
 			errOffline, cmp.Or(s.server.conn.LastError(), nats.ErrNoServers))
 	}
-	o.Partitions = cmp.Or(o.Partitions, s.backup.partitions)
-	s.layout = layout{o.Name, o.Partitions}
-	s.setup.steps = append(s.setup.steps, func(ctx context.Context) error {
-		if _, err := s.connect(ctx, o); err != nil {
-			return err
-		}
-		return s.moveFromSQLStore(ctx)
-	})
+	s.layout = layout{s.options.Name, cmp.Or(s.options.Partitions, s.backup.partitions)}
+	s.setup.steps = append(s.setup.steps, s.connect)
 	return nil
+}
+
+// connect creates or checks the streams, records in the database that they exist, and takes over from sqlstore.
+func (s *store) connect(ctx context.Context) error {
+	// The server sends an account's own max_payload only after the handshake, so make one round trip first.
+	flushing, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_ = s.server.conn.FlushWithContext(flushing) // the next request reports a server that does not answer
+	if size := s.server.conn.MaxPayload(); size < minPayload {
+		return fmt.Errorf("natsstore: max_payload on the server or the account is %d, too little for the largest event; set it to 1MB or more", size)
+	}
+	l, created, err := s.openStreams(ctx)
+	if s.backup.partitions > 0 {
+		s.logRecreated(created)
+	}
+	if err != nil {
+		return err
+	}
+	if s.layout.partitions == 0 { // otherwise this call was deferred, and the same layout is already in use
+		s.layout = l
+	}
+	// Write only what is new, so that a store can open on a read-only standby.
+	if l.partitions != s.backup.partitions {
+		if err := s.DB.OnPool(ctx).Exec("SaveStream", l.name, l.partitions); err != nil {
+			return fmt.Errorf("natsstore: writing plugbus_streams: %w", err)
+		}
+	}
+	return s.moveFromSQLStore(ctx)
 }
 
 // deferredSetup is what Open and Subscribe have left undone because NATS was down.

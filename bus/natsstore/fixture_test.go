@@ -53,7 +53,7 @@ func (f fixture) load(t *testing.T, url string) {
 }
 
 // The fixture is what format 1 wrote, and must never change. Client "c" has
-// handled "done", buried "dead" after its Once, and is paused with "retrying",
+// handled "done", dead-lettered "dead" after its Once, and is paused with "retrying",
 // after one attempt, and "redriven". "delayed" is due, and the key "i" is taken.
 func TestFormat1StillOpens(t *testing.T) {
 	t.Parallel()

@@ -86,20 +86,21 @@ func (l layout) filter(client string, at topicPartition) string {
 
 func (l layout) streams() []string { return []string{l.events(), l.clients(), l.dead(), l.keys()} }
 
-// openLayout checks the streams that exist, creates the others, and returns the names of
-// those that it created. formerPartitions is the number that the bus had before, or 0.
-func openLayout(ctx context.Context, s server, o Options, formerPartitions int) (l layout, created []string, err error) {
-	l = layout{name: o.Name, partitions: cmp.Or(o.Partitions, formerPartitions, defaultPartitions)}
+// openStreams checks the streams that exist, creates the others, and returns the names of those that it created.
+func (s *store) openStreams(ctx context.Context) (l layout, created []string, err error) {
+	o := s.options
+	o.Partitions = cmp.Or(s.layout.partitions, o.Partitions) // a layout that is in use cannot change
+	l = layout{name: o.Name, partitions: cmp.Or(o.Partitions, s.backup.partitions, defaultPartitions)}
 	open := func(want jetstream.StreamConfig, requiredSize func(replicas int) (int64, error)) (jetstream.StreamConfig, error) {
 		want.Replicas, want.Discard = o.Replicas, jetstream.DiscardNew
-		stream, isNew, err := s.findOrCreateStream(ctx, want, requiredSize)
+		stream, isNew, err := s.server.findOrCreateStream(ctx, want, requiredSize)
 		if err != nil {
 			return want, err
 		}
 		if isNew {
 			created = append(created, want.Name)
 		}
-		return s.checkStream(ctx, stream, want)
+		return s.server.checkStream(ctx, stream, want)
 	}
 
 	// Listing the partitions makes the server refuse a message that nobody would read.
@@ -111,7 +112,7 @@ func openLayout(ctx context.Context, s server, o Options, formerPartitions int) 
 		Name: l.events(), Subjects: subjects, AllowDirect: true,
 		MaxBytes: o.MaxBytes, MaxMsgSize: maxMessage, MaxConsumers: maxConsumers,
 		Metadata: map[string]string{formatKey: strconv.Itoa(format), partitionsKey: strconv.Itoa(l.partitions)},
-	}, func(replicas int) (int64, error) { return s.defaultSize(ctx, replicas) })
+	}, func(replicas int) (int64, error) { return s.server.defaultSize(ctx, replicas) })
 	if err != nil {
 		return l, created, err
 	}

@@ -32,7 +32,7 @@ type messageRef struct {
 	deleted   bool // the stored record no longer has it queued, so it will not come again
 	acked     bool // its attempt has ended, and the bus counts the outcome
 	abandoned bool // the store closed during its attempt, and counted it as dropped
-	refused   bool // checkClaim has failed during this attempt, which so can neither commit nor publish
+	refused   bool // checkClaim has failed during this attempt, so it may neither commit nor publish
 }
 
 type message = dispatch.Message[messageRef]

@@ -47,7 +47,11 @@ func (w *watcher) checkAll(ctx context.Context) error {
 	case w.missingSince.IsZero():
 		w.missingSince = time.Now()
 	case time.Since(w.missingSince) >= recreateAfter:
-		return w.recreate(ctx)
+		ctx, cancel := context.WithTimeout(ctx, recreateTimeout)
+		defer cancel()
+		_, created, err := w.openStreams(ctx)
+		w.logRecreated(created)
+		return err
 	}
 	return nil
 }
@@ -73,16 +77,6 @@ func (w *watcher) check(ctx context.Context, stream string) error {
 		// Readers check for themselves, but a client that is paused or down may have none.
 		_, err = w.listVerifiedClients(ctx)
 	}
-	return err
-}
-
-func (w *watcher) recreate(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, recreateTimeout)
-	defer cancel()
-	options := w.options
-	options.Partitions = w.layout.partitions
-	_, created, err := openLayout(ctx, w.server, options, 0)
-	w.logRecreated(created)
 	return err
 }
 
