@@ -157,7 +157,7 @@ func (s *store) LastOutage(ctx context.Context) time.Time {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	if err := s.DB.Pool.PingContext(ctx); err != nil && !errors.Is(err, context.DeadlineExceeded) {
-		s.NoteOutage()
+		s.RecordOutage()
 	}
 	return s.Base.LastOutage(ctx)
 }

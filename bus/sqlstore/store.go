@@ -140,7 +140,7 @@ func (s *store) trackError(err error) error {
 		s.renewNow.Send()
 	}
 	if isOutage(err) {
-		s.NoteOutage()
+		s.RecordOutage()
 	}
 	return err
 }

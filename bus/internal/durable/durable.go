@@ -145,8 +145,8 @@ func (b *Base) WatchDatabase(ctx context.Context, checked func(error), level slo
 	}
 }
 
-// NoteOutage records that the database is down now.
-func (b *Base) NoteOutage() { b.lastOutage.Store(time.Now().UnixNano()) }
+// RecordOutage records that the database is down now.
+func (b *Base) RecordOutage() { b.lastOutage.Store(time.Now().UnixNano()) }
 
 // LastOutage implements dispatch.Health.
 func (b *Base) LastOutage(context.Context) time.Time { return time.Unix(0, b.lastOutage.Load()) }
