@@ -129,7 +129,9 @@ func (e *incoming) readAttributes(h nats.Header, a attributes) error {
 	}
 	rawID, rawSource := a["id"], a["source"]
 	for name, value := range a {
-		a[name] = attributeValue(value)
+		if strings.ContainsAny(value, "%\" \t") { // most need no decoding, and this loop is hot
+			a[name] = attributeValue(value)
+		}
 	}
 	if a["id"] != rawID || a["source"] != rawSource {
 		e.legacyID = foreignID(unescape(rawSource), unescape(rawID))

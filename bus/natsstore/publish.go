@@ -32,11 +32,12 @@ func (e outgoing) message(subject string) *nats.Msg {
 // of derivedID, or the name of a process and a number.
 func isOwnMessageID(text string) bool {
 	text = strings.TrimRight(text, substituteSuffix)
-	if id, err := driver.ParseID(text); err == nil {
-		return id[6]>>4 == 8 // the UUID's version
-	}
 	const base32, base36 = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567", "0123456789abcdefghijklmnopqrstuvwxyz"
-	return len(text) > processLength && strings.Trim(text[:processLength], base32) == "" && strings.Trim(text[processLength:], "-"+base36) == ""
+	if len(text) > processLength && strings.Trim(text[:processLength], base32) == "" {
+		return strings.Trim(text[processLength:], "-"+base36) == ""
+	}
+	id, err := driver.ParseID(text)
+	return err == nil && id[6]>>4 == 8 // the UUID's version
 }
 
 // withMessageIDs gives each event a new message ID.

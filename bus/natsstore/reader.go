@@ -139,8 +139,10 @@ func (r *reader) consume(ctx context.Context) error {
 		return err
 	}
 	defer messages.Stop()
+	detach := context.AfterFunc(ctx, messages.Stop) // cheaper than a context for each call of Next
+	defer detach()
 	for number := uint64(1); r.waitForSpace(ctx, maxFullWait); number++ {
-		m, err := messages.Next(jetstream.NextContext(ctx))
+		m, err := messages.Next()
 		if errors.Is(err, jetstream.ErrNoHeartbeat) {
 			return fmt.Errorf("the server does not answer: %w", context.DeadlineExceeded)
 		}
