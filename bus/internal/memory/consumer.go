@@ -26,6 +26,8 @@ type consumer struct {
 	// busy with their key. One is handed over for each message of that key that leaves.
 	// So a backlog behind a slow key stays in spans, a tenth the size of messages.
 	overflow map[string]*spanQueue
+
+	spare []*message // finished ones, up to a batch, so that a delivery allocates nothing
 }
 
 func newConsumer(q *Queue) *consumer {
@@ -76,7 +78,13 @@ func (c *consumer) refill(key string) {
 func (c *consumer) newMessage(one span) *message {
 	s, e := c.queue.store, one.at(0)
 	s.lastSeq++
-	m := &message{Event: e.event, Subscription: e.subscription, Seq: s.lastSeq, OrderKey: e.event.Key}
+	var m *message
+	if last := len(c.spare) - 1; last >= 0 {
+		m, c.spare = c.spare[last], c.spare[:last]
+	} else {
+		m = new(message)
+	}
+	*m = message{Event: e.event, Subscription: e.subscription, Seq: s.lastSeq, OrderKey: e.event.Key}
 	if s.options.Manual {
 		m.OrderKey = "key " + m.OrderKey
 		// A delayed or redriven event has given up its place, so the caller may run it at any time.
@@ -110,6 +118,10 @@ func (c *consumer) finished(m *message) {
 	defer c.queue.store.mu.Unlock()
 	c.refill(m.OrderKey)
 	c.queue.finish(m.Event, m.Ref.dead)
+	if len(c.spare) < pageRows && !c.queue.store.options.Manual { // the fake tells messages apart by their address
+		*m = message{}
+		c.spare = append(c.spare, m)
+	}
 }
 
 func (c *consumer) newWorker() driver.Worker { return c.dispatcher.NewWorker() }
