@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
-	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 // failureInfo is the first line of a dead letter's message. The event's data
@@ -49,7 +48,7 @@ func (s *store) sendDeadLetter(ctx context.Context, client string, e incoming, m
 
 // sendToClient puts the event at the end of one client's queue.
 func (s *store) sendToClient(ctx context.Context, client string, e incoming, messageID driver.ID) error {
-	subject := s.layout.subject("redrive", client, strconv.Itoa(sqldb.Partition(e.Key, s.layout.partitions)))
+	subject := s.layout.redriveSubject(client, s.layout.partitionOf(e.Key))
 	_, err := s.server.send(ctx, e.copyTo(subject, messageID))
 	return err
 }

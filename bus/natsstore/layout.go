@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 const (
@@ -49,6 +50,18 @@ func (l layout) subject(tokens ...string) string {
 	return subject
 }
 
+func (l layout) partitionOf(key string) int { return sqldb.Partition(key, l.partitions) }
+
+// eventSubject is where a topic's events are published, for all its subscribers.
+func (l layout) eventSubject(topic string, partition int) string {
+	return l.subject("event", topic, strconv.Itoa(partition))
+}
+
+// redriveSubject is where events for one client alone are sent.
+func (l layout) redriveSubject(client string, partition int) string {
+	return l.subject("redrive", client, strconv.Itoa(partition))
+}
+
 // nameIn returns the topic or client in the third token of a subject.
 func nameIn(subject string) string {
 	_, rest, _ := strings.Cut(subject, ".")
@@ -79,9 +92,9 @@ func (l layout) topicPartitions(subscriptions subscriptionList) (all []topicPart
 // filter returns the subject, which may have a wildcard, of a client's messages in a topic and partition.
 func (l layout) filter(client string, at topicPartition) string {
 	if at.Topic == redriveTopic {
-		return l.subject("redrive", client, strconv.Itoa(at.partition))
+		return l.redriveSubject(client, at.partition)
 	}
-	return l.subject("event", at.Topic, strconv.Itoa(at.partition))
+	return l.eventSubject(at.Topic, at.partition)
 }
 
 func (l layout) streams() []string { return []string{l.events(), l.clients(), l.dead(), l.keys()} }
@@ -106,7 +119,7 @@ func (s *store) openStreams(ctx context.Context) (l layout, created []string, er
 	// Listing the partitions makes the server refuse a message that nobody would read.
 	subjects := []string{l.subject("redrive", ">")}
 	for p := range l.partitions {
-		subjects = append(subjects, l.subject("event", "*", strconv.Itoa(p)))
+		subjects = append(subjects, l.eventSubject("*", p))
 	}
 	events, err := open(jetstream.StreamConfig{
 		Name: l.events(), Subjects: subjects, AllowDirect: true,

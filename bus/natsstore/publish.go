@@ -89,7 +89,7 @@ func (s *store) sendDirect(ctx context.Context, e outgoing) error {
 }
 
 func (s *store) sendEvent(ctx context.Context, e outgoing) error {
-	subject := s.layout.subject("event", e.Topic, strconv.Itoa(sqldb.Partition(e.Key, s.layout.partitions)))
+	subject := s.layout.eventSubject(e.Topic, s.layout.partitionOf(e.Key))
 	ack, err := s.server.send(ctx, e.message(subject))
 	// A follow-on event's message ID is derived from the sequence number of its cause, and a
 	// restored stream reuses those numbers. So a "duplicate" with another cause is sent again, under a new ID.
