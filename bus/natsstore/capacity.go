@@ -243,7 +243,7 @@ func (c *capacity) countOnServer(ctx context.Context) (map[string]*estimate, err
 // running handler, only those count, so that an abandoned topic cannot block the others' publishers.
 func (r *record) limitedSubscriptions() subscriptionList {
 	handled := r.Subscriptions.where(func(s subscription) bool {
-		return !s.explicit() || r.hasMember(func(m member) bool { return m.alive() && m.Local && m.declares(s.Topic) })
+		return !s.explicit() || r.hasMember(func(m member) bool { return m.alive() && m.handles(s.Topic) })
 	})
 	if !slices.ContainsFunc(handled, subscription.explicit) {
 		return r.Subscriptions

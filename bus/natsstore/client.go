@@ -98,6 +98,9 @@ func (m member) declares(topic string) bool {
 	return topic != redriveTopic && (slices.Contains(m.Topics, topic) || slices.Contains(m.Topics, driver.AllTopics))
 }
 
+// handles reports whether the member has a handler for the topic.
+func (m member) handles(topic string) bool { return m.Local && m.declares(topic) }
+
 // progress is how far a client has got in one partition.
 type progress struct {
 	Owner string         `json:"owner,omitzero"`
@@ -212,7 +215,12 @@ func (r *record) rewind(subscriptions subscriptionList, first uint64) {
 
 // hasMember reports whether any member passes the test.
 func (r *record) hasMember(test func(member) bool) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(r.Members)), test)
+	for _, m := range r.Members {
+		if test(m) {
+			return true
+		}
+	}
+	return false
 }
 
 // assignee returns the process that should own the partition, if possible one with a handler

@@ -227,7 +227,7 @@ func (q *queue) apply(r *record) {
 // or may yet be declared. A partition waits at an event that it has no handler for, which keeps the order across topics.
 func (q *queue) subscriptionsToRead(r *record) subscriptionList {
 	return r.Subscriptions.where(func(s subscription) bool {
-		hasHandler := func(m member) bool { return m.Local && m.declares(s.Topic) }
+		hasHandler := func(m member) bool { return m.handles(s.Topic) }
 		return q.handles(s) || time.Since(q.workingSince) < declareWait || r.hasMember(hasHandler)
 	})
 }
