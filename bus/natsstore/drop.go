@@ -145,11 +145,13 @@ func (s *store) removedBacklog(ctx context.Context, removed removal) (int, error
 	if err != nil {
 		return 0, err
 	}
-	// The server counts only from a cursor to the end of the stream, so subtract two counts.
-	from, to := removed.before.clone(), removed.before.clone()
-	for p := range reported.Partitions {
+	from := removed.before.clone()
+	for p := range from.Partitions {
 		from.Partitions[p].catchUp(&reported.Partitions[p], removed.gone)
-		to.Partitions[p].catchUp(&reported.Partitions[p], removed.gone)
+	}
+	// The server counts only from a cursor to the end of the stream, so subtract two counts.
+	to := from.clone()
+	for p := range to.Partitions {
 		to.Partitions[p].advance(removed.lastSeq, removed.gone...)
 	}
 	later, err := s.countQueued(ctx, to, removed.gone)
