@@ -32,8 +32,8 @@ func TestTheRetryOfAnEventThatUnsubscribeDroppedDelaysNothing(t *testing.T) {
 	require.Equal(t, []string{"next"}, r.texts())
 }
 
+// This test is not parallel. It makes one request after another, 1,500 times, and each would wait behind the busy tests.
 func TestAPartitionReadsUnder512EventsAhead(t *testing.T) {
-	t.Parallel()
 	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{Partitions: 1})
 	stream := p.stream()
 	var started, mostAhead atomic.Uint64
