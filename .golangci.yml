@@ -17,7 +17,7 @@ linters:
           list-mode: strict
           files:
             - "**/bus/*.go"
-            - "**/bus/internal/{backlog,dispatch,driver,loop,manifest,memory,notify,observe,payloadjson,testhook}/*.go"
+            - "**/bus/internal/{backlog,dispatch,driver,loop,manifest,memory,notify,observe,payloadjson,testhook,txscope}/*.go"
             - "**/internal/library/suggest/*.go"
             - "!$test"
           allow:
@@ -32,6 +32,7 @@ linters:
             - github.com/plugbus/plugbus/bus/internal/observe
             - github.com/plugbus/plugbus/bus/internal/payloadjson
             - github.com/plugbus/plugbus/bus/internal/testhook
+            - github.com/plugbus/plugbus/bus/internal/txscope
             - github.com/plugbus/plugbus/internal/library/suggest
         library:
           files: ["**/bus/**", "!**/bus/bench/**"]

@@ -6,6 +6,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/observe"
+	"github.com/plugbus/plugbus/bus/internal/txscope"
 )
 
 // attempt is the context of one call of a handler. Handlers may keep it, so it
@@ -16,6 +17,16 @@ type attempt struct {
 	event *driver.Event
 }
 
+// state is how far an attempt has come.
+type state uint8
+
+const (
+	open      state = iota
+	staging         // it is open, and has published or begun a transaction
+	succeeded       // a later Publish is released at once
+	failed          // a later Publish gets ErrAborted
+)
+
 func (a *attempt) client() *Client { return a.block.worker.client }
 
 func (a *attempt) Deadline() (time.Time, bool) { return time.Time{}, false }
@@ -24,7 +35,7 @@ func (a *attempt) Err() error                  { return a.client().bus.running.E
 
 func (a *attempt) Value(key any) any {
 	switch key.(type) {
-	case scopeKey:
+	case txscope.Key:
 		return a
 	case observe.HandlingKey:
 		return observe.Handling{Client: a.client().name, Event: a.event}
@@ -78,25 +89,31 @@ type foreignEvent struct {
 	event *driver.Event
 }
 
-// delivery returns a copy of the running attempt's delivery, or nil.
-func (a *attempt) delivery() (*driver.Delivery, error) {
+// Delivery implements txscope.Attempt.
+func (a *attempt) Delivery() (*driver.Delivery, *txscope.Bus, error) {
 	running, err := a.lockIfRunning()
 	if !running {
-		return nil, err
-	}
-	defer a.block.worker.mu.Unlock()
-	return new(*a.block.worker.delivery), nil
-}
-
-// recordOnce records whether a Once runs its function. It reports whether this
-// one is skipped because of another in the same attempt.
-func (a *attempt) recordOnce(runs bool) (second bool) {
-	running, _ := a.lockIfRunning()
-	if !running {
-		return false
+		return nil, nil, err
 	}
 	w := a.block.worker
 	defer w.mu.Unlock()
+	return new(*w.delivery), &w.client.bus.transactions, nil
+}
+
+// Failed implements txscope.Attempt.
+func (a *attempt) Failed() bool { return a.state() == failed }
+
+// RecordOnce implements txscope.Attempt. It warns of a Once that is skipped because of another in this attempt.
+func (a *attempt) RecordOnce(runs bool) {
+	running, _ := a.lockIfRunning()
+	if !running {
+		return
+	}
+	w := a.block.worker
 	w.ranOnce = w.ranOnce || runs
-	return w.ranOnce && !runs
+	second := w.ranOnce && !runs
+	w.mu.Unlock()
+	if second {
+		w.client.bus.log.Warn("second Once in one handler skipped; put all the work in one", eventAttrs(w.client, a.event)...)
+	}
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/bus/internal/testhook"
+	"github.com/plugbus/plugbus/bus/internal/txscope"
 )
 
 // Options configures a bus. The zero value is a bus in memory.
@@ -65,7 +66,7 @@ type Bus struct {
 	running      context.Context // the parent of all handlers' contexts; Stop ends it last
 	endRunning   context.CancelFunc
 	workers      notify.WaitGroup
-	transactions notify.WaitGroup // those that have staged events
+	transactions txscope.Bus
 	stopped      chan struct{}
 	stopErr      error // set before stopped is closed
 
@@ -102,6 +103,7 @@ func New(options Options) (*Bus, error) {
 	if err := b.store.Attach(b.log, b.drops.add); err != nil {
 		return nil, err
 	}
+	b.transactions = txscope.Bus{Store: b.store, Released: b.observers.released, Stopping: &b.stopping}
 	b.loops = loop.NewDetector(b.log, b.now)
 	b.onPublish, b.onEvent = splitMiddleware(options.Middleware)
 	b.running, b.endRunning = context.WithCancel(context.Background())

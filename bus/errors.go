@@ -1,10 +1,6 @@
 package bus
 
-import (
-	"errors"
-
-	"github.com/plugbus/plugbus/bus/internal/driver"
-)
+import "github.com/plugbus/plugbus/bus/internal/driver"
 
 // Errors to test for with [errors.Is].
 var (
@@ -13,7 +9,7 @@ var (
 	// ErrStopped means that the bus is stopping or has stopped.
 	ErrStopped = driver.ErrStopped
 	// ErrAborted means that the context belongs to a failed attempt or a rolled-back transaction.
-	ErrAborted = errors.New("bus: the attempt or transaction of this context has failed")
+	ErrAborted = driver.ErrAborted
 )
 
 // Permanent marks a handler's error as one that no retry can cure: the event

@@ -133,8 +133,8 @@ func (b *Bus) submit(ctx context.Context, s scope, e *driver.Event, encode drive
 	if s.attempt != nil {
 		b.loops.Published(s.attempt.client().name, s.attempt.event, e)
 	}
-	for tx := s.tx; tx != nil; tx = tx.enclosing {
-		if staged, err := tx.stage(ctx, b, e); staged || err != nil {
+	if s.tx != nil {
+		if staged, err := s.tx.Stage(ctx, &b.transactions, e); staged {
 			return err
 		}
 	}

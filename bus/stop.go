@@ -19,7 +19,7 @@ import (
 // store keeps them, and in memory they are lost, which the error reports.
 // Further calls wait for the first, and return its result.
 func (b *Bus) Stop(ctx context.Context) error {
-	if s := scopeOf(ctx); s.inHandlerOf(b) || s.delaysStopOf(b) {
+	if s := scopeOf(ctx); s.inHandlerOf(b) || s.tx.DelaysStopOf(&b.transactions) {
 		return errors.New("bus: Stop would wait for the handler or transaction that called it; call it from outside")
 	}
 	b.mu.Lock()
@@ -47,7 +47,7 @@ func (b *Bus) stop(ctx context.Context, started bool) error {
 }
 
 func (b *Bus) finishWork(ctx context.Context, started bool) error {
-	err := b.transactions.Wait(ctx)
+	err := b.transactions.Open.Wait(ctx)
 	if err != nil || !started {
 		// Time is up, or no worker was started, so an ended context keeps Drain from waiting.
 		over, cancel := context.WithCancel(ctx)
@@ -76,7 +76,7 @@ func (b *Bus) unfinished(ctx context.Context, call string, cause error) error {
 		unbound[name] = b.started && c.checkBound() != nil
 	}
 	b.mu.Unlock()
-	if n := b.transactions.Count(); n > 0 {
+	if n := b.transactions.Open.Count(); n > 0 {
 		left = append(left, fmt.Sprintf("%d open transactions hold events", n))
 	}
 	running := map[string][]string{}

@@ -67,7 +67,7 @@ func SubscribeAll(ctx context.Context, client *Client, handler Handler, options 
 // of an open transaction.
 func (s *Subscription) Unsubscribe(ctx context.Context) error {
 	c, topic := s.client, s.about.Name
-	if scopeOf(ctx).openTransaction() != nil {
+	if scopeOf(ctx).inTransaction() {
 		return fmt.Errorf("bus: unsubscribing %s from %q: %w", c.title(), topic, errInTransaction)
 	}
 	c.changing.Lock()
@@ -107,7 +107,7 @@ func newSubscription(c *Client, about manifest.Subscription, deliver deliverFunc
 }
 
 func (c *Client) subscribe(ctx context.Context, about manifest.Subscription, deliver deliverFunc) (*Subscription, error) {
-	if scopeOf(ctx).openTransaction() != nil {
+	if scopeOf(ctx).inTransaction() {
 		return nil, fmt.Errorf("bus: subscribing %s to %q: %w", c.title(), about.Name, errInTransaction)
 	}
 	c.changing.Lock()

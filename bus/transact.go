@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/txscope"
 )
 
 // Transact runs fn in a transaction on db, and commits if it returns nil. What
@@ -17,26 +18,23 @@ import (
 // fails unless db is the store's database. A transaction publishes to one bus.
 func Transact(ctx context.Context, db *sql.DB, fn func(context.Context, *sql.Tx) error) error {
 	if db == nil {
-		return errors.New("bus: Transact needs a database, and db is nil")
+		return errNilDatabase
 	}
-	return transact(ctx, txSource{pool: db, begin: func(ctx context.Context) (driver.Tx, error) {
-		tx, err := db.BeginTx(ctx, nil)
-		return driver.NewSQLTx(tx), err
-	}}, withSQLTx(fn))
+	return txscope.Transact(ctx, sqlSource(db), withSQLTx(fn))
 }
 
-// TransactWith is [Transact] for a transaction that you began, with your own
-// isolation level or through another library. It takes tx over: it commits it
-// if fn returns nil, and otherwise rolls it back. To nest, pass the same tx again:
+// TransactWith is [Transact] for a transaction that you began, as with your own
+// isolation level. It takes tx over: it commits it if fn returns nil, and otherwise
+// rolls it back; to end it yourself, use [Join]. To nest, pass the same tx again:
 // Transact and [Once] cannot tell which database tx is on, and refuse to run inside it.
 //
-// On a durable store, events also follow savepoints that you or that library
+// On a durable store, events also follow savepoints that you or your library
 // make in tx. Memory and Transact do not see those, and release their events.
 func TransactWith(ctx context.Context, tx *sql.Tx, fn func(context.Context, *sql.Tx) error) error {
 	if tx == nil {
 		return errors.New("bus: TransactWith needs a transaction, and tx is nil")
 	}
-	return transact(ctx, txSource{given: driver.NewSQLTx(tx)}, withSQLTx(fn))
+	return txscope.Transact(ctx, txscope.Source{Given: driver.NewSQLTx(tx)}, withSQLTx(fn))
 }
 
 // Once is [Transact] for a handler whose database work must not happen twice.
@@ -45,39 +43,34 @@ func TransactWith(ctx context.Context, tx *sql.Tx, fn func(context.Context, *sql
 // same handler is skipped too, with a warning in the log, so put all the work in one.
 // A CloudEvent from another program is known by its source and its ID together.
 func Once(ctx context.Context, db *sql.DB, fn func(context.Context, *sql.Tx) error) error {
-	a := scopeOf(ctx).attempt
-	switch {
-	case a == nil:
-		return errOnceOutsideHandler
-	case fn == nil:
-		return errNoWork
+	if db == nil {
+		return errNilDatabase
 	}
-	return Transact(ctx, db, func(ctx context.Context, tx *sql.Tx) error {
-		first, err := scopeOf(ctx).tx.transaction.markOnce(ctx)
-		if err != nil {
-			return err
-		}
-		second := a.recordOnce(first)
-		if second {
-			c := a.client()
-			c.bus.log.Warn("second Once in one handler skipped; put all the work in one", eventAttrs(c, a.event)...)
-		}
-		if !first {
-			return nil
-		}
-		return fn(ctx, tx)
-	})
+	return txscope.Once(ctx, sqlSource(db), withSQLTx(fn))
 }
 
-var (
-	errOnceOutsideHandler = errors.New("bus: Once needs the context of a running handler, to know the event; elsewhere use Transact, and in a test bustest.Deliver")
-	errNoWork             = errors.New("bus: a transaction needs a function to run, and fn is nil")
-)
+// MarkOnce is [Once] for a transaction that is already open, as inside [Join].
+// It marks the handler's event as done in that transaction. If the event has a
+// mark already, or after an error, it returns false, and you skip the work:
+//
+//	if first, err := bus.MarkOnce(ctx); !first {
+//		return err
+//	}
+func MarkOnce(ctx context.Context) (first bool, err error) { return txscope.MarkOnce(ctx) }
 
-// withSQLTx adapts the user's function. The rest of this package sees only a driver.Tx.
-func withSQLTx(fn func(context.Context, *sql.Tx) error) txFunc {
+var errNilDatabase = errors.New("bus: Transact needs a database, and db is nil")
+
+func sqlSource(db *sql.DB) txscope.Source {
+	return txscope.Source{Pool: db, Begin: func(ctx context.Context) (driver.Tx, error) {
+		tx, err := db.BeginTx(ctx, nil)
+		return driver.NewSQLTx(tx), err
+	}}
+}
+
+// withSQLTx adapts the user's function, as package txscope sees only a driver.Tx.
+func withSQLTx(fn func(context.Context, *sql.Tx) error) txscope.Func {
 	if fn == nil {
 		return nil
 	}
-	return func(ctx context.Context, tx driver.Tx) error { return fn(ctx, tx.(driver.SQLTx).Tx) }
+	return func(ctx context.Context, tx driver.Tx) error { return fn(ctx, tx.(driver.SQLTx).Tx.(*sql.Tx)) }
 }

@@ -79,19 +79,22 @@ func insertRows(db sqldb.Session, batch []outgoing) error {
 // put stores the events in a transaction of their own. The context covers only the wait for a connection.
 func (o *outbox) put(ctx context.Context, batch []outgoing) error {
 	return o.store.DB.WithConn(ctx, func(conn sqldb.Conn) error {
-		return o.write(batch, func() error {
-			return conn.Write(context.WithoutCancel(ctx), func(db sqldb.Session) error { return insertRows(db, batch) })
-		})
+		finish := o.beginWrite(batch)
+		err := conn.Write(context.WithoutCancel(ctx), func(db sqldb.Session) error { return insertRows(db, batch) })
+		finish(err)
+		return err
 	})
 }
 
-// write runs commit, which stores the batch. The outbox is not empty from now until the relay has sent that.
-func (o *outbox) write(batch []outgoing, commit func() error) error {
+// beginWrite comes before the commit that stores the batch. The outbox is not empty from now until the relay has sent that.
+func (o *outbox) beginWrite(batch []outgoing) driver.Finish {
 	o.mu.Lock()
+	defer o.mu.Unlock()
 	o.writing++
-	o.mu.Unlock()
-	err := commit()
+	return func(outcome error) { o.endWrite(batch, outcome) }
+}
 
+func (o *outbox) endWrite(batch []outgoing, err error) {
 	o.mu.Lock()
 	o.writing--
 	o.written++ // even a commit that returned an error may have gone through
@@ -102,7 +105,6 @@ func (o *outbox) write(batch []outgoing, commit func() error) error {
 	}
 	o.mu.Unlock()
 	o.wake()
-	return err
 }
 
 // wake makes the relay look at the table, and starts it if need be.

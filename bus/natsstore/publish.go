@@ -132,33 +132,28 @@ func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Ev
 	return s.reserve(ctx, s.DB.On(ctx, work.Tx), e, work.Delivery != nil)
 }
 
-// Commit inserts the events only now, when the transaction has all its locks. So the
-// outbox has the events of conflicting transactions in commit order.
-func (s *store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
+// PrepareCommit inserts the events only now, when the transaction has all its locks.
+// So the outbox has the events of conflicting transactions in commit order.
+func (s *store) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (driver.Finish, error) {
 	undone, err := s.DB.PrepareCommit(ctx, work)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s.capacity.reserveUnchecked(-1, undone...)
-	commit := func() error {
-		if work.Delivery != nil {
-			m := work.Delivery.Claim.(*message)
-			if err := m.Ref.claim.queue.checkClaim(m); err != nil {
-				return err
-			}
-		}
-		return work.Tx.Commit(ctx)
-	}
-	if len(work.Events) == 0 {
-		return commit()
-	}
 	batch := s.withMessageIDs(work.Events...)
-	return s.outbox.write(batch, func() error {
-		if err := insertRows(s.DB.On(ctx, work.Tx), batch); err != nil {
-			return err
+	if err := insertRows(s.DB.On(ctx, work.Tx), batch); err != nil {
+		return nil, err
+	}
+	if work.Delivery != nil {
+		m := work.Delivery.Claim.(*message)
+		if err := m.Ref.claim.queue.checkClaim(m); err != nil {
+			return nil, err
 		}
-		return commit()
-	})
+	}
+	if len(batch) == 0 {
+		return nil, nil
+	}
+	return s.outbox.beginWrite(batch), nil
 }
 
 func (s *store) Abort(work *driver.UnitOfWork) { s.capacity.reserveUnchecked(-1, work.Events...) }

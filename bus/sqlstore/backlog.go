@@ -52,15 +52,25 @@ func (s *store) reserve(e *driver.Event, fromHandler bool, isRepeat func(*driver
 // storeEvents calls commit to write reserved events, and then counts them as
 // queued. After an error they are still reserved.
 func (s *store) storeEvents(events []*driver.Event, commit func([]newRow) error) error {
-	rows := make([]newRow, len(events))
+	rows := s.planRows(events)
+	err := s.trackError(commit(rows))
+	s.countRows(rows, err)
+	return err
+}
+
+// planRows returns the rows for reserved events. Call countRows when their write has ended.
+func (s *store) planRows(events []*driver.Event) []newRow {
 	s.mu.Lock()
+	defer s.mu.Unlock()
+	rows := make([]newRow, len(events))
 	for i, e := range events {
 		rows[i] = s.planRow(e)
 	}
-	s.mu.Unlock()
+	return rows
+}
 
-	err := s.trackError(commit(rows))
-
+// countRows counts the rows' events as queued, unless their write has failed.
+func (s *store) countRows(rows []newRow, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, row := range rows {
@@ -75,7 +85,6 @@ func (s *store) storeEvents(events []*driver.Event, commit func([]newRow) error)
 		}
 		s.topics.Get(row.Topic).Unreserve(1)
 	}
-	return err
 }
 
 // planRow decides which AtMostOnce clients are full, and so miss the event. The others count it

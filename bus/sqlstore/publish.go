@@ -26,7 +26,7 @@ func (s *store) Publish(ctx context.Context, e *driver.Event) error {
 	return nil
 }
 
-// Stage only reserves capacity. Commit stores the event, for the reason given at appendRows.
+// Stage only reserves capacity. PrepareCommit stores the event, for the reason given at appendRows.
 func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Event) error {
 	var isRepeat func(*driver.Event) bool
 	if work.Tx != nil {
@@ -51,40 +51,38 @@ func (s *store) Once(ctx context.Context, work *driver.UnitOfWork) (bool, error)
 	return added > 0, nil
 }
 
-func (s *store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
+func (s *store) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (driver.Finish, error) {
 	if s.closed() {
-		return driver.ErrStopped
+		return nil, driver.ErrStopped
 	}
 	err := s.DB.Check(ctx, work)
-	if errors.Is(err, sqldb.ErrOtherDatabase) {
-		if err := s.confirmLease(ctx, work); err != nil {
-			return err
-		}
-		return work.Tx.Commit(ctx)
+	if errors.Is(err, sqldb.ErrOtherDatabase) && len(work.Events) == 0 {
+		return nil, s.confirmLease(ctx, work)
 	}
 	if err != nil {
-		return s.trackError(err)
+		return nil, s.trackError(err)
 	}
 	undone, err := s.DB.PrepareCommit(ctx, work)
 	if err != nil {
-		return s.trackError(err)
+		return nil, s.trackError(err)
 	}
 	s.Abort(&driver.UnitOfWork{Events: undone})
 	tx := s.DB.On(ctx, work.Tx)
 	seen, err := s.fenceWork(tx, work)
 	if err != nil {
-		return s.trackError(err)
+		return nil, s.trackError(err)
 	}
-	err = s.storeEvents(work.Events, func(rows []newRow) error {
-		if err := appendRows(tx, rows); err != nil {
-			return err
+	rows := s.planRows(work.Events)
+	if err := appendRows(tx, rows); err != nil {
+		s.countRows(rows, err)
+		return nil, s.trackError(err)
+	}
+	return func(outcome error) {
+		s.countRows(rows, s.trackError(outcome))
+		if outcome == nil {
+			s.advanceCheckpoint(seen)
 		}
-		return work.Tx.Commit(ctx)
-	})
-	if err == nil {
-		s.advanceCheckpoint(seen)
-	}
-	return err
+	}, nil
 }
 
 // fenceWork fences a handler's transaction. Its snapshot may be as old as the attempt, so it is

@@ -24,6 +24,9 @@ var (
 	ErrNoClient = errors.New("bus: no such client")
 )
 
+// ErrAborted is for a context that belongs to failed work.
+var ErrAborted = errors.New("bus: the attempt or transaction of this context has failed")
+
 // ValidName reports whether s can name a topic, a client or a header.
 func ValidName(s string) bool {
 	for _, c := range []byte(s) {

@@ -41,10 +41,10 @@ type Store interface {
 	// reports whether it had no mark yet. If so, the bus sets the work's Once.
 	Once(context.Context, *UnitOfWork) (first bool, err error)
 
-	// Commit commits the work's transaction and releases its events. It refuses
-	// if the work's delivery has passed to another process. After an error the
-	// bus rolls back and calls Abort.
-	Commit(context.Context, *UnitOfWork) error
+	// PrepareCommit is the last use of the work's transaction before its commit, and
+	// a durable store writes the events there. It refuses if the work's delivery has
+	// passed to another process. After an error the bus rolls back and calls Abort.
+	PrepareCommit(context.Context, *UnitOfWork) (Finish, error)
 
 	// Abort forgets the events and the Once mark of work that failed. For a
 	// savepoint, the work lists only what was added since.
@@ -69,6 +69,10 @@ type Store interface {
 	Admin
 }
 
+// Finish tells a store, once, the outcome of a commit that it has prepared. With nil
+// it releases the events, and after an error the bus calls Abort. A Finish may be nil.
+type Finish func(outcome error)
+
 // EncodeFunc returns the JSON of the payload that its argument points to.
 type EncodeFunc = func(payload any) ([]byte, error)
 
@@ -85,6 +89,8 @@ type UnitOfWork struct {
 	Outer    *UnitOfWork // the transaction around this one; only its Tx, Pool and Outer may be read
 	Events   []*Event    // in publish order
 	Once     bool
+	Joined   bool // the app commits Tx, and may do anything before it reports the outcome
+	Checked  bool // a durable store has found Tx to be on its database
 
 	// With these a durable store follows savepoints that the app makes by itself.
 	// Standing has the events that no such rollback has undone so far. Commit

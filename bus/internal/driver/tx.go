@@ -20,22 +20,26 @@ type Rows interface {
 	Close() error
 }
 
-// Tx is the app's transaction. Two are equal if they stand for the same one.
+// Tx is the app's transaction.
 type Tx interface {
 	Executor
 	Commit(context.Context) error
 	Rollback(context.Context) error
+	// ID is equal for two values that stand for the same open transaction.
+	ID() any
+	// Concurrent reports whether several goroutines may run statements at the same time.
+	Concurrent() bool
 }
 
 // Pool is the handle, such as a *sql.DB, that a Tx was begun on. It is only compared.
 type Pool any
 
 // SQL is the Executor for a *sql.DB, a *sql.Conn or a *sql.Tx.
-type SQL struct {
-	On interface {
-		ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-		QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-	}
+type SQL struct{ On sqlExecutor }
+
+type sqlExecutor interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 }
 
 // Exec implements Executor.
@@ -56,14 +60,27 @@ func (s SQL) Query(ctx context.Context, query string, args ...any) (Rows, error)
 // SQLTx is the Tx for database/sql.
 type SQLTx struct {
 	SQL
-	Tx *sql.Tx
+	Tx sqlTx
+}
+
+// sqlTx is a *sql.Tx, or a library's transaction that hides one. Its value can be compared.
+type sqlTx interface {
+	sqlExecutor
+	Commit() error
+	Rollback() error
 }
 
 // NewSQLTx returns the Tx for tx.
-func NewSQLTx(tx *sql.Tx) SQLTx { return SQLTx{SQL{tx}, tx} }
+func NewSQLTx(tx sqlTx) SQLTx { return SQLTx{SQL{tx}, tx} }
 
 // Commit implements Tx.
 func (t SQLTx) Commit(context.Context) error { return t.Tx.Commit() }
 
 // Rollback implements Tx.
 func (t SQLTx) Rollback(context.Context) error { return t.Tx.Rollback() }
+
+// ID implements Tx.
+func (t SQLTx) ID() any { return t.Tx }
+
+// Concurrent implements Tx.
+func (SQLTx) Concurrent() bool { return true }

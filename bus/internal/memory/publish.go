@@ -49,37 +49,6 @@ func (s *Store) Stage(_ context.Context, work *driver.UnitOfWork, e *driver.Even
 	return nil
 }
 
-// Commit implements driver.Store.
-//
-// Once the database has committed, a transaction that was waiting for this
-// one's locks can commit too, and might release its events first. So transactions
-// release in the order in which their commits began.
-func (s *Store) Commit(ctx context.Context, work *driver.UnitOfWork) error {
-	if len(work.Events) == 0 {
-		return work.Tx.Commit(ctx)
-	}
-	s.lock()
-	if s.closed {
-		s.mu.Unlock()
-		return driver.ErrStopped
-	}
-	previous, done := s.lastCommit, make(chan struct{})
-	s.lastCommit = done
-	s.mu.Unlock()
-	defer close(done)
-
-	err := work.Tx.Commit(ctx)
-	if previous != nil {
-		<-previous
-	}
-	if err == nil {
-		s.lock()
-		defer s.mu.Unlock()
-		s.releaseStaged(work.Events)
-	}
-	return err
-}
-
 // Abort implements driver.Store.
 func (s *Store) Abort(work *driver.UnitOfWork) {
 	s.lock()

@@ -43,7 +43,7 @@ type Store struct {
 	stopping bool            // outside events are refused
 	closed   bool            // workers get nothing more
 
-	lastCommit chan struct{} // closed when the latest transaction to begin its commit has released its events
+	lastCommit *commit // of the latest transaction to begin its commit
 	delayed    delayed
 	keys       recentHashes // idempotency keys
 	chosenIDs  recentHashes // Once marks of settled events whose ID the publisher chose

@@ -3,6 +3,10 @@ package sqldb
 import (
 	"context"
 	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // instance is what the process knows of the database that its pool reaches.
@@ -12,6 +16,35 @@ type instance struct {
 	identity string       // tells databases apart, but not a server from its standby
 	lockBase int64        // added to the numbers of locks, so that schemas do not share them
 	file     *watchedFile // what DB.file was when this was loaded
+
+	otherPools poolSet // those of the app, such as pgx's, that were found to reach it too
+}
+
+// maxPools bounds a poolSet, in case an app opens pools without end.
+const maxPools = 64
+
+type poolSet struct {
+	mu    sync.Mutex
+	pools []driver.Pool // oldest first
+}
+
+func (s *poolSet) has(pool driver.Pool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Contains(s.pools, pool)
+}
+
+// add ignores nil, which stands for the unknown pool of a transaction that the app began.
+func (s *poolSet) add(pool driver.Pool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if pool == nil || slices.Contains(s.pools, pool) {
+		return
+	}
+	if len(s.pools) == maxPools {
+		s.pools = slices.Delete(s.pools, 0, 1)
+	}
+	s.pools = append(s.pools, pool)
 }
 
 func (db *DB) loadInstance(ctx context.Context) error {

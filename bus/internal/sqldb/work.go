@@ -14,10 +14,10 @@ import (
 var ErrOtherDatabase = errors.New("bus: the transaction is read-only or not on the store's database, so it cannot be atomic with events; use the database that the store was opened on")
 
 // Check returns ErrOtherDatabase unless the transaction can write to this database,
-// and leaves it usable. A unit of work that already has events or a Once mark
-// has been checked before, and costs no query.
+// and leaves it usable. It asks once for a unit of work, and once for a pool.
 func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
-	if work.Pool == db.Pool || len(work.Events) > 0 || work.Once {
+	known := db.instance.Load()
+	if work.Pool == db.Pool || work.Checked || known.otherPools.has(work.Pool) {
 		return nil
 	}
 	s := db.On(ctx, work.Tx)
@@ -35,9 +35,11 @@ func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
 	if err := s.Exec("ReleaseSavepoint"); err != nil {
 		return fmt.Errorf("bus: checking the transaction's database: %w", err)
 	}
-	if identity != db.instance.Load().identity || readOnly {
+	if identity != known.identity || readOnly {
 		return ErrOtherDatabase
 	}
+	work.Checked = true
+	known.otherPools.add(work.Pool)
 	return nil
 }
 
@@ -45,11 +47,14 @@ func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
 // that the app began may have savepoints that the bus cannot see, such as GORM's.
 // So there each event raises a counter, which shows later whether a rollback has undone it.
 func (db *DB) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Event) error {
+	if work.Pool != nil && !work.Tx.Concurrent() {
+		return nil // the app may be reading rows, or be on another goroutine, so PrepareCommit checks it
+	}
 	if err := db.Check(ctx, work); err != nil || work.Pool != nil {
 		return err
 	}
 	number, err := db.On(ctx, work.Tx).nextNumber(work)
-	if errors.Is(err, sqldriver.ErrBadConn) || err != nil && errorContains(err, "already a query being processed") {
+	if errors.Is(err, sqldriver.ErrBadConn) || err != nil && errorContains(err, "already a query being processed", "conn busy") {
 		// That is how pgx and lib/pq refuse a statement while rows are open. The
 		// event is kept, and if the connection has really failed, so will the commit.
 		db.warnOfRows.Do(func() {
@@ -64,14 +69,17 @@ func (db *DB) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Even
 	return nil
 }
 
-// PrepareCommit is the last check of work that is about to commit on this
-// database. It takes the events that a savepoint has undone out of the work, and returns them.
+// PrepareCommit is the last check of work that is about to commit. It
+// takes the events that a savepoint has undone out of the work, and returns them.
 func (db *DB) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (undone []*driver.Event, err error) {
 	if replaced, _ := db.fileReplaced(); replaced {
 		return nil, errFileReplaced
 	}
-	if work.Pool != nil || len(work.Events) == 0 {
+	if len(work.Events) == 0 {
 		return nil, nil
+	}
+	if err := db.Check(ctx, work); err != nil || work.Pool != nil {
+		return nil, err
 	}
 	if _, err := db.On(ctx, work.Tx).nextNumber(work); err != nil {
 		return nil, err
