@@ -1,0 +1,46 @@
+package buspgx
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+)
+
+// rollbackTimeout bounds a rollback on a connection that has gone silent. pgx then closes it.
+const rollbackTimeout = 5 * time.Second
+
+// storeTx is a pgx.Tx as the bus and its store see it. It implements driver.Tx.
+type storeTx struct{ tx pgx.Tx }
+
+func (t storeTx) Exec(ctx context.Context, statement string, args ...any) (int64, error) {
+	tag, err := t.tx.Exec(ctx, statement, args...)
+	return tag.RowsAffected(), err
+}
+
+func (t storeTx) Query(ctx context.Context, query string, args ...any) (driver.Rows, error) {
+	result, err := t.tx.Query(ctx, query, args...)
+	return rows{result}, err
+}
+
+func (t storeTx) Commit(ctx context.Context) error { return t.tx.Commit(ctx) }
+
+func (t storeTx) Rollback(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, rollbackTimeout)
+	defer cancel()
+	return t.tx.Rollback(ctx)
+}
+
+// ID is the connection, as pgx has another Tx for each savepoint.
+func (t storeTx) ID() any { return t.tx.Conn() }
+
+func (storeTx) Concurrent() bool { return false }
+
+type rows struct{ pgx.Rows }
+
+func (r rows) Close() error {
+	r.Rows.Close()
+	return r.Err()
+}

@@ -1,0 +1,185 @@
+package txscope
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+)
+
+// Within runs work in a transaction that the app has begun, and then prepares its commit.
+type Within func(tx driver.Tx, work func() error) error
+
+// Join calls transact, which begins a transaction, calls within and ends the
+// transaction. What it returns is that transaction's outcome.
+func Join(ctx context.Context, transact func(context.Context, Within) error) (err error) {
+	switch {
+	case transact == nil:
+		return errNoWork
+	case ctx.Err() != nil:
+		return cannotBegin(ctx.Err())
+	}
+	untilCommit, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer cancel(nil)
+	j := &join{Context: ctx, untilCommit: untilCommit}
+	j.detach = context.AfterFunc(ctx, func() { cancel(ctx.Err()) })
+	defer j.detach()
+
+	notBegun := &Scope{Context: ctx, transaction: new(transaction), state: suspended}
+	notBegun.enclosing, notBegun.attempt = around(ctx)
+	j.scope.Store(notBegun)
+
+	outcome := driver.ErrAborted // stays if transact panics
+	defer func() { err = j.end(outcome) }()
+	outcome = transact(j, j.within)
+	return outcome
+}
+
+// join is the context of one call of Join. The app begins its transaction with it, so
+// it stands for a scope that does not exist yet, and it does not end during the commit:
+// one that is cut off halfway may still succeed, and its events would be lost.
+type join struct {
+	context.Context // the caller's
+	untilCommit     context.Context
+	detach          func() bool // keeps untilCommit from ending, and reports whether that was in time
+	scope           atomic.Pointer[Scope]
+
+	mu      sync.Mutex // guards the rest
+	step    joinStep
+	failure error  // of the latest call of within
+	undo    func() // set if the transaction is a savepoint of an enclosing scope
+}
+
+type joinStep uint8
+
+const (
+	idle     joinStep = iota // within has not been called, or has failed and may be called again
+	working                  // within is running
+	prepared                 // within has succeeded
+	ended                    // Join has returned
+)
+
+func (j *join) Done() <-chan struct{} { return j.untilCommit.Done() }
+func (j *join) Err() error            { return context.Cause(j.untilCommit) }
+
+func (j *join) Value(key any) any { return j.scope.Load().Value(key) }
+
+func (j *join) within(tx driver.Tx, work func() error) (err error) {
+	s, err := j.beginWork(tx, work)
+	if err != nil {
+		return err
+	}
+	result := driver.ErrAborted // stays if work panics
+	defer func() { err = j.endWork(s, result) }()
+	if s.depth > 0 {
+		result = s.runSavepoint(func(context.Context, driver.Tx) error { return work() })
+	} else {
+		result = work()
+	}
+	return result
+}
+
+// beginWork makes the scope that the context stands for from now on.
+func (j *join) beginWork(tx driver.Tx, work func() error) (s *Scope, err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	switch {
+	case j.step == ended:
+		return nil, errors.New("bus: within was called after Join had returned, so nothing would report the outcome; end the transaction inside Join")
+	case j.step != idle:
+		return nil, errors.New("bus: within was called twice, and one Join reports one outcome; call Join for each transaction, and put a retry around it")
+	case tx == nil:
+		err = errors.New("bus: within needs a transaction, and tx is nil")
+	case work == nil:
+		err = errNoWork
+	default:
+		s, err = newScope(j.Context, Source{Given: tx})
+	}
+	j.failure, j.undo = err, nil
+	if err != nil {
+		return nil, err
+	}
+	if s.depth > 0 {
+		j.undo = FollowSavepoint(s)
+	} else {
+		s.transaction.work.Tx, s.transaction.work.Joined = tx, true
+	}
+	j.scope.Store(s)
+	j.step = working
+	return s, nil
+}
+
+// endWork prepares the commit if the work has succeeded, and returns the result of within.
+func (j *join) endWork(s *Scope, result error) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.step == ended {
+		return errors.Join(result, errStillWorking)
+	}
+	if s.depth == 0 {
+		result = j.prepareOrAbort(s, result)
+	}
+	j.step, j.failure = prepared, result
+	if result != nil {
+		j.step = idle
+	}
+	return result
+}
+
+var errStillWorking = errors.New("bus: the function of Join returned while within was running, so nothing was published; wait for within")
+
+func (j *join) prepareOrAbort(s *Scope, result error) error {
+	s.transaction.mu.Lock()
+	defer s.transaction.mu.Unlock()
+	if result == nil {
+		result = s.prepareCommit(func() bool { return s.Err() == nil })
+	}
+	if result == nil && !j.detach() {
+		result = cannotCommit(s.Err())
+	}
+	if result != nil {
+		s.end(result)
+	}
+	return result
+}
+
+// end passes the outcome that the app reports on to the events, and returns the result of Join.
+func (j *join) end(outcome error) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if outcome == nil {
+		outcome = j.checkCommitted()
+	}
+	j.step = ended
+	s := j.scope.Load()
+	switch {
+	case s.depth == 0:
+		s.lockAndEnd(outcome)
+	case outcome != nil && j.undo != nil:
+		j.undo()
+	}
+	return outcome
+}
+
+// checkCommitted returns an error if the app cannot have committed the transaction with its events.
+func (j *join) checkCommitted() error {
+	s := j.scope.Load()
+	switch {
+	case j.step == working:
+		return errStillWorking
+	case j.failure != nil:
+		return fmt.Errorf("bus: the function of Join returned nil after within had failed, so nothing was published; roll back, and return the error: %w", j.failure)
+	case j.step == idle || s.depth > 0:
+		return nil
+	}
+	// A transaction that has ended refuses a statement by itself, without a round trip.
+	ctx, tx := context.WithoutCancel(s), s.transaction.work.Tx
+	if _, refused := tx.Exec(ctx, "SELECT 1"); refused != nil {
+		return nil
+	}
+	_ = tx.Rollback(ctx) // or it might yet commit, and in memory without its events
+	return errors.New("bus: the function of Join returned nil while its transaction was still open, so that was rolled back; put Join around the outermost transaction, with its commit")
+}
