@@ -44,6 +44,7 @@ func Run(t *testing.T, subject Subject) {
 		"RetryKeepsOrder":            retryKeepsOrder(),
 		"BoundedMemory":              boundedMemory(),
 		"FailedWorkPublishesNothing": failedWork(),
+		"JoinedTransactions":         joinedTransactions(),
 		"HandlersContextIsItsOwn":    handlersContext(),
 		"AnyCallAnywhere":            anyCall(),
 		"CleanStartAndStop":          startAndStop(),

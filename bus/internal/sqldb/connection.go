@@ -13,6 +13,10 @@ import (
 
 var errReadOnly = errors.New("the database is read-only, as a standby is; the store replaces such connections until one can write")
 
+// hiddenPerRound is how many connections discardReadOnly takes if it cannot count
+// them. It is small, as on a standby each new one is read-only too.
+const hiddenPerRound = 4
+
 // Conn is one of the pool's connections, for the length of a call of [DB.WithConn].
 type Conn struct {
 	db   *DB
@@ -47,24 +51,35 @@ func (db *DB) WithConn(ctx context.Context, fn func(Conn) error) error {
 func (db *DB) discardReadOnly(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, discardTimeout)
 	defer cancel()
-	for left := db.Pool.Stats().Idle; left > 0 && db.Pool.Stats().Idle > 0; left-- {
+	pool := db.Pool.Stats()
+	left := pool.Idle
+	// A pool that keeps none may stand on another, such as pgx's, whose idle connections it does not count.
+	hidden := pool.Idle == 0 && pool.MaxOpenConnections == 0
+	if hidden {
+		left = hiddenPerRound
+	}
+	for ; left > 0 && (hidden || db.Pool.Stats().Idle > 0); left-- {
 		conn, err := db.Pool.Conn(ctx)
 		if err != nil {
 			return
 		}
 		defer conn.Close() // only at the end, or the pool would hand out the same one again
-		db.discardIfReadOnly(ctx, conn)
+		discarded := db.discardIfReadOnly(ctx, conn)
+		if hidden && !discarded {
+			return
+		}
 	}
 }
 
 // discardIfReadOnly closes a connection that cannot write, on the server too.
-func (db *DB) discardIfReadOnly(ctx context.Context, conn *sql.Conn) {
+func (db *DB) discardIfReadOnly(ctx context.Context, conn *sql.Conn) (discarded bool) {
 	err := Conn{db, conn}.Session(ctx).Row("EndIfReadOnly").Scan(new(bool))
 	if errors.Is(err, sql.ErrNoRows) || ctx.Err() != nil {
-		return
+		return false
 	}
 	db.readOnlyAt.Store(new(time.Now()))
 	discard(conn)
+	return true
 }
 
 // discard closes the connection for good, where Close would give it back to the pool.

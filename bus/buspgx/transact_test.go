@@ -1,0 +1,209 @@
+package buspgx_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"strconv"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/buspgx"
+	"github.com/plugbus/plugbus/internal/testenv"
+)
+
+func TestOnlyACommitReleasesEvents(t *testing.T) {
+	bothWays(t, allStores, func(a *app, transact transactFunc) {
+		require.NoError(a, transact(a.ctx, a.pool, a.book("committed", nil)))
+		require.ErrorIs(a, transact(a.ctx, a.pool, a.book("failed", errBroken)), errBroken)
+		require.ErrorContains(a, transact(a.ctx, a.pool, a.book("committed", nil)), "duplicate key", "the commit fails")
+		require.Panics(a, func() {
+			_ = transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error { panic(a.book("panicked", errBroken)(ctx, tx)) })
+		})
+		require.Error(a, transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+			defer tx.Exec(ctx, `SELECT 1/0`) //nolint:errcheck // the app overlooks this error
+			return a.book("spoilt", nil)(ctx, tx)
+		}))
+		request, cancel := context.WithCancel(a.ctx)
+		require.ErrorIs(a, transact(request, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+			defer cancel()
+			return a.book("cancelled", nil)(ctx, tx)
+		}), context.Canceled)
+		a.holds("committed")
+	})
+}
+
+func TestARequestThatEndsDuringTheCommitLosesNoEvent(t *testing.T) {
+	bothWays(t, []string{"Memory"}, func(a *app, transact transactFunc) {
+		// The commit waits for the test's lock.
+		a.exec(`CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END';
+			CREATE CONSTRAINT TRIGGER wait AFTER INSERT ON bookings INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wait()`)
+		request, cancel := context.WithCancel(a.ctx)
+		var booking errgroup.Group
+		require.NoError(a, pgx.BeginFunc(a.ctx, a.pool, func(tx pgx.Tx) error {
+			_, err := tx.Exec(a.ctx, `SELECT pg_advisory_xact_lock(7)`)
+			require.NoError(a, err)
+			booking.Go(func() error { return transact(request, a.pool, a.book("x", nil)) })
+			a.until("the commit waits", func() (waits bool) {
+				require.NoError(a, tx.QueryRow(a.ctx, `SELECT count(*) > 0 FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))`).Scan(&waits))
+				return waits
+			})
+			cancel()
+			_, err = tx.Exec(a.ctx, `SELECT pg_sleep(0.1)`) // time in which a wrong commit would be cut off
+			return err
+		}))
+		require.NoError(a, booking.Wait())
+		a.holds("x")
+	})
+}
+
+func TestTransactionsThatConflictReleaseInCommitOrder(t *testing.T) {
+	bothWays(t, []string{"Memory", "PostgreSQL", "JetStream"}, func(a *app, transact transactFunc) {
+		var writers errgroup.Group
+		writers.SetLimit(3)
+		for i := range 60 {
+			writers.Go(func() error {
+				return transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+					// The event comes before the lock, so the order of the Publish calls is not that of the commits.
+					text := strconv.Itoa(i)
+					if err := a.booked.Publish(ctx, text); err != nil {
+						return err
+					}
+					_, err := tx.Exec(ctx, `LOCK bookings; INSERT INTO bookings (text) VALUES ('`+text+`')`)
+					return err
+				})
+			})
+		}
+		require.NoError(a, writers.Wait())
+		a.holds(a.rows()...)
+	})
+}
+
+func TestEveryKindOfNestingIsASavepoint(t *testing.T) {
+	onStores(t, allStores, func(a *app) {
+		ways := map[string]func(context.Context, pgx.Tx, work) error{
+			"Transact": func(ctx context.Context, _ pgx.Tx, fn work) error { return buspgx.Transact(ctx, a.pool, fn) },
+			"Begin": func(ctx context.Context, tx pgx.Tx, fn work) error {
+				return pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return fn(ctx, tx) })
+			},
+			"Join": func(ctx context.Context, tx pgx.Tx, fn work) error {
+				return buspgx.Join(ctx, func(ctx context.Context, within buspgx.Within) error {
+					return pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return within(tx, func() error { return fn(ctx, tx) }) })
+				})
+			},
+		}
+		var want []string
+		for name, nest := range ways {
+			want = append(want, name+" before", name+" kept", name+" after")
+			require.NoError(a, buspgx.Transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+				require.NoError(a, a.book(name+" before", nil)(ctx, tx))
+				require.ErrorIs(a, nest(ctx, tx, a.book("undone", errBroken)), errBroken)
+				require.NoError(a, nest(ctx, tx, a.book(name+" kept", nil)))
+				require.ErrorIs(a, nest(ctx, tx, func(ctx context.Context, tx pgx.Tx) error {
+					return errors.Join(nest(ctx, tx, a.book("undone with its parent", nil)), errBroken)
+				}), errBroken)
+				return a.book(name+" after", nil)(ctx, tx)
+			}))
+		}
+		a.holds(want...)
+	})
+}
+
+func TestADurableStoreFollowsSavepointsInAJoinedTransaction(t *testing.T) {
+	onStores(t, durableStores, func(a *app) {
+		require.NoError(a, joined(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+			require.NoError(a, a.book("kept", nil)(ctx, tx))
+			require.ErrorIs(a, pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return a.book("undone", errBroken)(ctx, tx) }), errBroken)
+			return nil
+		}))
+		a.holds("kept")
+	})
+}
+
+func TestOnceSkipsOnlyCommittedWorkOfEitherLibrary(t *testing.T) {
+	onStores(t, allStores, func(a *app) {
+		stats := a.handleOne(5, func(ctx context.Context, e bus.Event[string]) error {
+			switch e.Attempt {
+			case 1:
+				return buspgx.Once(ctx, a.pool, a.book("rolled back", errBroken))
+			case 2:
+				return errors.Join(buspgx.Once(ctx, a.pool, a.book("once", nil)), errBroken)
+			case 3:
+				return errors.Join(buspgx.Once(ctx, a.pool, a.book("again", nil)), errBroken)
+			case 4:
+				return errors.Join(errBroken, joined(ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+					if first, err := bus.MarkOnce(ctx); !first {
+						return err
+					}
+					return a.book("again in Join", nil)(ctx, tx)
+				}))
+			}
+			return bus.Once(ctx, a.db, func(ctx context.Context, _ *sql.Tx) error { return a.booked.Publish(ctx, "again on database/sql") })
+		})
+		require.EqualValues(a, 1, stats.Handled)
+		a.holds("once")
+	})
+}
+
+func TestPublishLeavesTheTransactionToTheApp(t *testing.T) {
+	onStores(t, allStores, func(a *app) {
+		require.NoError(a, buspgx.Transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+			rows, _ := tx.Query(ctx, `INSERT INTO bookings (text) VALUES ('1'), ('2') RETURNING text`) // ForEachRow returns its error
+			var text string
+			_, err := pgx.ForEachRow(rows, []any{&text}, func() error { return a.booked.Publish(ctx, text) })
+			return err
+		}))
+		a.holds("1", "2")
+	})
+}
+
+func TestATransactionOnAnotherDatabaseCannotPublish(t *testing.T) {
+	bothWays(t, durableStores, func(a *app, transact transactFunc) {
+		other := newApp(a.T, "PostgreSQL", testenv.PostgresURL(a.T)) // has the bus's tables too
+		require.ErrorContains(a, transact(a.ctx, other.pool, a.book("x", nil)), "not on the store's database")
+		a.holds()
+		other.holds()
+
+		stats := a.handleOne(1, func(ctx context.Context, _ bus.Event[string]) error {
+			require.ErrorContains(a, buspgx.Once(ctx, other.pool, a.book("x", nil)), "not on the store's database")
+			return transact(ctx, other.pool, other.insert)
+		})
+		require.EqualValues(a, 1, stats.Handled, "without events, it commits")
+		require.Len(a, other.rows(), 1)
+	})
+}
+
+func (*app) insert(ctx context.Context, tx pgx.Tx) error {
+	_, err := tx.Exec(ctx, `INSERT INTO bookings (text) VALUES ('no event')`)
+	return err
+}
+
+func TestMisuseIsRefusedWithTheCause(t *testing.T) {
+	onStores(t, []string{"Memory"}, func(a *app) {
+		require.ErrorContains(a, buspgx.Transact(a.ctx, nil, a.insert), "needs a pool")
+		require.ErrorContains(a, buspgx.Once(a.ctx, nil, a.insert), "needs a pool")
+		require.ErrorContains(a, buspgx.Transact(a.ctx, a.pool, nil), "fn is nil")
+		require.ErrorContains(a, buspgx.Join(a.ctx, nil), "fn is nil")
+		require.ErrorContains(a, buspgx.Once(a.ctx, a.pool, a.insert), "context of a running handler")
+		require.ErrorContains(a, buspgx.Join(a.ctx, func(_ context.Context, within buspgx.Within) error {
+			return within(nil, func() error { return nil })
+		}), "tx is nil")
+		require.ErrorContains(a, buspgx.Transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+			return errors.Join(a.book("x", nil)(ctx, tx), tx.Commit(ctx))
+		}), "to commit yourself, use Join")
+		require.ErrorContains(a, buspgx.Transact(a.ctx, a.pool, func(ctx context.Context, _ pgx.Tx) error {
+			return bus.Transact(ctx, a.db, func(context.Context, *sql.Tx) error { return nil })
+		}), "cannot nest")
+		require.ErrorContains(a, buspgx.Join(a.ctx, func(ctx context.Context, within buspgx.Within) error {
+			tx, err := a.pool.Begin(ctx)
+			require.NoError(a, err)
+			return within(tx, func() error { return a.book("x", nil)(ctx, tx) })
+		}), "still open")
+		a.holds()
+		require.Zero(a, a.pool.Stat().AcquiredConns())
+	})
+}
