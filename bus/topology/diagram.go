@@ -15,6 +15,7 @@ import (
 type diagram struct {
 	nodes []node
 	edges [][2]string
+	calls [][2]string
 }
 
 type node struct {
@@ -49,6 +50,9 @@ func draw(g graph.Graph) diagram {
 	if len(g.SubscribedToAll) > 0 {
 		addTopic(node{id: "every", label: "every topic"}, nil, g.SubscribedToAll)
 	}
+	for _, call := range g.Calls {
+		d.calls = append(d.calls, [2]string{ids[call.From], ids[call.To]})
+	}
 	return d
 }
 
@@ -66,6 +70,9 @@ func (d diagram) writeMermaid(out *bytes.Buffer) {
 	}
 	for _, e := range d.edges {
 		fmt.Fprintf(out, "    %s --> %s\n", e[0], e[1])
+	}
+	for _, c := range d.calls {
+		fmt.Fprintf(out, "    %s -.->|calls| %s\n", c[0], c[1])
 	}
 }
 
@@ -96,6 +103,9 @@ func (d diagram) writeDOT(out *bytes.Buffer) {
 	}
 	for _, e := range d.edges {
 		fmt.Fprintf(out, "    %s -> %s\n", e[0], e[1])
+	}
+	for _, c := range d.calls {
+		fmt.Fprintf(out, "    %s -> %s [label=\"calls\", style=dashed]\n", c[0], c[1])
 	}
 	out.WriteString("}\n")
 }

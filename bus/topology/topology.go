@@ -17,7 +17,20 @@ import (
 // gives the same bytes. Wiring mistakes are drawn as they are; starting a bus
 // reports them.
 func Write[M busfx.Module | *bus.Manifest](w io.Writer, format string, modules []M) error {
-	g := graph.New(graph.Manifests(modules))
+	return WriteWith(w, format, Layout{}, modules)
+}
+
+// WriteWith is [Write] with the calls between modules beside their events. If
+// the layout has public packages, it finds the calls in the source of the Go
+// module around the working directory, and fails where there is none. A cycle is
+// drawn as it is; topologytest.BoundariesWith reports it.
+func WriteWith[M busfx.Module | *bus.Manifest](w io.Writer, format string, layout Layout, modules []M) error {
+	manifests := graph.Manifests(modules)
+	calls, err := readCalls(layout, manifests)
+	if err != nil {
+		return fmt.Errorf("topology: finding the calls in the modules folder: %w", err)
+	}
+	g := graph.New(manifests).WithCalls(calls)
 	var out bytes.Buffer
 	switch strings.ToLower(strings.TrimSpace(format)) {
 	case "mermaid":
@@ -28,9 +41,10 @@ func Write[M busfx.Module | *bus.Manifest](w io.Writer, format string, modules [
 		return list(g).writeJSON(w)
 	case "markdown":
 		list(g).writeMarkdown(&out)
+		writeMarkdownCalls(&out, g.Calls)
 	default:
 		return fmt.Errorf("topology: unknown format %q; use mermaid, dot, json or markdown", format)
 	}
-	_, err := out.WriteTo(w)
+	_, err = out.WriteTo(w)
 	return err
 }

@@ -21,18 +21,24 @@ func GoFiles(dir string) ([]string, error) {
 			return err
 		}
 		name := entry.Name()
-		hidden := name[0] == '.' || name[0] == '_'
 		if entry.IsDir() {
-			if _, err := os.Stat(filepath.Join(path, "go.mod")); err == nil || hidden || name == "testdata" || name == "vendor" {
+			if _, err := os.Stat(filepath.Join(path, "go.mod")); err == nil || hidden(name) || name == "testdata" || name == "vendor" {
 				return filepath.SkipDir
 			}
-		} else if !hidden && filepath.Ext(name) == ".go" {
+		} else if IsGoFile(entry) {
 			files = append(files, path)
 		}
 		return nil
 	})
 	return files, err
 }
+
+// IsGoFile reports whether the go command would take the entry for a Go file.
+func IsGoFile(entry fs.DirEntry) bool {
+	return !entry.IsDir() && !hidden(entry.Name()) && filepath.Ext(entry.Name()) == ".go"
+}
+
+func hidden(name string) bool { return name[0] == '.' || name[0] == '_' }
 
 // Locate takes a slash-separated package path below the modules folder. It
 // returns the module's folder, and whether the package is that module's events

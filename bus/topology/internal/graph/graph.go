@@ -16,6 +16,14 @@ type Graph struct {
 	Modules         []string
 	Topics          []*Topic
 	SubscribedToAll []string // modules that handle every topic
+	Calls           []Call
+}
+
+// Call is one module's use of another's public packages.
+type Call struct {
+	From     string   `json:"from"`
+	To       string   `json:"to"`
+	Packages []string `json:"packages"`
 }
 
 // Topic is a topic and the modules that name it.
@@ -63,6 +71,23 @@ func New(manifests []*bus.Manifest) Graph {
 	for _, name := range slices.Sorted(maps.Keys(topics)) {
 		g.Topics = append(g.Topics, topics[name])
 	}
+	return g
+}
+
+// WithCalls returns the graph with one call for each pair of modules, and with
+// the modules that only the calls name.
+func (g Graph) WithCalls(calls []Call) Graph {
+	packages := map[[2]string][]string{}
+	for _, call := range calls {
+		pair := [2]string{call.From, call.To}
+		packages[pair] = append(packages[pair], call.Packages...)
+	}
+	var named []string
+	for _, pair := range slices.SortedFunc(maps.Keys(packages), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
+		g.Calls = append(g.Calls, Call{From: pair[0], To: pair[1], Packages: Union(packages[pair])})
+		named = append(named, pair[:]...)
+	}
+	g.Modules = Union(g.Modules, named)
 	return g
 }
 
