@@ -8,7 +8,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/bustest"
-	"github.com/plugbus/plugbus/internal/testenv"
+	"github.com/plugbus/plugbus/internal/testenv/sqlitetest"
 	"github.com/plugbus/plugbus/modules/analytics"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
@@ -16,7 +16,7 @@ import (
 
 func TestEachOrderCountsOnceForItsShop(t *testing.T) {
 	var service *analytics.Service
-	fake := bustest.Start(t, busfx.Register(analytics.Module), fx.Supply(testenv.SQLite(t)), fx.Populate(&service))
+	fake := bustest.Start(t, busfx.Register(analytics.Module), fx.Supply(sqlitetest.Open(t)), fx.Populate(&service))
 
 	for range 2 {
 		for _, order := range []commerceevents.OrderPlaced{

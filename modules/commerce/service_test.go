@@ -14,7 +14,7 @@ import (
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/bustest"
-	"github.com/plugbus/plugbus/internal/testenv"
+	"github.com/plugbus/plugbus/internal/testenv/sqlitetest"
 	"github.com/plugbus/plugbus/modules/commerce"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 )
@@ -22,7 +22,7 @@ import (
 var mugs = []commerceevents.Item{{SKU: "mug", Quantity: 2}}
 
 func start(t *testing.T) (fake *bustest.Fake, service *commerce.Service) {
-	fake = bustest.Start(t, busfx.Register(commerce.Module), fx.Supply(testenv.SQLite(t)), fx.Populate(&service))
+	fake = bustest.Start(t, busfx.Register(commerce.Module), fx.Supply(sqlitetest.Open(t)), fx.Populate(&service))
 	return fake, service
 }
 
@@ -57,7 +57,7 @@ func TestOrderThatCannotBePublishedIsNotSaved(t *testing.T) {
 
 func TestRushOfOrdersTakesOnePlaceInTheQueueForAConnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		db := testenv.SQLite(t)
+		db := sqlitetest.Open(t)
 		db.SetMaxOpenConns(1)
 		var service *commerce.Service
 		bustest.Start(t, busfx.Register(commerce.Module), fx.Supply(db), fx.Populate(&service))

@@ -16,15 +16,16 @@ import (
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/bustest"
-	"github.com/plugbus/plugbus/internal/testenv"
+	"github.com/plugbus/plugbus/internal/testenv/smtptest"
+	"github.com/plugbus/plugbus/internal/testenv/sqlitetest"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 	"github.com/plugbus/plugbus/modules/notification"
 	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
 )
 
 // at returns a server that calls do before it answers the given step.
-func at(step string, do func() error) testenv.SMTPOptions {
-	return testenv.SMTPOptions{BeforeReply: func(reached string) error {
+func at(step string, do func() error) smtptest.Options {
+	return smtptest.Options{BeforeReply: func(reached string) error {
 		if reached != step {
 			return nil
 		}
@@ -82,7 +83,7 @@ func TestFailedGoodbyeSendsNoSecondCopy(t *testing.T) {
 func stopWhileServerIsSilent(t *testing.T, db *sql.DB, step string) error {
 	hanging, handled := make(chan struct{}), make(chan error, 1)
 	hang := sync.OnceFunc(func() { close(hanging) })
-	server := testenv.SMTPWith(t, at(step, func() error {
+	server := smtptest.Start(t, at(step, func() error {
 		hang()
 		<-t.Context().Done()
 		return io.EOF
@@ -122,13 +123,13 @@ func stopWhileServerIsSilent(t *testing.T, db *sql.DB, step string) error {
 func TestStopEndsTheWaitForASilentServer(t *testing.T) {
 	t.Parallel()
 	for _, step := range []string{"greeting", "RCPT", "."} {
-		require.ErrorContains(t, stopWhileServerIsSilent(t, testenv.SQLite(t), step), "sending the confirmation email", step)
+		require.ErrorContains(t, stopWhileServerIsSilent(t, sqlitetest.Open(t), step), "sending the confirmation email", step)
 	}
 }
 
 func TestEmailAcceptedBeforeStopIsRecorded(t *testing.T) {
 	t.Parallel()
-	db := testenv.SQLite(t)
+	db := sqlitetest.Open(t)
 
 	require.NoError(t, stopWhileServerIsSilent(t, db, "QUIT"))
 

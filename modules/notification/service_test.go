@@ -9,7 +9,8 @@ import (
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/bustest"
-	"github.com/plugbus/plugbus/internal/testenv"
+	"github.com/plugbus/plugbus/internal/testenv/smtptest"
+	"github.com/plugbus/plugbus/internal/testenv/sqlitetest"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 	"github.com/plugbus/plugbus/modules/notification"
 	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
@@ -23,14 +24,14 @@ var (
 	shipped = shippingevents.OrderShipped{ShopID: "mugshop", OrderID: "93"}
 )
 
-func startWithSMTP(t *testing.T, options testenv.SMTPOptions) (*bustest.Fake, *testenv.SMTPServer) {
-	server := testenv.SMTPWith(t, options)
+func startWithSMTP(t *testing.T, options smtptest.Options) (*bustest.Fake, *smtptest.Server) {
+	server := smtptest.Start(t, options)
 	mailer, err := notification.NewMailer(server.Addr)
 	require.NoError(t, err)
-	return bustest.Start(t, busfx.Register(notification.Module), fx.Supply(testenv.SQLite(t), mailer)), server
+	return bustest.Start(t, busfx.Register(notification.Module), fx.Supply(sqlitetest.Open(t), mailer)), server
 }
 
-func inbox(server *testenv.SMTPServer) (lines []string) {
+func inbox(server *smtptest.Server) (lines []string) {
 	for _, email := range server.Emails() {
 		lines = append(lines, email.To[0]+": "+email.Subject)
 	}
@@ -39,7 +40,7 @@ func inbox(server *testenv.SMTPServer) (lines []string) {
 
 func TestWithoutAMailerEmailsAreRecorded(t *testing.T) {
 	var service *notification.Service
-	fake := bustest.Start(t, busfx.Register(notification.Module), fx.Supply(testenv.SQLite(t)), fx.Populate(&service))
+	fake := bustest.Start(t, busfx.Register(notification.Module), fx.Supply(sqlitetest.Open(t)), fx.Populate(&service))
 
 	require.NoError(t, bustest.Deliver(fake, commerceevents.OrderPlacedTopic, placed))
 
@@ -51,7 +52,7 @@ func TestWithoutAMailerEmailsAreRecorded(t *testing.T) {
 }
 
 func TestRepeatedEventsSendEachEmailOnce(t *testing.T) {
-	fake, server := startWithSMTP(t, testenv.SMTPOptions{})
+	fake, server := startWithSMTP(t, smtptest.Options{})
 
 	for range 2 {
 		require.NoError(t, bustest.DeliverTwice(fake, commerceevents.OrderPlacedTopic, placed))
@@ -62,7 +63,7 @@ func TestRepeatedEventsSendEachEmailOnce(t *testing.T) {
 }
 
 func TestFailedConfirmationSparesTheShippingEmailAndCanBeRedriven(t *testing.T) {
-	fake, server := startWithSMTP(t, testenv.SMTPOptions{})
+	fake, server := startWithSMTP(t, smtptest.Options{})
 
 	server.Stop()
 	require.ErrorContains(t, bustest.Deliver(fake, commerceevents.OrderPlacedTopic, placed), "sending the confirmation email")
@@ -76,13 +77,13 @@ func TestFailedConfirmationSparesTheShippingEmailAndCanBeRedriven(t *testing.T) 
 }
 
 func TestShippedOrderWithoutAnAddressSaysWhatToDo(t *testing.T) {
-	fake, _ := startWithSMTP(t, testenv.SMTPOptions{})
+	fake, _ := startWithSMTP(t, smtptest.Options{})
 
 	require.ErrorContains(t, bustest.Deliver(fake, shippingevents.OrderShippedTopic, shipped), "redrive its order-placed")
 }
 
 func TestOrderTextStaysText(t *testing.T) {
-	fake, server := startWithSMTP(t, testenv.SMTPOptions{})
+	fake, server := startWithSMTP(t, smtptest.Options{})
 	order := placed
 	order.OrderID = "93\r\nBcc: eve@example.com"
 	order.Items = []commerceevents.Item{{SKU: "<b>müg</b>\r\n.\r\n\x00'", Quantity: 1}}

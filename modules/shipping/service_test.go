@@ -10,7 +10,7 @@ import (
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/bustest"
-	"github.com/plugbus/plugbus/internal/testenv"
+	"github.com/plugbus/plugbus/internal/testenv/sqlitetest"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 	"github.com/plugbus/plugbus/modules/shipping"
 	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
@@ -22,7 +22,7 @@ var (
 )
 
 func TestPlacedOrderShips(t *testing.T) {
-	fake := bustest.Start(t, busfx.Register(shipping.Module), fx.Supply(testenv.SQLite(t)))
+	fake := bustest.Start(t, busfx.Register(shipping.Module), fx.Supply(sqlitetest.Open(t)))
 
 	require.NoError(t, bustest.Deliver(fake, commerceevents.OrderPlacedTopic, order))
 
@@ -31,7 +31,7 @@ func TestPlacedOrderShips(t *testing.T) {
 
 func TestRepeatedOrderShipsOnce(t *testing.T) {
 	var service *shipping.Service
-	fake := bustest.Start(t, busfx.Register(shipping.Module), fx.Supply(testenv.SQLite(t)), fx.Populate(&service))
+	fake := bustest.Start(t, busfx.Register(shipping.Module), fx.Supply(sqlitetest.Open(t)), fx.Populate(&service))
 
 	require.NoError(t, bustest.DeliverTwice(fake, commerceevents.OrderPlacedTopic, order))
 	require.NoError(t, bustest.Deliver(fake, commerceevents.OrderPlacedTopic, order))
@@ -43,7 +43,7 @@ func TestRepeatedOrderShipsOnce(t *testing.T) {
 }
 
 func TestOrderShipsAfterAFailedPublish(t *testing.T) {
-	fake := bustest.Start(t, busfx.Register(shipping.Module), fx.Supply(testenv.SQLite(t)))
+	fake := bustest.Start(t, busfx.Register(shipping.Module), fx.Supply(sqlitetest.Open(t)))
 	broken := errors.New("broken")
 	bustest.FailNextPublish(fake, shippingevents.OrderShippedTopic, broken)
 
