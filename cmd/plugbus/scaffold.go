@@ -10,6 +10,7 @@ import (
 type scaffoldCommands struct {
 	Init initCommand `cmd:"" help:"Start a small app in an empty Go module."`
 	New  newCommand  `cmd:"" help:"Write a module with a test under modules/, and add it to app/modules.go."`
+	Copy copyCommand `cmd:"" help:"Copy a module of the sample shop, with all that it needs, and add it to app/modules.go."`
 }
 
 type initCommand struct{}
@@ -25,6 +26,12 @@ type newCommand struct {
 func (c newCommand) Run(out io.Writer) error {
 	return scaffold.New(out, ".", scaffold.Module(c))
 }
+
+type copyCommand struct {
+	Module string `arg:"" help:"The shop's module, such as shipping."`
+}
+
+func (c copyCommand) Run(out io.Writer) error { return scaffold.Copy(out, ".", c.Module) }
 
 // rejoinTopics undoes the shell's split of `new x --subscribes a, b`.
 func rejoinTopics(args []string) []string {

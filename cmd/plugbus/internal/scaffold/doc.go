@@ -1,3 +1,3 @@
-// Package scaffold writes new apps and modules. It plans every file before it
-// writes one, and takes them all back if a write fails.
+// Package scaffold writes new apps and modules, and copies the shop's. It plans
+// every file before it writes one, and takes them all back if a write fails.
 package scaffold

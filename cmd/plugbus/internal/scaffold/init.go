@@ -38,7 +38,7 @@ func Init(out io.Writer, dir string) error {
 	if err != nil {
 		return err
 	}
-	if err := p.write(out, files, nil); err != nil {
+	if err := p.write(out, files); err != nil {
 		return err
 	}
 	fmt.Fprintln(out, "\nNext:")
@@ -63,7 +63,7 @@ func (p project) starter() ([]file, error) {
 
 	files, err := render([]source{
 		{name: "main.go", template: "main.go"},
-		{name: "store.go", template: "store.go"},
+		{name: storeFile, template: "store.go"},
 		{name: "console.go", template: "console.go"},
 		{name: listFile, template: "modules.go"},
 		{name: "app/modules_test.go", template: "modules_test.go"},

@@ -20,14 +20,24 @@ import (
 
 const byteOrderMark = "\uFEFF"
 
-// listWith returns the list of modules with one more, in the file's own line endings.
-func (p project) listWith(module *types.Package) ([]byte, error) {
-	old, err := os.ReadFile(p.path(listFile))
+// listWith returns the list of modules with these added, in the file's own line endings.
+func (p project) listWith(modules ...*types.Package) (file, error) {
+	list, err := os.ReadFile(p.path(listFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s has no %s; run `plugbus init` there to start an app", p.root, listFile)
+		return file{}, fmt.Errorf("%s has no %s; run `plugbus init` there to start an app", p.root, listFile)
 	} else if err != nil {
-		return nil, err
+		return file{}, err
 	}
+	for _, module := range modules {
+		list, err = p.addToList(list, module)
+		if err != nil {
+			return file{}, err
+		}
+	}
+	return file{listFile, list}, nil
+}
+
+func (p project) addToList(old []byte, module *types.Package) ([]byte, error) {
 	positions := token.NewFileSet()
 	syntax, err := parser.ParseFile(positions, listFile, old, 0)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -14,16 +15,17 @@ import (
 // manual returns the first block of code in that language after a heading in the docs.
 func manual(t *testing.T, page, heading, language string) string {
 	t.Helper()
-	text := strings.ReplaceAll(read(t, checkout(t), "docs/"+page), "\r\n", "\n")
+	text := strings.ReplaceAll(read(t, checkout(t), page), "\r\n", "\n")
 	block := regexp.MustCompile("(?s)# " + heading + "\n.*?```" + language + "\n(.*?)```").FindStringSubmatch(text)
-	require.NotNil(t, block, "docs/%s has no %s under %q", page, language, heading)
+	require.NotNil(t, block, "%s has no %s under %q", page, language, heading)
 	return block[1]
 }
 
 func TestStarterMadeDurableByTheManualHasAGraphAndAConsole(t *testing.T) {
 	t.Parallel()
 	dir := newApp(t)
-	write(t, dir, "store.go", manual(t, "tools.md", "Make it durable", "go"))
+	write(t, dir, "store.go", manual(t, "docs/tools.md", "Make it durable", "go"))
+	newTerminal(t, dir).run("go mod tidy")
 	binary := build(t, dir)
 
 	graph, err := exec.Command(binary, "--graph", "dot").Output()
@@ -47,19 +49,43 @@ func TestStarterMadeDurableByTheManualHasAGraphAndAConsole(t *testing.T) {
 	}
 }
 
-func TestShopModulesCopiedByTheManualPassTheirTests(t *testing.T) {
+func TestManualLeadsFromAnEmptyFolderToAShopThatTakesOrders(t *testing.T) {
 	t.Parallel()
-	if _, err := exec.LookPath("perl"); err != nil {
-		t.Skip("the manual's commands need perl")
-	}
-	dir := newApp(t)
-	script := manual(t, "modules.md", "Copy one into your app", "sh")
-	// The app has all the requirements already, and no network.
-	script = strings.NewReplacer("/path/to/plugbus", `"$1"`, "go mod tidy", "").Replace(script)
-	command := exec.Command("sh", "-ec", script, "sh", checkout(t))
-	command.Dir = dir
-	out, err := command.CombinedOutput()
-	require.NoError(t, err, "%s", out)
+	user := newTerminal(t, t.TempDir())
+	require.Contains(t, user.run(manual(t, "README.md", "Use it in your own app", "sh")), "welcome got an event")
 
-	require.Contains(t, runGo(t, dir, "test", "-vet=off", "-v", "./modules/shipping"), "--- PASS: TestPlacedOrderShips")
+	user.dir = t.TempDir()
+	require.Contains(t, user.run(manual(t, "docs/tools.md", "Start an app", "sh")), "serving the console")
+	user.run(manual(t, "docs/tools.md", "Add a module", "sh"))
+	out := user.run(manual(t, "docs/modules.md", "Copy one into your app", "sh"))
+	require.Regexp(t, `ok\s+example.com/myapp/modules/shipping\s`, out)
+	require.Regexp(t, `ok\s+example.com/myapp/modules/referrals\s`, out)
+	for _, unneeded := range []string{"pgx", "smtp", "nats"} {
+		require.NotContains(t, read(t, user.dir, "go.mod"), unneeded)
+	}
+
+	write(t, user.dir, "api.go", manual(t, "docs/modules.md", "Serve its routes", "go"))
+	write(t, user.dir, "main.go", strings.Replace(read(t, user.dir, "main.go"), "\t).Run()", `apiAt("127.0.0.1:0")).Run()`, 1))
+	// The app from the manual's last command is still running, and has the database in its own folder.
+	log := runUntil(t, build(t, user.dir), t.TempDir(), func(log string) bool { return strings.Contains(log, "serving the API") })
+	order := strings.NewReader(`{"email":"ada@example.com","items":[{"sku":"mug","quantity":2}]}`)
+	response, err := http.Post(regexp.MustCompile(`http://\S+`).FindString(log)+"/shops/mugshop/orders", "application/json", order)
+	require.NoError(t, err)
+	require.NoError(t, response.Body.Close())
+	require.Equal(t, http.StatusCreated, response.StatusCode)
+
+	// The other modules join those that are there, and their tests compile.
+	user.run("plugbus copy notification\nplugbus copy analytics\ngo mod tidy\ngo vet ./modules/...")
+	require.FileExists(t, filepath.Join(user.dir, "modules/analytics/service_test.go"))
+}
+
+func TestPublicPackageNamedInTheStarterReachesItsTestAndItsGraph(t *testing.T) {
+	t.Parallel()
+	dir := newApp(t)
+	write(t, dir, "modules/accounts/accountsapi/api.go", "package accountsapi\n\nfunc Count() int { return 1 }\n")
+	write(t, dir, "modules/welcome/count.go", "package welcome\n\nimport \"example.com/mine/modules/accounts/accountsapi\"\n\nvar _ = accountsapi.Count()\n")
+	write(t, dir, "app/modules.go", strings.Replace(read(t, dir, "app/modules.go"), "[]string{}", `[]string{"*api"}`, 1))
+
+	require.Contains(t, runGo(t, dir, "test", "-vet=off", "-v", "./app"), "--- PASS: TestBoundaries")
+	require.Contains(t, runGo(t, dir, "run", ".", "--graph", "mermaid"), "m1 -.->|calls| m0")
 }

@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	library  = "github.com/plugbus/plugbus"
-	listFile = "app/modules.go"
+	library   = "github.com/plugbus/plugbus"
+	listFile  = "app/modules.go"
+	storeFile = "store.go"
 )
 
 // project is the Go module that holds an app.
@@ -51,3 +52,9 @@ func findProject(dir string) (project, error) {
 
 // path takes a slash-separated name below the root.
 func (p project) path(name string) string { return filepath.Join(p.root, filepath.FromSlash(name)) }
+
+// has reports whether the folder holds anything. One that git left empty is not in the way.
+func (p project) has(folder string) bool {
+	entries, _ := os.ReadDir(p.path(folder))
+	return len(entries) > 0
+}

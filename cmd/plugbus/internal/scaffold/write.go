@@ -16,13 +16,16 @@ type file struct {
 	content []byte
 }
 
-// write creates the files and then, if list is not nil, makes it the list of
-// modules. It does all of that or nothing.
-func (p project) write(out io.Writer, files []file, list []byte) (err error) {
+// write creates the files, and then replaces the updated ones. It does all of that or nothing.
+func (p project) write(out io.Writer, files []file, updated ...file) (err error) {
 	var made []string
+	var replaced []file // as they were
 	defer func() {
 		if err == nil {
 			return
+		}
+		for _, old := range replaced {
+			err = errors.Join(err, replace(p.path(old.name), old.content))
 		}
 		for _, path := range slices.Backward(made) {
 			err = errors.Join(err, os.Remove(path))
@@ -36,16 +39,21 @@ func (p project) write(out io.Writer, files []file, list []byte) (err error) {
 			return err
 		}
 	}
-	if list != nil {
-		if err := replace(p.path(listFile), list, &made); err != nil {
+	for _, f := range updated {
+		old, err := os.ReadFile(p.path(f.name))
+		if err != nil {
 			return err
 		}
+		if err := replace(p.path(f.name), f.content); err != nil {
+			return err
+		}
+		replaced = append(replaced, file{f.name, old})
 	}
 	for _, f := range files {
 		fmt.Fprintln(out, "created", f.name)
 	}
-	if list != nil {
-		fmt.Fprintln(out, "updated", listFile)
+	for _, f := range updated {
+		fmt.Fprintln(out, "updated", f.name)
 	}
 	return nil
 }
@@ -79,13 +87,18 @@ func makeFolder(path string, made *[]string) error {
 }
 
 // replace renames a new file over the old one, so that a full disk cannot cut it short.
-func replace(path string, content []byte, made *[]string) error {
+func replace(path string, content []byte) error {
 	old, err := os.Stat(path)
 	if err != nil {
 		return err
 	}
-	if err := create(path+".new", content, old.Mode(), made); err != nil {
-		return err
+	var made []string
+	err = create(path+".new", content, old.Mode(), &made)
+	if err == nil {
+		err = os.Rename(path+".new", path)
 	}
-	return os.Rename(path+".new", path)
+	if err != nil && len(made) > 0 {
+		return errors.Join(err, os.Remove(path+".new"))
+	}
+	return err
 }
