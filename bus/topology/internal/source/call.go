@@ -21,20 +21,18 @@ type Call struct {
 // Calls returns the calls among the dependencies. Tests make none, since they
 // are not part of the running app.
 func (s *Source) Calls(dependencies []Dependency, manifests []*bus.Manifest) ([]Call, error) {
-	finder := callFinder{source: s, payloads: payloadTypes(manifests), values: map[string]map[string]bool{}, found: map[*Import]Call{}}
+	finder := callFinder{
+		source: s, payloads: payloadTypes(manifests),
+		values: map[string]map[string]bool{}, selectors: map[*File]selectors{},
+	}
 	var calls []Call
 	for _, d := range dependencies {
 		if d.From.Test || !d.Import.Public || d.Import.Module == d.From.Module {
 			continue
 		}
-		call, ok := finder.found[d.Import]
-		if !ok {
-			var err error
-			call, err = finder.firstCall(d.Import)
-			if err != nil {
-				return nil, err
-			}
-			finder.found[d.Import] = call
+		call, err := finder.firstCall(d.Import)
+		if err != nil {
+			return nil, err
 		}
 		if call.Uses != "" {
 			call.Dependency = d
@@ -46,11 +44,14 @@ func (s *Source) Calls(dependencies []Dependency, manifests []*bus.Manifest) ([]
 
 // callFinder tells calls from events, where one package holds both, as protobuf's do.
 type callFinder struct {
-	source   *Source
-	payloads map[typeName]bool
-	values   map[string]map[string]bool // the constants and topics of each package, by import path
-	found    map[*Import]Call           // many modules may reach one import in shared code
+	source    *Source
+	payloads  map[typeName]bool
+	values    map[string]map[string]bool // the constants and topics of each package, by import path
+	selectors map[*File]selectors        // so that a file is parsed once, however much it imports
 }
+
+// selectors has a file's expressions of the form x.Name, in order, by x.
+type selectors map[string][]*ast.SelectorExpr
 
 type typeName struct{ importPath, name string }
 
@@ -69,16 +70,12 @@ func (c callFinder) firstCall(im *Import) (Call, error) {
 	if err != nil {
 		return Call{}, err
 	}
-	syntax, err := c.source.parse(im.file.name, 0)
+	used, err := c.selectorsIn(im.file)
 	if err != nil {
 		return Call{}, err
 	}
 	qualifier := cmp.Or(im.alias, files[0].packageName)
-	for node := range ast.Preorder(syntax) {
-		selector, ok := node.(*ast.SelectorExpr)
-		if !ok || !isNamed(selector.X, qualifier) {
-			continue
-		}
+	for _, selector := range used[qualifier] {
 		name := selector.Sel.Name
 		// Protobuf calls the parts of a message Message_Part, and reflection does not reach those of a oneof.
 		outer, _, _ := strings.Cut(name, "_")
@@ -87,6 +84,28 @@ func (c callFinder) firstCall(im *Import) (Call, error) {
 		}
 	}
 	return Call{}, nil
+}
+
+func (c callFinder) selectorsIn(f *File) (selectors, error) {
+	if found, ok := c.selectors[f]; ok {
+		return found, nil
+	}
+	syntax, err := c.source.parse(f.name, 0)
+	if err != nil {
+		return nil, err
+	}
+	found := selectors{}
+	for node := range ast.Preorder(syntax) {
+		selector, ok := node.(*ast.SelectorExpr)
+		if !ok {
+			continue
+		}
+		if x, ok := selector.X.(*ast.Ident); ok {
+			found[x.Name] = append(found[x.Name], selector)
+		}
+	}
+	c.selectors[f] = found
+	return found, nil
 }
 
 func (c callFinder) constantsAndTopics(importPath string, files []*File) (map[string]bool, error) {
@@ -127,11 +146,6 @@ func isTopic(e ast.Expr) bool {
 		return e.Sel.Name == "NewTopic" || isTopic(e.X)
 	}
 	return false
-}
-
-func isNamed(e ast.Expr, name string) bool {
-	identifier, ok := e.(*ast.Ident)
-	return ok && identifier.Name == name
 }
 
 // payloadTypes returns the topics' payload types, and the types of their fields at any depth.

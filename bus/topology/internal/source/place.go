@@ -69,7 +69,7 @@ func (s *Source) matches(glob, folder string) bool {
 func (s *Source) setPublic(entries []string) error {
 	var mistakes []error
 	for _, typed := range entries {
-		glob, err := globOf("Public", typed)
+		glob, err := globOf("Layout.Public", typed)
 		mistakes = append(mistakes, err)
 		s.public = append(s.public, &pattern{typed: typed, glob: glob})
 	}
@@ -90,7 +90,7 @@ func (s *Source) setShared(entries []string) error {
 	s.shared = map[string]bool{}
 	var mistakes []error
 	for _, typed := range entries {
-		glob, err := globOf("Shared", typed)
+		glob, err := globOf("Layout.Shared", typed)
 		if err != nil {
 			mistakes = append(mistakes, err)
 			continue
@@ -124,10 +124,10 @@ func findFolders(dir, glob string) []string {
 func globOf(field, typed string) (string, error) {
 	glob := clean(typed)
 	if glob == "." || !fs.ValidPath(glob) {
-		return "", fmt.Errorf("Layout.%s has %q, which is not below Layout.Dir; give a folder's name, or its path from there", field, typed)
+		return "", fmt.Errorf("%s has %q, which is not below Layout.Dir; give a folder's name, or its path from there", field, typed)
 	}
 	if _, err := path.Match(glob, ""); err != nil {
-		return "", fmt.Errorf("Layout.%s has %q: %w; write it as for path.Match, with * for any part of a name", field, typed, err)
+		return "", fmt.Errorf("%s has %q: %w; write it as for path.Match, with * for any part of a name", field, typed, err)
 	}
 	return glob, nil
 }
