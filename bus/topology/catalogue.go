@@ -13,8 +13,9 @@ import (
 
 // catalogue is the JSON format, and the content of the Markdown one.
 type catalogue struct {
-	Modules []string `json:"modules"`
-	Topics  []entry  `json:"topics"`
+	Modules []string     `json:"modules"`
+	Topics  []entry      `json:"topics"`
+	Calls   []graph.Call `json:"calls,omitempty"`
 }
 
 type entry struct {
@@ -29,7 +30,7 @@ type entry struct {
 }
 
 func list(g graph.Graph) catalogue {
-	c := catalogue{Modules: graph.Union(g.Modules), Topics: []entry{}}
+	c := catalogue{Modules: graph.Union(g.Modules), Topics: []entry{}, Calls: g.Calls}
 	for _, t := range g.Topics {
 		e := entry{
 			Name: t.Name, FormerNames: t.FormerNames, Payload: t.Payload.String(), Keyed: t.Keyed,
