@@ -39,8 +39,8 @@
 //     the limit, so that follow-on events pass through a busy system. Publish
 //     makes the check, so a release cannot fail at a full backlog.
 //  6. Failed work publishes nothing. Events published with a handler's context
-//     are released when it returns nil. Those published within [Transact] are
-//     released by its commit, which happens before Transact returns, in a
+//     are released when it returns nil. Those published within [Transact] or
+//     [Join] are released by the commit, before that call returns, in a
 //     handler too. Afterwards, the context of failed work yields [ErrAborted],
 //     and that of successful work publishes like the context around it.
 //  7. A handler's context is its own. It has none of the publisher's values,
