@@ -14,7 +14,8 @@ import (
 const defaultPage, maxPage = 100, 10_000
 
 // DeadLetter is an event that a client has given up on. It is a copy: changing
-// it does not change what a redrive delivers.
+// it does not change what a redrive delivers. Its Topic and Payload are as they
+// were published, before any upgrade.
 type DeadLetter struct {
 	ID          ID
 	Topic       string

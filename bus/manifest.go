@@ -63,7 +63,7 @@ func SubscribesAll[S any](method func(S, context.Context, Event[any]) error, opt
 
 func declareSubscription[S, T any](
 	topic manifest.Topic, method func(S, context.Context, Event[T]) error, options []SubscribeOption,
-	deliver func(*Client, string, func(context.Context, Event[T]) error) deliverFunc,
+	deliver func(*Client, manifest.Topic, func(context.Context, Event[T]) error) deliverFunc,
 ) Declaration {
 	subscription := describeSubscription(topic, options)
 	subscription.Receiver = reflect.TypeFor[S]()
@@ -71,7 +71,7 @@ func declareSubscription[S, T any](
 	if method != nil {
 		bind = func(c *Client, receiver any) deliverFunc {
 			s := receiver.(S)
-			return deliver(c, topic.Name, func(ctx context.Context, e Event[T]) error { return method(s, ctx, e) })
+			return deliver(c, topic, func(ctx context.Context, e Event[T]) error { return method(s, ctx, e) })
 		}
 	}
 	return Declaration{func(m *Manifest) {

@@ -2,6 +2,7 @@ package bus
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -14,7 +15,7 @@ import (
 // Publisher publishes one topic in one client's name. It is safe for concurrent use.
 type Publisher[T any] struct {
 	bus     *Bus
-	topic   Topic[T]
+	key     func(T) string // nil if the topic has none
 	origin  *driver.Origin
 	encode  driver.EncodeFunc                     // nil in memory
 	wrapped func(context.Context, Event[T]) error // nil without middleware
@@ -26,15 +27,38 @@ func NewPublisher[T any](client *Client, topic Topic[T]) (*Publisher[T], error) 
 	if client == nil {
 		return nil, errNilClient
 	}
-	if err := client.addPublication(topic.describe()); err != nil {
+	about := topic.describe()
+	if err := client.addPublication(about); err != nil {
 		return nil, err
 	}
-	p := &Publisher[T]{bus: client.bus, topic: topic, origin: &driver.Origin{Topic: topic.name, Source: client.name}}
-	p.encode = p.bus.store.Encoder(topic.name, reflect.TypeFor[T]())
+	origin := &driver.Origin{Topic: about.Name, Source: client.name, FirstTopic: about.FirstName(), Encode: about.Encode}
+	p := &Publisher[T]{bus: client.bus, key: topic.key, origin: origin, encode: client.bus.encoderOf(about)}
 	if len(p.bus.onPublish) > 0 {
 		p.wrapped = wrap(p.bus.onPublish, client.name, p.afterMiddleware)
 	}
 	return p, nil
+}
+
+// encoderOf returns nil if the store keeps payloads as Go values.
+func (b *Bus) encoderOf(topic manifest.Topic) driver.EncodeFunc {
+	if topic.Encode == nil {
+		return b.store.Encoder(topic.Name, topic.Payload)
+	}
+	// Ask about raw JSON: for the payload's type, the store would warn of what encoding/json leaves out.
+	if b.store.Encoder(topic.Name, reflect.TypeFor[json.RawMessage]()) == nil {
+		return nil
+	}
+	return topic.Encode
+}
+
+// keyOf gives all versions of a topic the same default key, which keeps their events in order.
+func (p *Publisher[T]) keyOf(payload T) string {
+	if p.key != nil {
+		if key := p.key(payload); key != "" {
+			return key
+		}
+	}
+	return p.origin.FirstTopic
 }
 
 func (c *Client) addPublication(topic manifest.Topic) error {
@@ -79,13 +103,13 @@ func newEnvelope[T any](chained bool) *envelope[T] {
 //
 // On a durable store the payload travels as JSON, of at most 512 KiB. Publish
 // refuses a value that JSON would lose, such as one in a struct with only private
-// fields or in an interface with methods, and names the field. There too, a
-// connection that breaks during the write may leave the event stored in spite
-// of the error; an [IdempotencyKey] makes it safe to try again.
+// fields or in an interface with methods, and names the field; [Topic.EncodedWith]
+// can carry those. There too, a connection that breaks during the write may leave
+// the event stored in spite of the error; an [IdempotencyKey] makes it safe to try again.
 func (p *Publisher[T]) Publish(ctx context.Context, payload T, options ...PublishOption) error {
 	s := scopeOf(ctx)
 	e := newEnvelope[T](s.attempt != nil)
-	e.Origin, e.payload, e.Payload, e.Key = p.origin, payload, &e.payload, p.topic.keyOf(payload)
+	e.Origin, e.payload, e.Payload, e.Key = p.origin, payload, &e.payload, p.keyOf(payload)
 	p.bus.stamp(&e.Event, s, options)
 	if p.wrapped == nil {
 		return p.bus.submit(ctx, s, &e.Event, p.encode)
@@ -101,7 +125,7 @@ func (p *Publisher[T]) afterMiddleware(ctx context.Context, from Event[T]) error
 	e.ID, e.UnixNano = driver.ID(from.ID), from.PublishedAt.UnixNano()
 	*e.Chain = driver.Chain{Cause: driver.ID(from.Cause), Flow: driver.ID(from.Flow)}
 	if e.Key == "" {
-		e.Key = e.Topic
+		e.Key = e.FirstTopic
 	}
 	if from.extra != nil {
 		e.Extra = new(*from.extra) // middleware may call next again with the same event

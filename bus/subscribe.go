@@ -2,10 +2,8 @@ package bus
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/manifest"
@@ -45,12 +43,14 @@ func Subscribe[T any](ctx context.Context, client *Client, topic Topic[T], handl
 	if client == nil {
 		return nil, errNilClient
 	}
-	return client.subscribe(ctx, describeSubscription(topic.describe(), options), deliverTo(client, topic.name, handler))
+	about := topic.describe()
+	return client.subscribe(ctx, describeSubscription(about, options), deliverTo(client, about, handler))
 }
 
 // SubscribeAll makes the client handle every topic, present and future, and must
 // be its only subscription. A payload has its topic's type or, if only another
-// process knows that type, is a [json.RawMessage].
+// process knows that type, is a [encoding/json.RawMessage]. An event arrives as
+// the newest version of its topic that the bus knows (see [Upgrades]).
 //
 // The handler also gets the events that it publishes, and must not answer those.
 // The bus warns of such a loop in its log, and does not break it.
@@ -58,7 +58,7 @@ func SubscribeAll(ctx context.Context, client *Client, handler Handler, options 
 	if client == nil {
 		return nil, errNilClient
 	}
-	return client.subscribe(ctx, describeSubscription(allTopics(), options), deliverAllTo(client, driver.AllTopics, handler))
+	return client.subscribe(ctx, describeSubscription(allTopics(), options), deliverAllTo(client, allTopics(), handler))
 }
 
 // Unsubscribe ends the subscription, on a durable store for all processes. What
@@ -102,7 +102,7 @@ func describeSubscription(topic manifest.Topic, options []SubscribeOption) manif
 
 func newSubscription(c *Client, about manifest.Subscription, deliver deliverFunc) *Subscription {
 	return &Subscription{client: c, about: about, stored: driver.Subscription{
-		Topic: about.Name, FormerNames: about.FormerNames, FromOldest: about.FromOldest, Handle: deliver,
+		Topic: about.Name, FormerNames: about.AllNames()[1:], FromOldest: about.FromOldest, Handle: deliver,
 	}}
 }
 
@@ -137,68 +137,11 @@ func (c *Client) addSubscription(s *Subscription) error {
 	if err := c.checkSubscription(s.about.Name, s.stored.Handle != nil); err != nil {
 		return err
 	}
+	c.subscribes[s.about.Name] = s // first, as claimTopics checks the subscriptions
 	if err := b.claimTopics(c, s.about.Topic); err != nil {
+		delete(c.subscribes, s.about.Name)
 		return err
 	}
-	c.subscribes[s.about.Name] = s
 	c.startWorkers()
-	return nil
-}
-
-// A deliverFunc turns a stored event into a typed one, and calls a handler with it.
-type deliverFunc = func(ctx context.Context, e *driver.Event, attempt int) error
-
-func deliverTo[T any](c *Client, topic string, handler func(context.Context, Event[T]) error) deliverFunc {
-	if handler == nil {
-		return nil
-	}
-	handler = wrap(c.bus.onEvent, c.name, handler)
-	return func(ctx context.Context, e *driver.Event, attempt int) error {
-		payload, ok := e.Payload.(*T)
-		if !ok {
-			payload = new(T)
-			if err := decode(e, payload); err != nil {
-				return err
-			}
-		}
-		var event Event[T]
-		event.fill(e, payload, topic, attempt)
-		return handler(ctx, event)
-	}
-}
-
-func deliverAllTo(c *Client, _ string, handler func(context.Context, Event[any]) error) deliverFunc {
-	if handler == nil {
-		return nil
-	}
-	handler = wrap(c.bus.onEvent, c.name, handler)
-	return func(ctx context.Context, e *driver.Event, attempt int) error {
-		topic, payload := e.Topic, e.Payload
-		if payload == nil {
-			topic, payload = c.bus.blankPayload(topic)
-			if err := decode(e, payload); err != nil {
-				return err
-			}
-		}
-		var event Event[any]
-		event.fill(e, new(reflect.ValueOf(payload).Elem().Interface()), topic, attempt)
-		return handler(ctx, event)
-	}
-}
-
-// blankPayload returns a stored topic's present name, and a pointer to decode its payload into.
-func (b *Bus) blankPayload(topic string) (string, any) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if claim, ok := b.topics[topic]; ok {
-		return claim.current, reflect.New(claim.payload).Interface()
-	}
-	return topic, new(json.RawMessage)
-}
-
-func decode(e *driver.Event, into any) error {
-	if err := json.Unmarshal(e.Data, into); err != nil {
-		return Permanent(fmt.Errorf("bus: the stored payload of %q does not decode as %v: %w", e.Topic, reflect.TypeOf(into).Elem(), err))
-	}
 	return nil
 }

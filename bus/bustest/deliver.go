@@ -2,12 +2,13 @@ package bustest
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/internal/library/suggest"
 )
@@ -89,16 +90,18 @@ func (f *Fake) Advance(d time.Duration) error {
 // Published returns what modules have published on the topic so far, oldest first,
 // decoded from JSON. That includes delayed events. It leaves out what the test
 // delivered, what is still held or was aborted, and repeats of an idempotency key.
+// Events of a topic that this one upgrades are included, converted.
 func Published[T any](fake *Fake, topic bus.Topic[T]) []T {
 	fake.t.Helper()
-	fake.checkType(topic.Name(), reflect.TypeFor[T]())
+	about := describe(topic)
+	fake.checkTopic(about)
 	var all []T
-	for _, data := range fake.store.publishedOn(topic.Name()) {
-		var payload T
-		if err := json.Unmarshal(data, &payload); err != nil {
+	for _, e := range fake.store.publishedOn(about.AllNames()) {
+		payload, err := about.Read(e)
+		if err != nil {
 			fake.t.Fatalf("bustest: a payload of %q does not come back from JSON, so a durable store could not deliver it: %v", topic.Name(), err)
 		}
-		all = append(all, payload)
+		all = append(all, *payload.(*T))
 	}
 	return all
 }
@@ -110,17 +113,31 @@ func FailNextPublish[T any](fake *Fake, topic bus.Topic[T], err error) {
 	if err == nil {
 		fake.t.Fatalf("bustest: FailNextPublish needs an error for %q, such as bus.ErrFull", topic.Name())
 	}
-	fake.checkType(topic.Name(), reflect.TypeFor[T]())
+	fake.checkTopic(describe(topic))
 	fake.store.failNext(topic.Name(), err)
 }
 
-// checkType keeps JSON from quietly turning one payload type into another.
-func (f *Fake) checkType(topic string, payload reflect.Type) {
+// describe goes through a manifest, which is how package bus shows a topic to its adapters.
+func describe[T any](topic bus.Topic[T]) manifest.Topic {
+	return manifest.Of(bus.NewManifest(testClient, bus.Publishes(topic))).Publishes[0].Topic
+}
+
+// checkTopic keeps JSON from quietly turning one payload into another.
+func (f *Fake) checkTopic(topic manifest.Topic) {
 	f.t.Helper()
+	if err := topic.Check(); err != nil {
+		f.t.Fatalf("bustest: %v", err)
+	}
 	for _, c := range observe.Of(f.bus).Clients() {
 		for _, p := range c.Publishes {
-			if p.Name == topic && p.Payload != payload {
-				f.t.Fatalf("bustest: %q publishes %q with the payload type %v, not %v; share one Topic value", c.Name, topic, p.Payload, payload)
+			for _, version := range topic.Versions() {
+				switch {
+				case !slices.Contains(version.OwnNames(), p.Name):
+				case p.Payload != version.Payload:
+					f.t.Fatalf("bustest: %q publishes %q with the payload type %v, not %v; share one Topic value", c.Name, p.Name, p.Payload, version.Payload)
+				case (p.Encode == nil) != (version.Encode == nil):
+					f.t.Fatalf("bustest: topic %q has EncodedWith in only one of %q and the test; share one Topic value", p.Name, c.Name)
+				}
 			}
 		}
 	}

@@ -30,7 +30,7 @@ type store struct {
 	mu        sync.Mutex // guards the rest, the queues and chaos
 	queues    []*queue
 	running   *turn
-	published map[string][][]byte
+	published []*driver.Event
 	failures  map[string][]error
 	wanted    map[string]bool // topics that have had a subscriber
 
@@ -44,7 +44,7 @@ func newStore() *store {
 	c := &clock{now: time.Now().Round(0)}
 	return &store{
 		Store: memory.New(memory.Options{Clock: c, Manual: true}), clock: c, driving: notify.NewMutex(), drained: make(chan struct{}),
-		published: map[string][][]byte{}, failures: map[string][]error{}, wanted: map[string]bool{},
+		failures: map[string][]error{}, wanted: map[string]bool{},
 	}
 }
 
@@ -123,17 +123,17 @@ func (s *store) Released(e *driver.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e.Source != testClient {
-		s.published[e.Topic] = append(s.published[e.Topic], e.Data)
+		s.published = append(s.published, e)
 	}
 	if s.chaos != nil {
 		s.chaos.released(e)
 	}
 }
 
-func (s *store) publishedOn(topic string) [][]byte {
+func (s *store) publishedOn(topics []string) []*driver.Event {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Clone(s.published[topic])
+	return slices.DeleteFunc(slices.Clone(s.published), func(e *driver.Event) bool { return !slices.Contains(topics, e.Topic) })
 }
 
 func (s *store) everSubscribed(topic string) bool {

@@ -39,7 +39,9 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
 	for _, subscription := range subscriptions {
-		q.store.wanted[subscription.Topic] = true
+		for _, name := range subscription.Names() {
+			q.store.wanted[name] = true
+		}
 	}
 	if q.client.Elsewhere {
 		return nil

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"sync/atomic"
@@ -48,6 +49,10 @@ func (e *Event) PublishedAt() time.Time { return time.Unix(0, e.UnixNano) }
 type Origin struct {
 	Topic, Source string
 
+	// These two are not stored, so an event that was read back lacks them.
+	FirstTopic string     // the name of the oldest topic that Topic upgrades, or else its own
+	Encode     EncodeFunc // nil unless the topic has its own encoding
+
 	// Route is where a store may cache its record of the topic, under its own lock.
 	Route any
 
@@ -55,12 +60,16 @@ type Origin struct {
 	Rank atomic.Int32
 }
 
+// IdempotencyScope returns the name within which the events' idempotency keys are
+// unique. All versions of a topic share it, as a repeat may come from a newer replica.
+func (o *Origin) IdempotencyScope() string { return cmp.Or(o.FirstTopic, o.Topic) }
+
 // Extra is the part of an event that many events lack.
 type Extra struct {
 	Data           []byte            // the payload's JSON, on a store that encodes
 	Headers        map[string]string // names as for topics; values are UTF-8
 	Due            time.Time         // zero unless the event is delayed
-	IdempotencyKey string            // unique within the topic; any bytes
+	IdempotencyKey string            // unique within IdempotencyScope; any bytes
 	ChosenID       bool              // the caller chose the ID, so it may come again
 
 	// Repeat is set by the store, before it reports the event as released, when
@@ -74,7 +83,11 @@ func (e *Event) JSON() []byte {
 	if e.Payload == nil {
 		return e.Data
 	}
-	data, err := json.Marshal(e.Payload)
+	encode := e.Encode
+	if encode == nil {
+		encode = json.Marshal
+	}
+	data, err := encode(e.Payload)
 	if err != nil {
 		data, _ = json.Marshal(fmt.Sprintf("not shown: %v", err))
 	}

@@ -12,14 +12,6 @@ type Module struct {
 	Subscribes  []Subscription
 }
 
-// Topic describes a bus.Topic.
-type Topic struct {
-	Name        string // driver.AllTopics in a subscription to everything
-	FormerNames []string
-	Payload     reflect.Type
-	Keyed       bool
-}
-
 // Publication is a topic that a client publishes.
 type Publication struct {
 	Topic

@@ -93,7 +93,7 @@ func (c checker) checkInterface(v reflect.Value) *loss {
 	case isNil(v):
 		return nil
 	case v.NumMethod() > 0 && !c.inAny:
-		return lossf(`nothing can be read into the interface %v; use a concrete type, give the type that holds it an UnmarshalJSON method, or tag the field json:"-"`, v.Type())
+		return lossf(`nothing can be read into the interface %v; use a concrete type, give the type that holds it an UnmarshalJSON method, or tag the field json:"-"; for a protobuf oneof, give the topic protojson with EncodedWith`, v.Type())
 	}
 	c.inAny = true
 	return c.check(v.Elem(), c.meet(v.Elem().Type()))
@@ -134,7 +134,7 @@ func (c checker) checkMember(owner reflect.Value, m member) *loss {
 	case writerOf(m.owner, true) != noMethod:
 		lost = lossf("%s", pointerAdvice(m.owner))
 	default:
-		lost = lossf(`it is private, and %v has no public field; export it, give that type MarshalJSON and UnmarshalJSON methods, use another type, or tag the field json:"-"`, m.parent)
+		lost = lossf(`it is private, and %v has no public field; export it, give that type MarshalJSON and UnmarshalJSON methods, use another type, give the topic its own encoding with EncodedWith, or tag the field json:"-"`, m.parent)
 	}
 	if lost != nil {
 		return lost.under(m.path)

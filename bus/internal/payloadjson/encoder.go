@@ -4,7 +4,8 @@
 // types cannot lose anything, and their values are just encoded. For the others,
 // a value is also searched for data in the places that JSON does not reach
 // (check.go). Where that depends on what a type's own methods do, that part of
-// the value is encoded, decoded and compared (trial.go).
+// the value is encoded, decoded and compared (trial.go). A topic with its own
+// encoding skips all that (custom.go).
 package payloadjson
 
 import (
