@@ -75,7 +75,7 @@ func (c *console) describeTraces(g *gathering, traces []*trace) consoleapi.Trace
 	subscribers := map[string][]string{}
 	for _, m := range c.observed.Clients() {
 		for _, s := range m.Subscribes {
-			for _, topic := range slices.Concat([]string{s.Name}, s.FormerNames) {
+			for _, topic := range s.AllNames() {
 				subscribers[topic] = append(subscribers[topic], m.Name)
 			}
 		}

@@ -26,12 +26,15 @@ func (c *console) status(r *http.Request) (consoleapi.Status, error) {
 	if err != nil {
 		return status, err
 	}
-	manifests := map[string]manifest.Module{}
+	manifests, hasPublisher := map[string]manifest.Module{}, map[string]bool{}
 	for _, m := range c.observed.Clients() {
 		manifests[m.Name] = m
+		for _, p := range m.Publishes {
+			hasPublisher[p.Name] = true
+		}
 	}
 	for _, s := range all {
-		client := describeClient(s, manifests[s.Client])
+		client := describeClient(s, manifests[s.Client], hasPublisher)
 		// Another process may have settled the failed event. Then nothing that old is queued.
 		f, failed := failing[s.Client]
 		if failed = failed && (f.outcome == observe.Dropped || s.Backlog > 0 && s.OldestAge >= status.Time.Sub(f.end)); failed {
@@ -43,7 +46,7 @@ func (c *console) status(r *http.Request) (consoleapi.Status, error) {
 	return status, nil
 }
 
-func describeClient(s bus.Stats, m manifest.Module) consoleapi.Client {
+func describeClient(s bus.Stats, m manifest.Module, hasPublisher map[string]bool) consoleapi.Client {
 	client := consoleapi.Client{
 		Name: s.Client, Publishes: []string{}, Subscribes: []string{}, Orphaned: append([]string{}, s.Orphaned...),
 		Backlog: s.Backlog, OldestSeconds: s.OldestAge.Seconds(), Dead: s.Dead, MaxBacklog: s.MaxBacklog,
@@ -54,6 +57,12 @@ func describeClient(s bus.Stats, m manifest.Module) consoleapi.Client {
 	}
 	for _, s := range m.Subscribes {
 		client.Subscribes = append(client.Subscribes, s.Name)
+		// Without these, the graph would not join the client to a module that still publishes an older version.
+		for _, old := range s.Versions()[1:] {
+			if hasPublisher[old.Name] {
+				client.Subscribes = append(client.Subscribes, old.Name)
+			}
+		}
 	}
 	return client
 }

@@ -27,7 +27,7 @@ func (b *budget) weigh(v reflect.Value, depth int) {
 			b.weigh(v.Field(i), depth+1)
 		}
 	case reflect.Pointer, reflect.Interface:
-		if !v.IsNil() && v.CanInterface() {
+		if v.CanInterface() && !v.IsNil() { // in this order, as protobuf sets a private pointer when a message is first read
 			*b -= budget(v.Elem().Type().Size())
 			b.weigh(v.Elem(), depth+1)
 		}
