@@ -53,11 +53,14 @@ func Run(t *testing.T, subject Subject) {
 		"DeadLetters":                deadLetters(),
 		"Loops":                      loops(),
 		"Payloads":                   payloads(),
+		"Upgrades":                   upgrades(),
+		"Encodings":                  encodings(),
 	}
 	if subject.Durable {
 		groups["Restart"], groups["Change"] = restart(), change()
 		groups["AppsOwnSavepoints"], groups["DropsElsewhere"] = ownSavepoints(), dropsElsewhere()
 		groups["LoopsAcrossProcesses"] = loopsAcrossProcesses()
+		groups["UpgradesAcrossDeploys"] = upgradesAcrossDeploys()
 	}
 	for skipped := range subject.Skip {
 		group, name, _ := strings.Cut(skipped, "/")
