@@ -21,6 +21,8 @@ type catalogue struct {
 type entry struct {
 	Name        string         `json:"name"`
 	FormerNames []string       `json:"formerNames,omitempty"`
+	Upgrades    string         `json:"upgrades,omitempty"`
+	UpgradedBy  string         `json:"upgradedBy,omitempty"`
 	Payload     string         `json:"payload"`
 	Keyed       bool           `json:"keyed"`
 	Publishers  []string       `json:"publishers"`
@@ -31,12 +33,15 @@ type entry struct {
 
 func list(g graph.Graph) catalogue {
 	c := catalogue{Modules: graph.Union(g.Modules), Topics: []entry{}, Calls: g.Calls}
-	for _, t := range g.Topics {
+	for _, t := range g.Versions() {
 		e := entry{
-			Name: t.Name, FormerNames: t.FormerNames, Payload: t.Payload.String(), Keyed: t.Keyed,
-			Publishers: graph.Union(t.Publishers), Subscribers: g.Receivers(t), Fields: []schema.Field{},
+			Name: t.Name, FormerNames: t.FormerNames, UpgradedBy: t.UpgradedBy(), Payload: t.Payload.String(), Keyed: t.Keyed,
+			Publishers: graph.Union(t.Publishers), Subscribers: t.Receivers, Fields: []schema.Field{},
 		}
-		if s, err := schema.Of(t.Payload); err != nil {
+		if t.Upgrades != nil {
+			e.Upgrades = t.Upgrades.Name
+		}
+		if s, err := schema.OfTopic(t.Topic); err != nil {
 			e.Problem = err.Error()
 		} else {
 			e.Fields = append(e.Fields, schema.Fields(s)...)
@@ -58,6 +63,12 @@ func (c catalogue) writeMarkdown(out *bytes.Buffer) {
 		fmt.Fprintf(out, "\n## %s\n\n- Payload: %s\n", code(e.Name), code(e.Payload))
 		if len(e.FormerNames) > 0 {
 			fmt.Fprintf(out, "- Formerly named: %s\n", code(e.FormerNames...))
+		}
+		if e.Upgrades != "" {
+			fmt.Fprintf(out, "- Upgrades: %s\n", code(e.Upgrades))
+		}
+		if e.UpgradedBy != "" {
+			fmt.Fprintf(out, "- Upgraded by: %s\n", code(e.UpgradedBy))
 		}
 		fmt.Fprintf(out, "- Publishers: %s\n- Subscribers: %s\n", code(e.Publishers...), code(e.Subscribers...))
 		if e.Problem != "" {

@@ -15,16 +15,22 @@ import (
 
 // A test binary's flags must exist before any test runs. The prefix leaves
 // -update to the app's own golden files.
-var update = flag.Bool("plugbus.update", false, "write the topics' contracts to their golden files")
+var (
+	update   = flag.Bool("plugbus.update", false, "write the topics' contracts to their golden files, unless a change breaks one")
+	breaking = flag.String("plugbus.breaking", "", "with -plugbus.update, accept breaking changes of these `topics`, with commas between")
+)
 
 const howToUpdate = "run this package's tests with -plugbus.update"
 
 // Contracts compares each topic with its JSON Schema in a golden file in dir. It
 // fails the test for each change that breaks stored events or subscribers: a
-// field removed, renamed or retyped, or a topic removed or renamed without
-// [bus.Topic.FormerlyNamed]. New fields and topics pass.
+// field removed, renamed or retyped, a topic removed or renamed without
+// [bus.Topic.FormerlyNamed], or an upgrade dropped. New fields and topics pass.
+// So does a topic that [bus.Upgrades] replaces, while its type still reads what was stored.
 //
-// With the flag -plugbus.update, it accepts every change and rewrites the files.
+// With the flag -plugbus.update it rewrites the files, or after a breaking change
+// none of them. To accept such a change, also name its topic, as in
+// -plugbus.breaking=order-placed,order-shipped.
 func Contracts[M busfx.Module | *bus.Manifest](t testing.TB, dir string, modules []M) {
 	t.Helper()
 	current, err := currentContracts(graph.New(graph.Manifests(modules)))
@@ -37,32 +43,74 @@ func Contracts[M busfx.Module | *bus.Manifest](t testing.TB, dir string, modules
 		t.Errorf("topologytest: %v", err)
 		return
 	}
-	if *update {
-		if err := writeContracts(dir, recorded, current); err != nil {
-			t.Errorf("topologytest: %v", err)
-		}
-		return
-	}
-	if len(recorded) == 0 && len(current) > 0 {
+	switch {
+	case *update:
+		updateContracts(t, dir, recorded, current)
+	case len(recorded) == 0 && len(current) > 0:
 		t.Errorf("topologytest: %s has no contracts to compare with; %s, and commit the files", dir, howToUpdate)
-		return
+	default:
+		for _, b := range findBreaches(recorded, current) {
+			t.Errorf("%v", b)
+		}
+		logAdditions(t, recorded, current)
 	}
+}
 
-	byName := map[string]contract{}
-	for _, now := range current {
-		for _, name := range now.names() {
-			byName[name] = now
+// updateContracts writes all files or none, so that a harmless change cannot carry a breaking one with it.
+func updateContracts(t testing.TB, dir string, recorded, current []contract) {
+	t.Helper()
+	accepted := strings.FieldsFunc(*breaking, func(r rune) bool { return r == ',' || r == ' ' })
+	var broken, refused []string
+	for _, b := range findBreaches(recorded, current) {
+		broken = append(broken, b.was.topic)
+		if !slices.Contains(accepted, b.was.topic) {
+			refused = append(refused, b.String())
 		}
 	}
-	known := map[string]bool{}
+	if len(refused) > 0 {
+		t.Errorf("%s\n\ntopologytest: no file in %s was changed. To accept every break, add -plugbus.breaking=%s",
+			strings.Join(refused, "\n\n"), dir, strings.Join(broken, ","))
+		return
+	}
+	if err := writeContracts(dir, recorded, current); err != nil {
+		t.Errorf("topologytest: %v", err)
+	}
+}
+
+func currentContracts(g graph.Graph) ([]contract, error) {
+	var all []contract
+	for _, v := range g.Versions() {
+		s, err := schema.OfTopic(v.Topic)
+		if err != nil {
+			return nil, fmt.Errorf("the payload of topic %q, %v: %w", v.Name, v.Payload, err)
+		}
+		all = append(all, contract{
+			topic: v.Name, schema: s, newer: v.Newer, published: v.Published,
+			parties: parties{FormerNames: v.FormerNames, UpgradedBy: v.UpgradedBy(), Publishers: v.Publishers, Subscribers: v.Receivers},
+		})
+	}
+	return all, nil
+}
+
+// byName has each contract under its present and its former names.
+func byName(contracts []contract) map[string]contract {
+	named := map[string]contract{}
+	for _, c := range contracts {
+		for _, name := range c.names() {
+			named[name] = c
+		}
+	}
+	return named
+}
+
+// logAdditions points out what the files do not protect yet.
+func logAdditions(t testing.TB, recorded, current []contract) {
+	t.Helper()
+	named, known := byName(current), map[string]bool{}
 	for _, was := range recorded {
-		now := byName[was.topic]
+		now := named[was.topic]
 		known[now.topic] = true
-		if changes := breakingChanges(was, now); len(changes) > 0 {
-			affected := graph.Union(was.Publishers, was.Subscribers, now.Publishers, now.Subscribers)
-			t.Errorf("%s: topic %q breaks its contract, which affects the modules %s:\n  - %s\nUndo that or, if no stored event or subscriber needs the old form, %s.",
-				was.file, was.topic, strings.Join(affected, ", "), strings.Join(changes, "\n  - "), howToUpdate)
-		} else if len(schema.Breaks(now.schema, was.schema)) > 0 {
+		if len(breakingChanges(was, named)) == 0 && len(schema.Breaks(now.schema, was.schema)) > 0 {
 			t.Logf("topic %q has grown; to protect the additions, %s", now.topic, howToUpdate)
 		}
 	}
@@ -71,33 +119,4 @@ func Contracts[M busfx.Module | *bus.Manifest](t testing.TB, dir string, modules
 			t.Logf("topic %q is new; to protect it, %s", now.topic, howToUpdate)
 		}
 	}
-}
-
-func currentContracts(g graph.Graph) ([]contract, error) {
-	var all []contract
-	for _, t := range g.Topics {
-		s, err := schema.Of(t.Payload)
-		if err != nil {
-			return nil, fmt.Errorf("the payload of topic %q, %v: %w", t.Name, t.Payload, err)
-		}
-		all = append(all, contract{topic: t.Name, schema: s, parties: parties{t.FormerNames, t.Publishers, g.Receivers(t)}})
-	}
-	return all, nil
-}
-
-// breakingChanges takes the zero contract for a topic that is gone.
-func breakingChanges(was, now contract) []string {
-	if now.schema == nil {
-		return []string{fmt.Sprintf("the topic was removed, or renamed without FormerlyNamed(%q)", was.topic)}
-	}
-	changes := schema.Breaks(was.schema, now.schema)
-	for _, name := range was.FormerNames {
-		if !slices.Contains(now.names(), name) {
-			changes = append(changes, fmt.Sprintf("the topic no longer has FormerlyNamed(%q)", name))
-		}
-	}
-	if len(was.Publishers) > 0 && len(now.Publishers) == 0 {
-		changes = append(changes, "no module publishes the topic any more")
-	}
-	return changes
 }

@@ -107,13 +107,13 @@ func TestFormerNameMustStay(t *testing.T) {
 	check(dir, shop[order]("ordered")).requireOneError(t, `no longer has FormerlyNamed("placed")`)
 }
 
-func TestUpdateAcceptsBreaksAndLeavesOtherFiles(t *testing.T) {
+func TestUpdateRemovesOnlyItsOwnFiles(t *testing.T) {
 	dir := recorded(t)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "notes.json"), []byte("mine"), 0o666))
 	modules := append(shop[int]("Paid"), shop[string]("paid")...)
-	require.Empty(t, record(t, dir, modules).errors)
+	require.Empty(t, recordBreaking(t, dir, modules, "placed").errors)
 	require.Equal(t, &report{}, check(dir, modules))
-	record(t, dir, shop[int]("../up")).requireOneError(t, "not a valid topic name")
+	recordBreaking(t, dir, shop[int]("../up"), "Paid,paid").requireOneError(t, "not a valid topic name")
 
 	entries, err := os.ReadDir(dir)
 	require.NoError(t, err)

@@ -22,11 +22,16 @@ type contract struct {
 	topic  string
 	schema *jsonschema.Schema
 	file   string // where it was read from
+
+	// Only the code has these, and no file. They are as in graph.Version.
+	newer     []string
+	published bool
 }
 
 // parties are kept so that a topic that is gone can still name its modules.
 type parties struct {
 	FormerNames []string `json:"formerNames,omitempty"`
+	UpgradedBy  string   `json:"upgradedBy,omitempty"`
 	Publishers  []string `json:"publishers,omitempty"`
 	Subscribers []string `json:"subscribers,omitempty"`
 }

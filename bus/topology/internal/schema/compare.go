@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
 )
@@ -32,6 +34,8 @@ func breaks(was, now *jsonschema.Schema, path string) []string {
 		return []string{subject + " changed to a type with UnmarshalText, which may refuse the old values"}
 	case now.ContentSchema != nil:
 		return breaks(was.ContentSchema, now.ContentSchema, path)
+	case now.Enum != nil:
+		return lostValues(was, now, subject)
 	}
 	if inner, mark := elements(now); inner != nil {
 		old, _ := elements(was)
@@ -45,7 +49,47 @@ func breaks(was, now *jsonschema.Schema, path string) []string {
 			all = append(all, breaks(was.Properties[name], field, path)...)
 		}
 	}
+	return append(all, newConstraints(was, now, path)...)
+}
+
+func lostValues(was, now *jsonschema.Schema, subject string) (lost []string) {
+	for _, value := range was.Enum {
+		if !slices.Contains(now.Enum, value) {
+			lost = append(lost, fmt.Sprintf("%s no longer has the value %v", subject, value))
+		}
+	}
+	return lost
+}
+
+// newConstraints lists the rules of a protobuf message by which protojson may refuse an old event.
+func newConstraints(was, now *jsonschema.Schema, path string) (all []string) {
+	firstMembers := map[string]string{} // of each oneof, among the old fields
+	for _, name := range propertyNames(now) {
+		before, mark := was.Properties[name], markOf(now.Properties[name])
+		if mark == mustBeSet && markOf(before) != mustBeSet {
+			all = append(all, fmt.Sprintf("field %q is now required", join(path, name)))
+		}
+		if before == nil || !strings.HasPrefix(mark, inOneof) {
+			continue
+		}
+		first, found := firstMembers[mark]
+		if !found {
+			firstMembers[mark] = name
+			continue
+		}
+		wereExclusive := strings.HasPrefix(markOf(before), inOneof) && markOf(before) == markOf(was.Properties[first])
+		if !wereExclusive {
+			all = append(all, fmt.Sprintf("fields %q and %q are now in one oneof, and old events may have both", join(path, first), join(path, name)))
+		}
+	}
 	return all
+}
+
+func markOf(field *jsonschema.Schema) string {
+	if field == nil {
+		return ""
+	}
+	return field.Description
 }
 
 func narrower(was, now *jsonschema.Schema) bool {

@@ -26,7 +26,8 @@ func fields(s *jsonschema.Schema, path string) []Field {
 	var all []Field
 	for _, name := range propertyNames(s) {
 		field, path := s.Properties[name], join(path, name)
-		all = append(append(all, Field{path, describe(field)}), fields(field, path)...)
+		all = append(all, Field{path, describe(field) + details(field)})
+		all = append(all, fields(field, path)...)
 	}
 	return all
 }
@@ -41,6 +42,25 @@ func describe(s *jsonschema.Schema) string {
 	return kind(s)
 }
 
+// details returns an enum's values and a protobuf field's mark, to follow its type.
+func details(s *jsonschema.Schema) (text string) {
+	value := s
+	if inner, _ := elements(s); inner != nil {
+		value = inner
+	}
+	if len(value.Enum) > 0 {
+		var names []string
+		for _, name := range value.Enum {
+			names = append(names, fmt.Sprint(name))
+		}
+		text = " (" + strings.Join(names, ", ") + ")"
+	}
+	if s.Description != "" {
+		text += ", " + s.Description
+	}
+	return text
+}
+
 // kind names a value's type, apart from null and from what it contains. Two
 // kinds with different names cannot stand in for each other.
 func kind(s *jsonschema.Schema) string {
@@ -50,6 +70,10 @@ func kind(s *jsonschema.Schema) string {
 		return "recursive"
 	case s.ContentSchema != nil:
 		return "quoted " + kind(s.ContentSchema)
+	case s.Enum != nil:
+		return s.Type + " enum"
+	case s.PropertyNames != nil && s.PropertyNames.Enum != nil:
+		return "boolean-keyed map"
 	case s.PropertyNames != nil:
 		return "integer-keyed map"
 	case s.AdditionalProperties != nil:

@@ -20,6 +20,9 @@ const maxParts = 10_000
 // parsedText marks a string that its type parses, and so may refuse.
 const parsedText = "read by UnmarshalText"
 
+// These mark a protobuf field in its schema's description. The oneof's name follows the first.
+const inOneof, mustBeSet = "in oneof ", "required"
+
 // Of returns the schema of what encoding/json writes for the type.
 //
 // It leaves only scalars to [jsonschema.ForType], which refuses recursive types
@@ -29,9 +32,13 @@ func Of(t reflect.Type) (*jsonschema.Schema, error) {
 	w := walk{open: map[reflect.Type]string{}}
 	s, err := w.schema(t, "#")
 	if w.parts > maxParts {
-		return nil, fmt.Errorf("it has more than %d fields, nested ones included; publish a smaller type", maxParts)
+		return nil, errTooManyParts()
 	}
 	return s, err
+}
+
+func errTooManyParts() error {
+	return fmt.Errorf("it has more than %d fields, nested ones included; publish a smaller type", maxParts)
 }
 
 type walk struct {
@@ -62,13 +69,13 @@ func (w *walk) schema(t reflect.Type, pointer string) (*jsonschema.Schema, error
 	case t == reflect.TypeFor[json.Number]():
 		return &jsonschema.Schema{Type: "number"}, nil
 	case implements[json.Marshaler](t):
-		return ofMarshaler(t), nil
+		return ofOutput(json.Marshal, reflect.New(t).Interface()), nil
 	case implements[encoding.TextMarshaler](t):
 		return &jsonschema.Schema{Type: "string", Comment: parsedText}, nil
 	case t.Kind() == reflect.Float32:
 		return &jsonschema.Schema{Type: "number", Minimum: new(-math.MaxFloat32), Maximum: new(math.MaxFloat32)}, nil
 	case t.Kind() == reflect.Interface && t.NumMethod() > 0:
-		return nil, fmt.Errorf("JSON cannot be read back into the interface %v; use a concrete type, or tag the field json:\"-\"", t)
+		return nil, fmt.Errorf("JSON cannot be read back into the interface %v; use a concrete type, or tag the field json:\"-\"; for a protobuf oneof, give the topic protojson with EncodedWith", t)
 	case t.Kind() == reflect.Struct:
 		return w.object(t, pointer)
 	case t.Kind() == reflect.Map:
@@ -85,16 +92,15 @@ func (w *walk) schema(t reflect.Type, pointer string) (*jsonschema.Schema, error
 
 func (w *walk) object(t reflect.Type, pointer string) (*jsonschema.Schema, error) {
 	s := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}}
-	escape := strings.NewReplacer("~", "~0", "/", "~1")
 	for _, m := range members(t) {
-		field, err := w.schema(m.typ, pointer+"/properties/"+url.PathEscape(escape.Replace(m.name)))
+		field, err := w.schema(m.typ, propertyPointer(pointer, m.name))
 		if err != nil {
 			return nil, fmt.Errorf("field %q: %w", m.name, err)
 		}
 		if m.quoted {
-			quoted := &jsonschema.Schema{Type: "string", ContentMediaType: "application/json", ContentSchema: field}
-			if field = quoted; m.typ.Kind() == reflect.Pointer {
-				field = orNull(quoted)
+			field = quoted(field)
+			if m.typ.Kind() == reflect.Pointer {
+				field = orNull(field)
 			}
 		}
 		s.Properties[m.name] = field
@@ -104,6 +110,20 @@ func (w *walk) object(t reflect.Type, pointer string) (*jsonschema.Schema, error
 		}
 	}
 	return s, nil
+}
+
+func propertyPointer(object, name string) string {
+	return object + "/properties/" + url.PathEscape(strings.NewReplacer("~", "~0", "/", "~1").Replace(name))
+}
+
+// quoted returns the schema of a value that is written inside a string.
+func quoted(s *jsonschema.Schema) *jsonschema.Schema {
+	return &jsonschema.Schema{Type: "string", ContentMediaType: "application/json", ContentSchema: s}
+}
+
+// integerKeys returns the schema of a map's keys, given that of their type.
+func integerKeys(integer *jsonschema.Schema) *jsonschema.Schema {
+	return &jsonschema.Schema{Pattern: "^-?[0-9]+$", Minimum: integer.Minimum, Maximum: integer.Maximum}
 }
 
 func (w *walk) dictionary(t reflect.Type, pointer string) (*jsonschema.Schema, error) {
@@ -118,7 +138,7 @@ func (w *walk) dictionary(t reflect.Type, pointer string) (*jsonschema.Schema, e
 		if err != nil {
 			return nil, err
 		}
-		s.PropertyNames = &jsonschema.Schema{Pattern: "^-?[0-9]+$", Minimum: integer.Minimum, Maximum: integer.Maximum}
+		s.PropertyNames = integerKeys(integer)
 	default:
 		return nil, fmt.Errorf("JSON cannot hold a %v; use strings or integers as keys", t)
 	}
@@ -139,16 +159,16 @@ func (w *walk) array(t reflect.Type, pointer string) (*jsonschema.Schema, error)
 	return orNull(s), err
 }
 
-// ofMarshaler describes what the type writes for its zero value, which is all
-// that can be known of it. If that fails, the schema allows anything.
-func ofMarshaler(t reflect.Type) (s *jsonschema.Schema) {
+// ofOutput describes what the app's own code writes for an empty value, which is
+// all that can be known of it. If that fails, the schema allows anything.
+func ofOutput(encode func(any) ([]byte, error), empty any) (s *jsonschema.Schema) {
 	defer func() {
 		if recover() != nil {
 			s = &jsonschema.Schema{}
 		}
 	}()
 	var sample any
-	data, err := json.Marshal(reflect.New(t).Interface())
+	data, err := encode(empty)
 	if err != nil || json.Unmarshal(data, &sample) != nil {
 		return &jsonschema.Schema{}
 	}
