@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"go/ast"
-	"go/constant"
 	"go/parser"
 	"go/token"
 	"go/types"
@@ -16,7 +15,6 @@ import (
 	"strings"
 
 	"golang.org/x/tools/go/packages"
-	"golang.org/x/tools/go/types/typeutil"
 
 	"github.com/plugbus/plugbus/internal/library/layout"
 )
@@ -35,7 +33,8 @@ type topic struct {
 	Name        string
 	Variable    *types.Var
 	Payload     types.Type
-	formerNames []string
+	formerNames []string // and those of the topics that it upgrades
+	upgrades    bool
 	published   bool
 }
 
@@ -99,50 +98,25 @@ func (s survey) topics(p project) ([]*topic, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the topics; %s: %w", remedy, err)
 	}
-	var all []*topic
+	variables := variables{}
+	var inOrder []*types.Var
 	for _, pkg := range loaded {
 		if len(pkg.Errors) > 0 {
 			return nil, fmt.Errorf("cannot read the topics in %s; %s: %w", pkg.ID, remedy, pkg.Errors[0])
 		}
 		for _, initial := range pkg.TypesInfo.InitOrder {
-			if t := readTopic(pkg.TypesInfo, initial); t != nil {
-				t.published = s.published[variable{pkg.PkgPath, t.Variable.Name()}]
-				all = append(all, t)
-			}
+			variables[initial.Lhs[0]] = value{initial.Rhs, pkg.TypesInfo}
+			inOrder = append(inOrder, initial.Lhs[0])
 		}
 	}
-	return all, nil
-}
-
-// readTopic returns nil unless an exported variable is set from bus.NewTopic with a constant name.
-func readTopic(info *types.Info, initial *types.Initializer) *topic {
-	v := initial.Lhs[0]
-	named, ok := types.Unalias(v.Type()).(*types.Named)
-	if !ok || !v.Exported() || named.Obj().Name() != "Topic" || named.Obj().Pkg().Path() != library+"/bus" {
-		return nil
-	}
-	t := &topic{Variable: v, Payload: named.TypeArgs().At(0)}
-	for node := range ast.Preorder(initial.Rhs) {
-		call, ok := node.(*ast.CallExpr)
-		if !ok {
-			continue
-		}
-		called := typeutil.StaticCallee(info, call)
-		for _, arg := range call.Args {
-			value := info.Types[arg].Value
-			switch {
-			case called == nil || value == nil || value.Kind() != constant.String:
-			case called.Name() == "NewTopic":
-				t.Name = constant.StringVal(value)
-			case called.Name() == "FormerlyNamed":
-				t.formerNames = append(t.formerNames, constant.StringVal(value))
-			}
+	var all []*topic
+	for _, v := range inOrder {
+		if t := variables.readTopic(v); t != nil {
+			t.published = s.published[variable{v.Pkg().Path(), v.Name()}]
+			all = append(all, t)
 		}
 	}
-	if t.Name == "" {
-		return nil
-	}
-	return t
+	return newestVersions(all), nil
 }
 
 // selected returns y for x.y.

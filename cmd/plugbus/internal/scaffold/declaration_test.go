@@ -1,0 +1,43 @@
+package scaffold_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+const changedEvents = `package tillevents
+
+import "github.com/plugbus/plugbus/bus"
+
+var (
+	EurosTopic = bus.NewTopic[float64]("euros").FormerlyNamed("takings")
+	Draft      = bus.NewTopic[int]("cents")
+	CentsTopic = bus.Upgrades(Draft, EurosTopic, func(float64) (int, error) { return 0, nil })
+
+	NamesTopic = bus.Upgrades(bus.NewTopic[string]("names"), bus.NewTopic[int]("numbers"), func(int) (string, error) { return "", nil }).
+		KeyedBy(func(name string) string { return name })
+
+	RawTopic = bus.NewTopic[[]byte]("raw").EncodedWith(same, same)
+)
+
+func same(data []byte) ([]byte, error) { return data, nil }
+`
+
+func TestNewFindsTheNewestVersionOfATopic(t *testing.T) {
+	t.Parallel()
+	dir := newApp(t)
+	write(t, dir, "modules/till/tillevents/events.go", changedEvents)
+	write(t, dir, "modules/till/module.go", `package till
+
+import "example.com/mine/modules/till/tillevents"
+
+var Manifest = bus.NewManifest("till", bus.Publishes(tillevents.EurosTopic))
+`)
+	out := mustAdd(t, dir, "ledger", "euros,takings,cents,numbers,raw", "")
+	require.Contains(t, out, `took "euros" for the topic "cents"`)
+	require.NotContains(t, out, `no module publishes "cents"`)
+	module := read(t, dir, "modules/ledger/module.go")
+	require.Regexp(t, `(?s)tillevents.CentsTopic.*tillevents.NamesTopic.*tillevents.RawTopic`, module)
+	require.NotRegexp(t, "EurosTopic|Draft", module)
+}
