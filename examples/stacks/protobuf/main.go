@@ -17,7 +17,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/sqlstore"
-	"github.com/plugbus/plugbus/examples/stacks/protobuf/paymentpb"
+	"github.com/plugbus/plugbus/examples/stacks/protobuf/internal/paymentpb"
 )
 
 const tables = `

@@ -10,7 +10,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/sqlstore"
-	"github.com/plugbus/plugbus/examples/stacks/protobuf/paymentpb"
+	"github.com/plugbus/plugbus/examples/stacks/protobuf/internal/paymentpb"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
 

@@ -5,7 +5,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/examples/stacks/protobuf/paymentpb"
+	"github.com/plugbus/plugbus/examples/stacks/protobuf/internal/paymentpb"
 )
 
 var paymentTaken = protoTopic[*paymentpb.PaymentTaken]("payment-taken").

@@ -180,7 +180,7 @@ const file_payment_proto_rawDesc = "" +
 	"\x06method\"'\n" +
 	"\x04Card\x12\x1f\n" +
 	"\vlast_digits\x18\x01 \x01(\tR\n" +
-	"lastDigitsB?Z=github.com/plugbus/plugbus/examples/stacks/protobuf/paymentpbb\x06proto3"
+	"lastDigitsBHZFgithub.com/plugbus/plugbus/examples/stacks/protobuf/internal/paymentpbb\x06proto3"
 
 var (
 	file_payment_proto_rawDescOnce sync.Once
