@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/manifest"
 	"github.com/plugbus/plugbus/internal/library/suggest"
 )
 
@@ -71,9 +72,13 @@ func (c *Client) checkPublishers(published map[string]bool) error {
 	if c.manifest == nil || c.bus.testHooks != nil {
 		return nil
 	}
+	hasPublisher := func(version manifest.Topic) bool {
+		_, own := c.publishes[version.Name]
+		return own || published[version.Name]
+	}
 	var all []error
 	for _, s := range c.manifest.about.Subscribes {
-		if _, own := c.publishes[s.Name]; !own && !published[s.Name] && !s.Optional && s.Name != driver.AllTopics {
+		if !slices.ContainsFunc(s.Versions(), hasPublisher) && !s.Optional && s.Name != driver.AllTopics {
 			remedy := suggest.DidYouMean(s.Name, slices.Collect(maps.Keys(published)),
 				"register the module that does, or mark the subscription bus.Optional()")
 			all = append(all, fmt.Errorf("bus: %s subscribes to %q, which no module publishes; %s", c.title(), s.Name, remedy))

@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"context"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -50,22 +49,27 @@ const (
 // subscribe stores a row for each of the topic's names, as older replicas may still publish under a
 // former one. For each name that had no row, it queues the retained events from since, in Unix microseconds.
 func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription, since int64) {
-	names := slices.Compact(slices.Sorted(slices.Values(subscription.Names())))
 	var added []string
-	for _, name := range names {
+	known := false // the client had the topic before, under some name
+	newer := 0     // how many of the added names come before that one
+	for _, name := range subscription.Names() {
 		inserted := tx.Do("Subscribe", client, name)
 		if inserted > 0 {
 			added = append(added, name)
+		} else if !known {
+			known, newer = true, len(added)
 		}
 	}
-	if subscription.FromOldest && len(added) == len(names) {
+	if subscription.FromOldest && !known {
 		since = allRetainedEvents
 	}
-	if since == onlyNewEvents {
-		return
-	}
-	for _, name := range added {
-		tx.Do("RequeueTopicSince", client, name, since)
+	for i, name := range added {
+		switch {
+		case i < newer: // publishers may have switched to this name before the client did
+			tx.Do("RequeueTopicSince", client, name, int64(allRetainedEvents))
+		case since != onlyNewEvents:
+			tx.Do("RequeueTopicSince", client, name, since)
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package topology
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -31,7 +32,7 @@ func draw(g graph.Graph) diagram {
 		d.nodes = append(d.nodes, node{id: ids[name], label: name})
 	}
 	addTopic := func(n node, publishers, subscribers []string) {
-		n.topic, n.dashed = true, len(publishers) == 0
+		n.topic = true
 		d.nodes = append(d.nodes, n)
 		for _, name := range publishers {
 			d.edges = append(d.edges, [2]string{ids[name], n.id})
@@ -40,15 +41,23 @@ func draw(g graph.Graph) diagram {
 			d.edges = append(d.edges, [2]string{n.id, ids[name]})
 		}
 	}
+	topicID := func(i int) string { return "t" + strconv.Itoa(i) }
 	for i, t := range g.Topics {
-		label := t.Name
-		if len(t.Publishers) == 0 {
-			label += " (no publisher)"
+		n := node{id: topicID(i), label: t.Name, dashed: len(t.Publishers) == 0}
+		// The events of an older version flow on into this one.
+		for j, old := range g.Topics {
+			if len(old.Publishers) > 0 && t.Upgrades != nil && slices.Contains(t.Upgrades.AllNames(), old.Name) {
+				d.edges = append(d.edges, [2]string{topicID(j), n.id})
+				n.dashed = false
+			}
 		}
-		addTopic(node{id: "t" + strconv.Itoa(i), label: label}, t.Publishers, t.Subscribers)
+		if n.dashed {
+			n.label += " (no publisher)"
+		}
+		addTopic(n, t.Publishers, t.Subscribers)
 	}
 	if len(g.SubscribedToAll) > 0 {
-		addTopic(node{id: "every", label: "every topic"}, nil, g.SubscribedToAll)
+		addTopic(node{id: "every", label: "every topic", dashed: true}, nil, g.SubscribedToAll)
 	}
 	for _, call := range g.Calls {
 		d.calls = append(d.calls, [2]string{ids[call.From], ids[call.To]})

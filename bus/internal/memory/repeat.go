@@ -19,7 +19,7 @@ func hashOf(owner, key string) hash {
 	return hash(sum[:])
 }
 
-func idempotencyHash(e *driver.Event) hash { return hashOf(e.Topic, e.IdempotencyKey) }
+func idempotencyHash(e *driver.Event) hash { return hashOf(e.IdempotencyScope(), e.IdempotencyKey) }
 
 // recentHashes remembers hashes for driver.IdempotencyWindow.
 type recentHashes struct {

@@ -44,7 +44,9 @@ func (s *Store) route(topic string) *route {
 // eachRoute calls fn for the routes that a subscription covers.
 func (s *Store) eachRoute(subscription *driver.Subscription, fn func(*route)) {
 	if subscription.Topic != driver.AllTopics {
-		fn(s.route(subscription.Topic))
+		for _, name := range subscription.Names() {
+			fn(s.route(name))
+		}
 		return
 	}
 	for _, r := range s.routes {
@@ -88,7 +90,7 @@ func (q *Queue) Subscribe(_ context.Context, subscriptions ...*driver.Subscripti
 	clear(s.subscriberSets) // routes keep theirs; this only bounds the map
 	for _, subscription := range subscriptions {
 		t := target{q, subscription}
-		q.subscriptions[subscription.Topic] = subscription
+		q.subscriptions.Add(subscription)
 		if subscription.Topic == driver.AllTopics {
 			s.all = append(s.all, t)
 		}
@@ -112,7 +114,7 @@ func (q *Queue) Unsubscribe(_ context.Context, subscription *driver.Subscription
 	defer s.mu.Unlock()
 	ended := func(t target) bool { return t.subscription == subscription }
 	clear(s.subscriberSets)
-	delete(q.subscriptions, subscription.Topic)
+	q.subscriptions.Remove(subscription)
 	s.all = slices.DeleteFunc(s.all, ended)
 	s.eachRoute(subscription, func(r *route) { s.setTargets(r, slices.DeleteFunc(r.targets, ended)) })
 	q.drop(subscription)

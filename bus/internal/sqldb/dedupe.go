@@ -19,7 +19,7 @@ const pruneBatch = 500
 func MarkOwner(client int64) string { return "#" + strconv.FormatInt(client, 10) }
 
 func keyHash(e *driver.Event) []byte {
-	sum := sha256.Sum256([]byte(e.Topic + "\x00" + e.IdempotencyKey))
+	sum := sha256.Sum256([]byte(e.IdempotencyScope() + "\x00" + e.IdempotencyKey))
 	return sum[:]
 }
 
