@@ -1,0 +1,18 @@
+package main
+
+import (
+	"context"
+
+	"gorm.io/gorm"
+
+	"github.com/plugbus/plugbus/bus"
+)
+
+// transact is GORM's Transaction, whose commit also releases what work has published.
+func transact(ctx context.Context, db *gorm.DB, work func(context.Context, *gorm.DB) error) error {
+	return bus.Join(ctx, func(ctx context.Context, within bus.Within) error {
+		return db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {
+			return within(tx.Statement.ConnPool.(bus.Tx), func() error { return work(ctx, tx) })
+		})
+	})
+}

@@ -1,0 +1,18 @@
+package main
+
+import (
+	"context"
+
+	"github.com/jmoiron/sqlx"
+
+	"github.com/plugbus/plugbus/bus"
+)
+
+// transact is withTx, whose commit also releases what work has published.
+func transact(ctx context.Context, db *sqlx.DB, work func(context.Context, *sqlx.Tx) error) error {
+	return bus.Join(ctx, func(ctx context.Context, within bus.Within) error {
+		return withTx(ctx, db, func(tx *sqlx.Tx) error {
+			return within(tx, func() error { return work(ctx, tx) })
+		})
+	})
+}

@@ -1,0 +1,18 @@
+package main
+
+import (
+	"context"
+
+	"github.com/plugbus/plugbus/bus"
+)
+
+// withEvents wraps a unit of work, whose commit then also releases what next has published.
+func withEvents(unit interceptor) interceptor {
+	return func(ctx context.Context, next func(context.Context) error) error {
+		return bus.Join(ctx, func(ctx context.Context, within bus.Within) error {
+			return unit(ctx, func(ctx context.Context) error {
+				return within(txFrom(ctx), func() error { return next(ctx) })
+			})
+		})
+	}
+}
