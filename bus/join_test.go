@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/internal/testenv"
@@ -104,8 +105,48 @@ func TestATransactionBetweenACommitAndItsReportGoesAheadWithAWarning(t *testing.
 		}))
 		r.flush()
 		require.Equal(r, []int{2, 1}, got)
-		require.Equal(r, 1, r.log.Count("return from Join right after the commit"))
+		require.Equal(r, 1, r.log.Count("should return right after the commit"))
 	})
+}
+
+func TestOvertakingASlowJoinDoesNotLetTheNextTransactionPassIt(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		db, p := testenv.SQLite(r.T), r.publisher("a")
+		var got []int
+		r.subscribe(r.client("c", bus.ClientOptions{}), "a", collect(&got))
+		publish := func(n int) error {
+			return bus.Transact(r.ctx, db, func(ctx context.Context, _ *sql.Tx) error { return p.Publish(ctx, n) })
+		}
+		var next errgroup.Group
+		require.NoError(r, bus.Join(r.ctx, func(ctx context.Context, within bus.Within) error {
+			tx, err := db.BeginTx(ctx, nil)
+			require.NoError(r, err)
+			require.NoError(r, within(tx, func() error { return p.Publish(ctx, 1) }))
+			require.NoError(r, tx.Commit())
+			require.NoError(r, publish(0))
+			next.Go(func() error { return publish(2) })
+			time.Sleep(time.Millisecond)
+			return nil
+		}))
+		require.NoError(r, next.Wait())
+		r.flush()
+		require.Equal(r, []int{0, 1, 2}, got)
+	})
+}
+
+func TestAnErrorAfterTheWorkIsWarnedOfAsItMayFollowACommit(t *testing.T) {
+	r, db := newRig(t), testenv.SQLite(t)
+	p := r.publisher("a")
+	require.ErrorIs(t, joinAs(r.ctx, db, asItIs, func(ctx context.Context, _ *sql.Tx) error {
+		return errors.Join(p.Publish(ctx, 0), errBroken)
+	}), errBroken)
+	require.Empty(t, r.log.String(), "an ordinary rollback")
+	require.ErrorIs(t, bus.Join(r.ctx, func(ctx context.Context, within bus.Within) error {
+		tx, err := db.BeginTx(ctx, nil)
+		require.NoError(t, err)
+		return errors.Join(within(tx, func() error { return p.Publish(ctx, 1) }), tx.Commit(), errBroken)
+	}), errBroken)
+	require.Equal(t, 1, r.log.Count("its events are dropped"))
 }
 
 func TestAJoinThatReturnsWhileItsWorkRunsPublishesNothing(t *testing.T) {

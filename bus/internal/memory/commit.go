@@ -15,6 +15,8 @@ const joinedPatience = time.Second
 type commit struct {
 	finished chan struct{} // closed when its events are released or dropped
 	joined   bool
+	// overtaken is the earlier commit that this one gave up waiting for. It is set before finished is closed.
+	overtaken *commit
 }
 
 // PrepareCommit implements driver.Store.
@@ -35,26 +37,35 @@ func (s *Store) PrepareCommit(_ context.Context, work *driver.UnitOfWork) (drive
 	s.lastCommit = mine
 	return func(outcome error) {
 		defer close(mine.finished)
-		s.waitFor(previous)
-		if outcome == nil {
+		mine.overtaken = s.waitFor(previous)
+		switch {
+		case outcome == nil:
 			s.lock()
 			defer s.mu.Unlock()
 			s.releaseStaged(work.Events)
+		case work.Joined:
+			// Nothing here can tell a failed commit from an error that came after a good one.
+			s.log.Warn("a joined transaction is reported as failed after its work succeeded, so its events are dropped; if it did commit, do what can fail after the commit outside Join",
+				"topic", work.Events[0].Topic, "events", len(work.Events), "error", outcome)
 		}
 	}, nil
 }
 
-func (s *Store) waitFor(earlier *commit) {
-	if earlier == nil {
-		return
+// waitFor waits for an earlier commit, and for any that it has overtaken, as this
+// one may conflict with those. It returns the one that it gave up on, if any.
+func (s *Store) waitFor(earlier *commit) *commit {
+	for earlier != nil {
+		var patience <-chan time.Time
+		if earlier.joined {
+			patience = time.After(joinedPatience)
+		}
+		select {
+		case <-earlier.finished:
+			earlier = earlier.overtaken
+		case <-patience:
+			s.log.Warn("a transaction's events overtake those of an earlier one, whose Join has run for a second since its work ended; its commit is slow, or it should return right after the commit")
+			return earlier
+		}
 	}
-	var patience <-chan time.Time
-	if earlier.joined {
-		patience = time.After(joinedPatience)
-	}
-	select {
-	case <-earlier.finished:
-	case <-patience:
-		s.log.Warn("a transaction's events overtake those of an earlier one, whose Join has not returned a second after its commit began; return from Join right after the commit")
-	}
+	return nil
 }
