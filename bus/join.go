@@ -37,7 +37,7 @@ func Join(ctx context.Context, transact func(ctx context.Context, within Within)
 
 // Within runs work in the transaction of a [Join], and on a durable store then
 // writes its events there. Commit if it returns nil, and otherwise roll back.
-// It may be called again only after it has failed, for another try.
+// Another call, with a new transaction, is a retry, and says that the last did not commit.
 type Within func(tx Tx, work func() error) error
 
 // Tx is an open transaction on database/sql: a *sql.Tx, or that of a library

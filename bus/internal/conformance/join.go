@@ -107,13 +107,16 @@ func joinedTransactions() map[string]func(*world) {
 
 		"AFailedTryMayBeFollowedByAnother": withLedger(func(l ledger) {
 			require.NoError(l, bus.Join(l.ctx, func(ctx context.Context, within bus.Within) error {
-				try := func(text string, result error) error {
-					return l.unitOfWork(ctx, func(tx *sql.Tx) error { return within(tx, l.book(ctx, tx, text, result)) })
+				try := func(text string, inWork, afterWork error) error {
+					return l.unitOfWork(ctx, func(tx *sql.Tx) error {
+						return errors.Join(within(tx, l.book(ctx, tx, text, inWork)), afterWork)
+					})
 				}
-				require.ErrorIs(l, try("first", errBroken), errBroken)
-				return try("second", nil)
+				require.ErrorIs(l, try("the work failed", errBroken, nil), errBroken)
+				require.ErrorIs(l, try("the commit failed", nil, errBroken), errBroken)
+				return try("third", nil, nil)
 			}))
-			l.holds("second")
+			l.holds("third")
 		}),
 
 		"MarkOnceSkipsOnlyCommittedWork": withLedger(func(l ledger) {
@@ -160,17 +163,18 @@ func joinedTransactions() map[string]func(*world) {
 			l.holds()
 		}),
 
-		"ASecondTransactionOrALateOneIsRefused": withLedger(func(l ledger) {
-			var run func(text string) error
+		"ASecondCallOrALateOneIsRefused": withLedger(func(l ledger) {
+			var kept bus.Within
 			require.NoError(l, bus.Join(l.ctx, func(ctx context.Context, within bus.Within) error {
-				run = func(text string) error {
-					return l.unitOfWork(l.ctx, func(tx *sql.Tx) error { return within(tx, l.book(ctx, tx, text, nil)) })
-				}
-				err := run("first")
-				require.ErrorContains(l, run("second"), "called twice")
-				return err
+				kept = within
+				return l.unitOfWork(ctx, func(tx *sql.Tx) error {
+					err := within(tx, l.book(ctx, tx, "first", nil))
+					require.ErrorContains(l, within(tx, l.book(ctx, tx, "second", nil)), "called twice")
+					return err
+				})
 			}))
-			require.ErrorContains(l, run("late"), "after Join had returned")
+			err := l.unitOfWork(l.ctx, func(tx *sql.Tx) error { return kept(tx, l.book(l.ctx, tx, "late", nil)) })
+			require.ErrorContains(l, err, "after Join had returned")
 			l.holds("first")
 		}),
 

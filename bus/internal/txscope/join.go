@@ -24,9 +24,8 @@ func Join(ctx context.Context, transact func(context.Context, Within) error) (er
 	}
 	untilCommit, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
-	j := &join{Context: ctx, untilCommit: untilCommit}
-	j.detach = context.AfterFunc(ctx, func() { cancel(ctx.Err()) })
-	defer j.detach()
+	j := &join{Context: ctx, untilCommit: untilCommit, cancel: cancel}
+	j.attach()
 
 	notBegun := &Scope{Context: ctx, transaction: new(transaction), state: suspended}
 	notBegun.enclosing, notBegun.attempt = around(ctx)
@@ -44,19 +43,20 @@ func Join(ctx context.Context, transact func(context.Context, Within) error) (er
 type join struct {
 	context.Context // the caller's
 	untilCommit     context.Context
-	detach          func() bool // keeps untilCommit from ending, and reports whether that was in time
+	cancel          context.CancelCauseFunc
 	scope           atomic.Pointer[Scope]
 
 	mu      sync.Mutex // guards the rest
 	step    joinStep
-	failure error  // of the latest call of within
-	undo    func() // set if the transaction is a savepoint of an enclosing scope
+	detach  func() bool // undoes attach, and reports whether that was in time
+	failure error       // of the latest call of within
+	undo    func()      // set if the transaction is a savepoint of an enclosing scope
 }
 
 type joinStep uint8
 
 const (
-	idle     joinStep = iota // within has not been called, or has failed and may be called again
+	idle     joinStep = iota // within has not been called, or has failed
 	working                  // within is running
 	prepared                 // within has succeeded
 	ended                    // Join has returned
@@ -66,6 +66,11 @@ func (j *join) Done() <-chan struct{} { return j.untilCommit.Done() }
 func (j *join) Err() error            { return context.Cause(j.untilCommit) }
 
 func (j *join) Value(key any) any { return j.scope.Load().Value(key) }
+
+// attach makes the context end with the caller's.
+func (j *join) attach() {
+	j.detach = context.AfterFunc(j.Context, func() { j.cancel(j.Context.Err()) })
+}
 
 func (j *join) within(tx driver.Tx, work func() error) (err error) {
 	s, err := j.beginWork(tx, work)
@@ -86,11 +91,17 @@ func (j *join) within(tx driver.Tx, work func() error) (err error) {
 func (j *join) beginWork(tx driver.Tx, work func() error) (s *Scope, err error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	if previous := j.scope.Load(); j.step == prepared && previous.depth == 0 && !previous.txIsOpen() {
+		// The app tries again after a failed commit, as for a serialization failure.
+		previous.lockAndEnd(errors.New("within was called again"))
+		j.attach()
+		j.step = idle
+	}
 	switch {
 	case j.step == ended:
 		return nil, errors.New("bus: within was called after Join had returned, so nothing would report the outcome; end the transaction inside Join")
 	case j.step != idle:
-		return nil, errors.New("bus: within was called twice, and one Join reports one outcome; call Join for each transaction, and put a retry around it")
+		return nil, errors.New("bus: within was called twice in one transaction; put all the work in one call")
 	case tx == nil:
 		err = errors.New("bus: within needs a transaction, and tx is nil")
 	case work == nil:
@@ -154,6 +165,7 @@ func (j *join) end(outcome error) error {
 		outcome = j.checkCommitted()
 	}
 	j.step = ended
+	j.detach()
 	s := j.scope.Load()
 	switch {
 	case s.depth == 0:
@@ -172,14 +184,15 @@ func (j *join) checkCommitted() error {
 		return errStillWorking
 	case j.failure != nil:
 		return fmt.Errorf("bus: the function of Join returned nil after within had failed, so nothing was published; roll back, and return the error: %w", j.failure)
-	case j.step == idle || s.depth > 0:
+	case j.step == idle || s.depth > 0 || !s.txIsOpen():
 		return nil
 	}
-	// A transaction that has ended refuses a statement by itself, without a round trip.
-	ctx, tx := context.WithoutCancel(s), s.transaction.work.Tx
-	if _, refused := tx.Exec(ctx, "SELECT 1"); refused != nil {
-		return nil
-	}
-	_ = tx.Rollback(ctx) // or it might yet commit, and in memory without its events
+	_ = s.transaction.work.Tx.Rollback(context.WithoutCancel(s)) // or it might yet commit, and in memory without its events
 	return errors.New("bus: the function of Join returned nil while its transaction was still open, so that was rolled back; put Join around the outermost transaction, with its commit")
+}
+
+// txIsOpen costs no round trip if the transaction has ended, as its library then refuses the statement.
+func (s *Scope) txIsOpen() bool {
+	_, err := s.transaction.work.Tx.Exec(context.WithoutCancel(s), "SELECT 1")
+	return err == nil
 }
