@@ -44,7 +44,7 @@ func Once(ctx context.Context, pool *pgxpool.Pool, fn func(context.Context, pgx.
 //	})
 //
 // On a durable store, Publish runs a statement in that transaction. So, as for
-// any other use of it, close its rows first, and keep to one goroutine at a time.
+// any other use of it, keep to one goroutine at a time.
 func Join(ctx context.Context, transact func(ctx context.Context, within Within) error) error {
 	if transact == nil {
 		return txscope.Join(ctx, nil)

@@ -2,6 +2,7 @@ package buspgx
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -21,6 +22,9 @@ func (t storeTx) Exec(ctx context.Context, statement string, args ...any) (int64
 }
 
 func (t storeTx) Query(ctx context.Context, query string, args ...any) (driver.Rows, error) {
+	if t.tx.Conn().PgConn().IsBusy() {
+		return nil, errors.New("conn busy") // pgx would say so too, but only after cutting the app's rows short
+	}
 	result, err := t.tx.Query(ctx, query, args...)
 	return rows{result}, err
 }

@@ -149,15 +149,57 @@ func TestOnceSkipsOnlyCommittedWorkOfEitherLibrary(t *testing.T) {
 	})
 }
 
-func TestPublishLeavesTheTransactionToTheApp(t *testing.T) {
-	onStores(t, allStores, func(a *app) {
-		require.NoError(a, buspgx.Transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
-			rows, _ := tx.Query(ctx, `INSERT INTO bookings (text) VALUES ('1'), ('2') RETURNING text`) // ForEachRow returns its error
+func TestPublishWorksWhileRowsAreOpen(t *testing.T) {
+	bothWays(t, allStores, func(a *app, transact transactFunc) {
+		book := func(ctx context.Context, tx pgx.Tx, texts ...string) error {
+			rows, _ := tx.Query(ctx, `INSERT INTO bookings (text) SELECT unnest($1::text[]) RETURNING text`, texts) // ForEachRow returns its error
 			var text string
 			_, err := pgx.ForEachRow(rows, []any{&text}, func() error { return a.booked.Publish(ctx, text) })
 			return err
+		}
+		require.NoError(a, transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error { return book(ctx, tx, "1", "2") }))
+		a.handleOne(1, func(ctx context.Context, _ bus.Event[string]) error {
+			return transact(ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+				_, err := bus.MarkOnce(ctx)
+				return errors.Join(err, book(ctx, tx, "3", "4"), a.book("5", nil)(ctx, tx), book(ctx, tx, "6", "7"))
+			})
+		})
+		a.holds("1", "2", "3", "4", "5", "6", "7")
+	})
+}
+
+func TestAFullBacklogDoesNotCutTheAppsRowsShort(t *testing.T) {
+	onStores(t, durableStores, func(a *app) {
+		client, err := a.bus.NewClient("small", bus.ClientOptions{MaxBacklog: 1})
+		require.NoError(a, err)
+		_, err = bus.Subscribe(a.ctx, client, booked, func(context.Context, bus.Event[string]) error { return nil })
+		require.NoError(a, err)
+		var results []error
+		require.NoError(a, buspgx.Transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+			publish := func() error {
+				results = append(results, a.booked.Publish(ctx, "x", bus.IdempotencyKey("k"))) // if full, it looks for the key
+				return nil
+			}
+			_, _ = publish(), publish()                              // so that pgx has prepared that query
+			rows, _ := tx.Query(ctx, `SELECT generate_series(1, 3)`) // ForEachRow returns its error
+			_, err := pgx.ForEachRow(rows, []any{new(int)}, publish)
+			return err
 		}))
-		a.holds("1", "2")
+		require.Len(a, results, 5)
+		require.ErrorIs(a, results[4], bus.ErrFull)
+	})
+}
+
+func TestPublishInTransactMayRunBesideTheAppsStatements(t *testing.T) {
+	onStores(t, durableStores, func(a *app) {
+		require.NoError(a, buspgx.Transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+			var publisher errgroup.Group
+			rows, _ := tx.Query(ctx, `INSERT INTO bookings (text) VALUES ('x') RETURNING text`) // Err returns its error
+			publisher.Go(func() error { return a.booked.Publish(ctx, "x") })
+			rows.Close()
+			return errors.Join(rows.Err(), publisher.Wait())
+		}))
+		a.holds("x")
 	})
 }
 

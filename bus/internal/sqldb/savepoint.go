@@ -31,27 +31,31 @@ var errCounterReset = errors.New("RESET ALL has cleared the setting plugbus.publ
 
 // raiseCounter returns the counter's next value. It fails if something other than a rollback has cleared it.
 func (s Session) raiseCounter(work *driver.UnitOfWork) (number int64, err error) {
-	if len(work.Standing) > 0 {
-		last := work.Standing[len(work.Standing)-1].Number
-		raised, err := s.Raw(s.fill("RaiseCounterFrom", last+1, last))
-		if err != nil || raised == 1 {
-			return last + 1, err
+	// Each way begins with a statement that is no query, for the reason given at RaiseCounterFrom.
+	if len(work.Standing) == 0 {
+		if err := s.Exec("TakeCounterLock"); err != nil {
+			return 0, err
 		}
+		err = s.Row("RaiseCounter").Scan(&number)
+		return number, err
+	}
+	last := work.Standing[len(work.Standing)-1].Number
+	raised, err := s.Raw(s.fill("RaiseCounterFrom", last+1, last))
+	if err != nil || raised == 1 {
+		return last + 1, err
 	}
 	if err := s.Row("RaiseCounter").Scan(&number); err != nil || number > 1 {
 		return number, err
 	}
 
-	// The counter is at 1, so this is the first event, or a rollback has undone all, or RESET ALL has run.
-	if len(work.Standing) > 0 {
-		reset, err := s.Bool("HasCounterLock")
-		if err != nil {
-			return 0, err
-		}
-		if reset {
-			// Roll back, as a later call would find the counter set and miss the reset.
-			return 0, errors.Join(errCounterReset, work.Tx.Rollback(s.ctx))
-		}
+	// The counter is at 1, so a rollback has undone all events, or RESET ALL has run.
+	reset, err := s.Bool("HasCounterLock")
+	if err != nil {
+		return 0, err
+	}
+	if reset {
+		// Roll back, as a later call would find the counter set and miss the reset.
+		return 0, errors.Join(errCounterReset, work.Tx.Rollback(s.ctx))
 	}
 	return number, s.Exec("TakeCounterLock")
 }
