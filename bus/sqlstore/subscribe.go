@@ -65,12 +65,22 @@ func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription
 	}
 	for i, name := range added {
 		switch {
-		case i < newer: // publishers may have switched to this name before the client did
+		case i < newer && publishedLately(tx, name): // publishers have switched to this name before the client
 			tx.Do("RequeueTopicSince", client, name, int64(allRetainedEvents))
 		case since != onlyNewEvents:
 			tx.Do("RequeueTopicSince", client, name, since)
 		}
 	}
+}
+
+// lately bounds the search of publishedLately, in events. No index has the
+// topic, and every rename or upgrade makes this search, under the queues' lock.
+const lately = 1_000_000
+
+// publishedLately reports true after an error too, so that no event is missed.
+func publishedLately(tx sqldb.Session, topic string) bool {
+	found, err := tx.Bool("TopicAmongNewest", topic, lately)
+	return found || err != nil
 }
 
 func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscription) error {
