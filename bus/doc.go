@@ -6,6 +6,9 @@
 // declares its topics as plain data. A [Bus] connects the clients: in memory by
 // default, or through the [Store] in its [Options], with no change to them.
 //
+// To change a payload whose events are stored, see [Upgrades], and for protobuf
+// [Topic.EncodedWith]. To keep your library's own transactions, see [Join].
+//
 // # Guarantees
 //
 // An event is released when it becomes visible to subscribers: at once for a
@@ -20,10 +23,10 @@
 //     request (AtMostOnce, Unsubscribe, Discard, Forget), and each is counted.
 //  2. Order. A client gets the events of one key in the order of their release,
 //     whatever their topics; for transactions that conflict, that is commit
-//     order. An event without a key has its topic's name as key. In memory, all
-//     clients with one worker see one and the same order over all topics, with
-//     each cause before its effects. Delayed, dead and redriven events give up
-//     their place.
+//     order. An event without a key has as key the name of its topic, or of that
+//     topic's oldest version. In memory, all clients with one worker see one and
+//     the same order over all topics, with each cause before its effects.
+//     Delayed, dead and redriven events give up their place.
 //  3. Isolation. A handler runs neither on the publisher's goroutine nor under
 //     a lock that others need. If it is slow, hangs, fails, panics or calls
 //     runtime.Goexit, only its own client waits, until that backlog is full.
@@ -42,7 +45,8 @@
 //     are released when it returns nil. Those published within [Transact] or
 //     [Join] are released by the commit, before that call returns, in a
 //     handler too. Afterwards, the context of failed work yields [ErrAborted],
-//     and that of successful work publishes like the context around it.
+//     and that of successful work publishes like the context around it, except
+//     that Join's has ended.
 //  7. A handler's context is its own. It has none of the publisher's values,
 //     deadline or cancellation; headers, and with them trace context, do
 //     travel. It ends when Stop gives up or is done. If the client has a Timeout,
@@ -64,7 +68,8 @@
 //     double subscription, a manifest's subscription to a topic without a
 //     publisher (see [Optional]), an undeclared publisher, a module that
 //     publishes one payload type on two topics, a receiver that was not bound,
-//     and a name that is not 1 to 64 of A-Z a-z 0-9 . _ -
+//     a subscription to a topic that another upgrades, a topic that is used with
+//     and without its upgrade or encoding, and a name that is not 1 to 64 of A-Z a-z 0-9 . _ -
 //
 // In memory, all subscribers get the same payload value. They must not change
 // its slices or maps, nor may the publisher.
