@@ -13,7 +13,7 @@ import (
 )
 
 // Logger returns base with the fields module, topic and event (the ID) of the
-// handler that ctx belongs to. Outside a handler it returns base.
+// handler that ctx belongs to. Outside a handler it returns base. For log/slog, use [bus.Logger].
 func Logger(ctx context.Context, base *zap.Logger) *zap.Logger {
 	h, ok := ctx.Value(observe.HandlingKey{}).(observe.Handling)
 	if !ok {
