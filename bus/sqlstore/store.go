@@ -141,6 +141,7 @@ func (s *store) trackError(err error) error {
 	}
 	if isOutage(err) {
 		s.RecordOutage()
+		s.RecordFailure(err)
 	}
 	return err
 }

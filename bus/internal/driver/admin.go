@@ -35,6 +35,12 @@ type Archive interface {
 	Forget(ctx context.Context, client string) (int, error)
 }
 
+// Prober is a store that depends on something which can fail.
+type Prober interface {
+	// Ready returns nil if the store can accept events. It is cheap, and returns within about a second.
+	Ready(context.Context) error
+}
+
 // Status is the state of one client's queue.
 type Status struct {
 	Client     string
@@ -43,6 +49,7 @@ type Status struct {
 	Dead       int
 	MaxBacklog int
 	Paused     bool
+	Off        bool     // see Client.Off
 	Orphaned   []string // stored topics of this client that no code declares any more
 }
 

@@ -18,12 +18,7 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-const (
-	warnEvery  = 10 * time.Second       // at most, for one message
-	watchEvery = 500 * time.Millisecond // between checks for a failover of the database
-)
-
-// Base is embedded in a durable store. It implements the first methods of driver.Store, and dispatch.Health.
+// Base is embedded in a durable store. It implements the first methods of driver.Store, driver.Prober and dispatch.Health.
 type Base struct {
 	DB *sqldb.DB
 	// Life ends when the store closes.
@@ -42,6 +37,7 @@ type Base struct {
 	mu          sync.Mutex // guards the rest; no other lock is taken under it
 	warnedAt    map[string]time.Time
 	dispatchers []dispatcher
+	readiness   readiness
 }
 
 type dispatcher interface {
@@ -123,6 +119,7 @@ func (b *Base) Warn(message string, err error, attrs ...any) {
 	if err == nil || b.Life.Err() != nil {
 		return
 	}
+	b.RecordFailure(err)
 	b.mu.Lock()
 	due := time.Since(b.warnedAt[message]) >= warnEvery
 	if due {
@@ -136,8 +133,12 @@ func (b *Base) Warn(message string, err error, attrs ...any) {
 
 // WatchDatabase runs until the store closes. It passes on each check's error, and logs the advice after a failover.
 func (b *Base) WatchDatabase(ctx context.Context, checked func(error), level slog.Level, advice string) {
+	b.recordAnswer() // the database answered Open, and its silence counts from now
 	for notify.Sleep(b.Life, watchEvery) {
 		replaced, err := b.DB.Refresh(ctx)
+		if err == nil {
+			b.recordAnswer()
+		}
 		checked(err)
 		if replaced {
 			b.Log.Log(ctx, level, "the database has had a failover, a restore or a restart; "+advice)
