@@ -63,7 +63,7 @@ type Client struct {
 	name      string
 	options   ClientOptions
 	manifest  *Manifest // nil unless it is a module
-	elsewhere bool
+	placement placement
 	queue     driver.Queue
 
 	retried atomic.Uint64
@@ -107,15 +107,18 @@ func (c *Client) configure(options ClientOptions) (err error) {
 // addClient needs b.mu.
 func (b *Bus) addClient(c *Client) (err error) {
 	c.dropped = b.drops.of(c.name)
-	c.queue, err = b.store.Queue(driver.Client{
+	described := driver.Client{
 		Name:        c.name,
 		FormerNames: c.formerNames(),
 		Workers:     c.options.Workers,
 		MaxBacklog:  c.options.MaxBacklog,
 		AtMostOnce:  c.options.AtMostOnce,
-		Elsewhere:   c.elsewhere,
 		Dropped:     func(n int) { c.dropped.Add(uint64(n)) },
-	})
+	}
+	if !c.offWithoutStore() {
+		described.Elsewhere, described.Off = c.placement != here, c.placement == off
+	}
+	c.queue, err = b.store.Queue(described)
 	if err != nil {
 		return err
 	}
@@ -155,6 +158,9 @@ func (c *Client) describe() manifest.Module {
 	for _, topic := range slices.Sorted(maps.Keys(c.publishes)) {
 		m.Publishes = append(m.Publishes, c.publishes[topic])
 	}
+	if c.placement == off {
+		return m // or the console would show it waiting for events that pass it by
+	}
 	for _, s := range c.sortedSubscriptions() {
 		m.Subscribes = append(m.Subscribes, s.about)
 	}
@@ -171,7 +177,7 @@ func (c *Client) sortedSubscriptions() []*Subscription {
 // startWorkers starts the workers once the client is ready for them. It needs bus.mu.
 func (c *Client) startWorkers() {
 	b := c.bus
-	if !b.started || b.stopping.Load() || c.workers != nil || c.elsewhere || len(c.subscribes) == 0 || c.checkBound() != nil {
+	if !b.started || b.stopping.Load() || c.workers != nil || c.placement != here || len(c.subscribes) == 0 || c.checkBound() != nil {
 		return
 	}
 	for range c.options.Workers {

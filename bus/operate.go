@@ -36,6 +36,7 @@ func (b *Bus) Replay(ctx context.Context, client string, from time.Time) error {
 
 // Forget deletes the client's subscriptions that [Stats] reports as orphaned,
 // with their backlog and dead letters, and returns how many events it dropped.
+// It also deletes those of a module that is off, once no running process registers it.
 // Memory has no orphans, and returns [errors.ErrUnsupported].
 func (b *Bus) Forget(ctx context.Context, client string) (int, error) {
 	archive, err := b.archive("Forget")

@@ -17,22 +17,43 @@ const registerTimeout = time.Minute
 // Register adds a module. Its subscriptions collect events from now on, and
 // its handlers need their receivers from [Client.Bind] before the bus starts.
 func (b *Bus) Register(m *Manifest) (*Client, error) {
-	return b.register(m, false)
+	return b.register(m, here)
 }
 
 // RegisterElsewhere adds a module that another process runs on the same durable
 // store. It takes part in the wiring checks and gets its stored subscriptions,
 // so it misses nothing even if it has never started.
 func (b *Bus) RegisterElsewhere(m *Manifest) error {
-	_, err := b.register(m, true)
+	_, err := b.register(m, elsewhere)
 	return err
 }
 
-func (b *Bus) register(m *Manifest, elsewhere bool) (*Client, error) {
+// RegisterOff adds a module that is switched off. It needs no receivers, and
+// modules that subscribe to its topics still start. It gets no events, so it
+// never makes a publisher wait.
+//
+// On a durable store it is off for all processes, from when none that has it on
+// is running until one calls [Bus.Register] for it. Its backlog and dead letters
+// are kept for then. Events released meanwhile pass it by; [Bus.Replay] fetches them.
+func (b *Bus) RegisterOff(m *Manifest) error {
+	_, err := b.register(m, off)
+	return err
+}
+
+// placement says where a client's handlers run.
+type placement uint8
+
+const (
+	here placement = iota
+	elsewhere
+	off
+)
+
+func (b *Bus) register(m *Manifest, where placement) (*Client, error) {
 	if m == nil {
 		return nil, errors.New("bus: the manifest is nil; make one with bus.NewManifest")
 	}
-	c := &Client{bus: b, name: m.Name(), manifest: m, elsewhere: elsewhere}
+	c := &Client{bus: b, name: m.Name(), manifest: m, placement: where}
 	stored, err := c.readManifest()
 	if err != nil {
 		return nil, err
@@ -40,7 +61,7 @@ func (b *Bus) register(m *Manifest, elsewhere bool) (*Client, error) {
 	if err := b.admitModule(c); err != nil {
 		return nil, err
 	}
-	if len(stored) == 0 {
+	if len(stored) == 0 || c.offWithoutStore() {
 		return c, nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), registerTimeout)
@@ -52,6 +73,13 @@ func (b *Bus) register(m *Manifest, elsewhere bool) (*Client, error) {
 		return nil, fmt.Errorf("bus: storing the subscriptions of %s: %w", c.title(), err)
 	}
 	return c, nil
+}
+
+// offWithoutStore reports whether the module is off on a store that no other process or
+// run shares. It then just has no subscriptions, and the store need not know why.
+func (c *Client) offWithoutStore() bool {
+	_, durable := c.bus.store.(driver.Archive)
+	return c.placement == off && !durable
 }
 
 // readManifest fills in a new client, and returns the subscriptions for the store.

@@ -18,6 +18,7 @@ type Stats struct {
 	Dead       int           // dead letters that await a redrive or a discard
 	MaxBacklog int
 	Paused     bool
+	Off        bool     // it gets no events, and its backlog and dead letters wait; see [Bus.RegisterOff]
 	Orphaned   []string // topics stored for it that no code subscribes to any more; see [Bus.Forget]
 
 	// What this process has done, so add up the processes for a total.
@@ -39,7 +40,10 @@ func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
 	var all []Stats
 	listed := map[string]bool{}
 	for _, s := range stored {
-		stats := Stats{Client: s.Client, Backlog: s.Backlog, Dead: s.Dead, MaxBacklog: s.MaxBacklog, Paused: s.Paused, Orphaned: s.Orphaned}
+		stats := Stats{Client: s.Client, Backlog: s.Backlog, Dead: s.Dead, MaxBacklog: s.MaxBacklog, Paused: s.Paused, Off: s.Off}
+		if !s.Off {
+			stats.Orphaned = s.Orphaned
+		}
 		if !s.Oldest.IsZero() {
 			stats.OldestAge = max(0, now.Sub(s.Oldest))
 		}
@@ -50,12 +54,13 @@ func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
 	defer b.mu.Unlock()
 	for name, c := range b.clients {
 		if !listed[name] {
-			all = append(all, Stats{Client: name, MaxBacklog: c.options.MaxBacklog})
+			all = append(all, Stats{Client: name, MaxBacklog: c.options.MaxBacklog, Off: c.placement == off})
 		}
 	}
 	for i := range all {
 		all[i].Dropped = b.drops.of(all[i].Client).Load()
 		if c := b.clients[all[i].Client]; c != nil {
+			all[i].Off = all[i].Off || c.offWithoutStore()
 			c.addCounters(&all[i])
 		}
 	}

@@ -69,7 +69,7 @@ func (b *Bus) publishedTopics() map[string]bool {
 }
 
 func (c *Client) checkPublishers(published map[string]bool) error {
-	if c.manifest == nil || c.bus.testHooks != nil {
+	if c.manifest == nil || c.placement == off || c.bus.testHooks != nil {
 		return nil
 	}
 	hasPublisher := func(version manifest.Topic) bool {
@@ -88,7 +88,7 @@ func (c *Client) checkPublishers(published map[string]bool) error {
 }
 
 func (c *Client) checkBound() error {
-	if c.manifest == nil || c.elsewhere {
+	if c.manifest == nil || c.placement != here {
 		return nil
 	}
 	var all []error

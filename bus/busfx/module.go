@@ -16,6 +16,7 @@ type Module struct {
 	manifest  *bus.Manifest
 	options   []fx.Option
 	elsewhere bool
+	off       bool // it goes before elsewhere
 }
 
 // NewModule returns a module for [Register]. The options run in an fx.Module
@@ -30,7 +31,14 @@ func (m Module) Manifest() *bus.Manifest { return m.manifest }
 // Elsewhere returns the module as one that another process runs on the same
 // durable store. Here it is only declared, and none of its fx options run.
 func (m Module) Elsewhere() Module {
-	return Module{manifest: m.manifest, elsewhere: true}
+	return Module{manifest: m.manifest, elsewhere: true, off: m.off}
+}
+
+// Off returns the module as one that is switched off, whether or not it is also
+// [Module.Elsewhere]. None of its fx options run, it gets no events, and modules
+// that subscribe to its topics still start. [bus.Bus.RegisterOff] has the rules.
+func (m Module) Off() Module {
+	return Module{manifest: m.manifest, off: true}
 }
 
 // fxModule returns the module's part of the app.

@@ -67,7 +67,7 @@ func toFxModules(modules []Module) ([]fx.Option, error) {
 
 	var fxModules []fx.Option
 	for _, m := range modules {
-		if !m.elsewhere {
+		if !m.elsewhere && !m.off {
 			mistakes = append(mistakes, m.undeclaredPublishers(modules)...)
 			fxModules = append(fxModules, m.fxModule())
 		}
@@ -97,9 +97,12 @@ func newWiring(s settings, built *builtSoFar, modules []Module) *wiring {
 		return w
 	}
 	for _, m := range modules {
-		if m.elsewhere {
+		switch {
+		case m.off:
+			w.err = w.bus.RegisterOff(m.manifest)
+		case m.elsewhere:
 			w.err = w.bus.RegisterElsewhere(m.manifest)
-		} else {
+		default:
 			w.clients[m.manifest], w.err = w.bus.Register(m.manifest)
 		}
 		if w.err != nil {

@@ -21,20 +21,22 @@ const statsTimeout = 5 * time.Second
 // store's database.
 func Observe(b *bus.Bus, options Options) (metric.Registration, error) {
 	g := gauges{meter: options.meter()}
-	g.gauge("plugbus.backlog", "{event}", "Events that are due and not yet handled.",
+	g.alertGauge("plugbus.backlog", "{event}", "Events that are due and not yet handled.",
 		func(s bus.Stats) float64 { return float64(s.Backlog) })
-	g.gauge("plugbus.backlog.limit", "{event}", "The client's MaxBacklog, which dead letters count against too.",
+	g.alertGauge("plugbus.backlog.limit", "{event}", "The client's MaxBacklog, which dead letters count against too.",
 		func(s bus.Stats) float64 { return float64(s.MaxBacklog) })
-	g.gauge("plugbus.backlog.age", "s", "How long the oldest event of the backlog has waited.",
+	g.alertGauge("plugbus.backlog.age", "s", "How long the oldest event of the backlog has waited.",
 		func(s bus.Stats) float64 { return s.OldestAge.Seconds() })
-	g.gauge("plugbus.dead_letters", "{event}", "Dead letters that await a redrive or a discard.",
+	g.alertGauge("plugbus.dead_letters", "{event}", "Dead letters that await a redrive or a discard.",
 		func(s bus.Stats) float64 { return float64(s.Dead) })
-	g.gauge("plugbus.paused", "{client}", "1 if delivery to the client is paused.",
+	g.alertGauge("plugbus.paused", "{client}", "1 if delivery to the client is paused.",
 		func(s bus.Stats) float64 { return oneIf(s.Paused) })
-	g.gauge("plugbus.stuck", "{client}", "1 if a handler in this process has run for over 30 seconds.",
+	g.alertGauge("plugbus.stuck", "{client}", "1 if a handler in this process has run for over 30 seconds.",
 		func(s bus.Stats) float64 { return oneIf(s.Stuck) })
-	g.gauge("plugbus.orphaned_topics", "{topic}", "Topics stored for the client that no code subscribes to any more.",
+	g.alertGauge("plugbus.orphaned_topics", "{topic}", "Topics stored for the client that no code subscribes to any more.",
 		func(s bus.Stats) float64 { return float64(len(s.Orphaned)) })
+	g.gauge("plugbus.off", "{client}", "1 if the module is switched off.",
+		func(s bus.Stats) float64 { return oneIf(s.Off) })
 	g.counter("plugbus.retries", "{attempt}", "Failed attempts in this process that were given another.",
 		func(s bus.Stats) float64 { return float64(s.Retried) })
 	g.counter("plugbus.dropped", "{event}", "Events lost in this process to AtMostOnce, Unsubscribe, Discard or Forget.",
@@ -60,7 +62,9 @@ func Observe(b *bus.Bus, options Options) (metric.Registration, error) {
 		for _, stats := range all {
 			client := metric.WithAttributes(clientKey.String(stats.Client))
 			for _, r := range g.readings {
-				o.ObserveFloat64(r.instrument, r.read(stats), client)
+				if !stats.Off || !r.forAlerts {
+					o.ObserveFloat64(r.instrument, r.read(stats), client)
+				}
 			}
 		}
 		return nil
@@ -77,16 +81,23 @@ type gauges struct {
 type reading struct {
 	instrument metric.Float64Observable
 	read       func(bus.Stats) float64
+	forAlerts  bool
+}
+
+// alertGauge is gauge for a value that alerts go by. A module that is off needs no attention, so it has none.
+func (g *gauges) alertGauge(name, unit, description string, read func(bus.Stats) float64) {
+	g.gauge(name, unit, description, read)
+	g.readings[len(g.readings)-1].forAlerts = true
 }
 
 func (g *gauges) gauge(name, unit, description string, read func(bus.Stats) float64) {
 	instrument, err := g.meter.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
-	g.readings, g.err = append(g.readings, reading{instrument, read}), errors.Join(g.err, err)
+	g.readings, g.err = append(g.readings, reading{instrument: instrument, read: read}), errors.Join(g.err, err)
 }
 
 func (g *gauges) counter(name, unit, description string, read func(bus.Stats) float64) {
 	instrument, err := g.meter.Float64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(description))
-	g.readings, g.err = append(g.readings, reading{instrument, read}), errors.Join(g.err, err)
+	g.readings, g.err = append(g.readings, reading{instrument: instrument, read: read}), errors.Join(g.err, err)
 }
 
 func oneIf(condition bool) float64 {

@@ -62,6 +62,10 @@ func (s *store) Replay(ctx context.Context, client string, from time.Time) error
 	if err != nil {
 		return err
 	}
+	last, err := s.lastCheckpoint(ctx)
+	if err != nil {
+		return err
+	}
 	defer s.capacity.invalidate()
 	if q := s.queueOf(r.id); q != nil {
 		// Store the progress first. The rewind ends every claim, and their unstored work would be repeated.
@@ -69,7 +73,10 @@ func (s *store) Replay(ctx context.Context, client string, from time.Time) error
 			return err
 		}
 	}
-	return s.announce(ctx, r.id, func(r *record) { r.rewind(r.Subscriptions.where(subscription.explicit), first) })
+	return s.announce(ctx, r.id, func(r *record) {
+		r.rewind(r.Subscriptions.where(subscription.explicit), first)
+		r.Gaps = r.Gaps.without(span{first - 1, last.Seq})
+	})
 }
 
 func (s *store) Forget(ctx context.Context, client string) (int, error) {
@@ -78,6 +85,9 @@ func (s *store) Forget(ctx context.Context, client string) (int, error) {
 		return 0, err
 	}
 	removed := s.removeSubscriptions(ctx, r.id, func(r *record) subscriptionList {
+		if !r.hasMember(member.alive) {
+			r.Gaps = nil // the module is gone, and not merely off
+		}
 		gone := r.orphans()
 		if len(gone) > 0 && len(gone) == len(r.Subscriptions)-1 {
 			return slices.Clone(r.Subscriptions) // only the one to redriveTopic would be left, with no handler

@@ -180,7 +180,7 @@ func (c *capacity) count(ctx context.Context) error {
 	for id, fresh := range counted {
 		client := cmp.Or(c.clients[id], fresh) // an existing account has the reservations and the last warning
 		client.Name, client.Limit, client.subscriptions = fresh.Name, fresh.Limit, fresh.subscriptions
-		client.Queued, client.Dead = fresh.Queued, fresh.Dead
+		client.Queued, client.Dead, client.Orphaned = fresh.Queued, fresh.Dead, fresh.Orphaned
 		counted[id] = client
 		client.Shrunk()
 		if c.store.queueOf(id) != nil {
@@ -221,11 +221,16 @@ func (c *capacity) countOnServer(ctx context.Context) (map[string]*estimate, err
 
 	counted := map[string]*estimate{}
 	for _, r := range all {
-		if r.AtMostOnce || r.MaxBacklog == 0 {
+		if r.AtMostOnce || r.MaxBacklog == 0 || r.off() {
 			continue
 		}
 		r.Subscriptions = r.limitedSubscriptions()
 		client := &estimate{backlog.Account{Name: r.name(), Limit: r.MaxBacklog, Queued: stored}, r.Subscriptions}
+		for _, orphan := range r.orphans() {
+			if !orphan.Former { // a former name usually has no events left
+				client.Orphaned = append(client.Orphaned, orphan.Topic)
+			}
+		}
 		counted[r.id] = client
 		if stored+uncounted < backlog.HighWaterMark(r.MaxBacklog) {
 			continue

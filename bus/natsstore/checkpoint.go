@@ -117,6 +117,7 @@ func (s *store) rewindAfterLoss(ctx context.Context, checked *record, lost check
 		for i := range r.Subscriptions {
 			r.Subscriptions[i].Since = min(r.Subscriptions[i].Since, lastKept.Seq)
 		}
+		r.Gaps = r.Gaps.afterLoss(lastKept.Seq)
 		r.Newest = lastKept
 		return nil
 	})

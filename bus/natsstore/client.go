@@ -33,6 +33,7 @@ type record struct {
 	Members       map[string]member `json:"members"` // by process
 	Partitions    []progress        `json:"partitions"`
 	Receipts      []string          `json:"receipts,omitempty"` // see drop.go
+	Gaps          gaps              `json:"gaps,omitempty"`     // see off.go
 }
 
 // subscription is a client's interest in one stored topic name. Versions of a client may
@@ -157,6 +158,7 @@ func (r *record) clone() *record {
 	c := *r
 	c.Names, c.Members, c.Receipts = slices.Clone(r.Names), maps.Clone(r.Members), slices.Clone(r.Receipts)
 	c.Subscriptions, c.Partitions = slices.Clone(r.Subscriptions), slices.Clone(r.Partitions)
+	c.Gaps = slices.Clone(r.Gaps)
 	for p := range c.Partitions {
 		c.Partitions[p].Done = maps.Clone(c.Partitions[p].Done)
 	}

@@ -24,15 +24,18 @@ type failureInfo struct {
 }
 
 func (s *store) addDeadLetter(ctx context.Context, client string, m *message, failure driver.Failure) error {
-	e := m.Ref.event
-	// The letter may be redriven at any time, so the event's marks of Once must never be pruned.
+	info := failureInfo{m.Attempts + 1, []byte(failure.Text), []byte(failure.Stack)}
+	// The message ID includes the time, as a restored stream reuses the sequence number in the delivery's name.
+	return s.keepDeadLetter(ctx, client, m.Ref.event, derivedID(deliveryName(m), m.Ref.storedAt.String()), info)
+}
+
+// keepDeadLetter stores the letter. It may be redriven at any time, so the event's marks of Once must never be pruned.
+func (s *store) keepDeadLetter(ctx context.Context, client string, e incoming, messageID driver.ID, info failureInfo) error {
 	err := marks{s.DB.OnPool(ctx), s.backup.localID(client), e.ID}.renew(never)
 	if err != nil {
 		return err
 	}
-	info := failureInfo{m.Attempts + 1, []byte(failure.Text), []byte(failure.Stack)}
-	// The message ID includes the time, as a restored stream reuses the sequence number in the delivery's name.
-	return s.sendDeadLetter(ctx, client, e, derivedID(deliveryName(m), m.Ref.storedAt.String()), info)
+	return s.sendDeadLetter(ctx, client, e, messageID, info)
 }
 
 func (s *store) sendDeadLetter(ctx context.Context, client string, e incoming, messageID driver.ID, info failureInfo) error {

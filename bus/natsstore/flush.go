@@ -73,7 +73,9 @@ func (q *queue) lastMessages(ctx context.Context) (seqs, error) {
 	q.mu.Lock()
 	handled := r.Subscriptions.where(q.handles)
 	q.mu.Unlock()
-	return s.findInPartitions(ctx, handled, func(at topicPartition) query { return query{Last: s.layout.filter(id, at)} })
+	return s.findInPartitions(ctx, handled, func(ctx context.Context, at topicPartition) (*storedMessage, error) {
+		return s.server.get(ctx, s.layout.events(), query{Last: s.layout.filter(id, at)})
+	})
 }
 
 // awaitSettled waits until the client's cursors have reached the messages and no handler runs here. Then it stores the cursors.

@@ -74,6 +74,14 @@ func (l layout) isRedrive(subject string) bool {
 	return strings.HasPrefix(subject[len(l.name):], ".redrive.")
 }
 
+// topicOf returns the topic of a message in the stream of events, and the one through which a client gets it.
+func (l layout) topicOf(subject string, header nats.Header) (topic, subscribed string) {
+	if l.isRedrive(subject) {
+		return header.Get("ce-type"), redriveTopic
+	}
+	return nameIn(subject), nameIn(subject)
+}
+
 // topicPartition is the messages of one subscription in one partition.
 type topicPartition struct {
 	subscription

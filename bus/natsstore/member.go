@@ -31,6 +31,7 @@ func (q *queue) keepInSync(ctx context.Context) {
 			q.dispatcher.Reload()
 		}
 		q.store.warn("storing a client's progress", q.sync(ctx))
+		q.store.warn("a module is not switched off yet", q.switchOffIfUnused(ctx))
 	}
 }
 
@@ -53,6 +54,9 @@ func (q *queue) sync(ctx context.Context) error {
 			q.addSkipReceipt(r)
 			q.reportRemoved(r)
 			q.evictSilent(r)
+			if !q.Elsewhere {
+				r.undoSwitchOff()
+			}
 			worked := r.Members[q.store.process].Works
 			sentHeartbeat = q.register(r, began)
 			freed := q.rebalance(r)

@@ -109,8 +109,11 @@ func (c *claim) prepare(m *message) {
 }
 
 // hasPassed reports whether the message is already settled. A reader meets such
-// messages, as it starts at the lowest cursor of its subscriptions.
-func (c *claim) hasPassed(m *message) bool { return uint64(m.Seq) <= c.cursor(m.Ref.subscription) }
+// messages, as it starts at the lowest cursor of its subscriptions. One in a gap counts as settled.
+func (c *claim) hasPassed(m *message) bool {
+	seq, s := uint64(m.Seq), m.Ref.subscription
+	return seq <= c.cursor(s) || c.queue.cached.Load().Gaps.skips(s, seq)
+}
 
 // obsolete reports whether the next message gets no attempt, because it is
 // settled, or because its client is AtMostOnce and over MaxBacklog.
@@ -119,9 +122,19 @@ func (q *queue) obsolete(m *message) bool {
 	defer q.mu.Unlock()
 	backlog := 0
 	for _, c := range q.claims {
-		if q.AtMostOnce && c != nil && c.reader != nil {
+		if q.AtMostOnce && c != nil && c.reader != nil && !c.hasGapAhead() {
 			backlog += c.reader.waiting + c.reader.unread
 		}
 	}
 	return m.Ref.claim.hasPassed(m) || backlog > q.MaxBacklog
+}
+
+// hasGapAhead reports whether the reader's counts may include events that passed the client while it was off.
+func (c *claim) hasGapAhead() bool {
+	for _, g := range c.queue.cached.Load().Gaps {
+		if slices.ContainsFunc(c.subscriptions, func(s subscription) bool { return g.appliesTo(s) && c.cursor(s) < g.Last }) {
+			return true
+		}
+	}
+	return false
 }

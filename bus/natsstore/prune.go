@@ -58,21 +58,55 @@ func (s *store) pruneEvents(ctx context.Context, full bool) error {
 	} else if err != nil {
 		return err
 	}
-	for _, r := range all {
-		firstUnhandled, err := s.findInPartitions(ctx, r.Subscriptions, func(at topicPartition) query {
-			return query{Seq: r.Partitions[at.partition].cursor(at.subscription) + 1, Next: s.layout.filter(r.id, at)}
-		})
-		if err != nil {
-			return err
-		}
-		for _, seq := range firstUnhandled {
-			firstKept = min(firstKept, seq)
-		}
+	firstKept, err = s.firstNeeded(ctx, all, firstKept)
+	if err != nil {
+		return err
 	}
 	if firstKept > max(stream.State.FirstSeq, 1) {
 		_, err = s.server.api(ctx, "PURGE", s.layout.events(), query{Seq: firstKept})
 	}
 	return err
+}
+
+// firstNeeded returns the first message that some client has not handled, or limit if that comes sooner. A client
+// that is off must not fill the stream, so where its backlog alone is in the way, that becomes dead letters.
+func (s *store) firstNeeded(ctx context.Context, clients []*record, limit uint64) (uint64, error) {
+	for _, off := range []bool{false, true} {
+		for _, r := range clients {
+			if r.off() != off {
+				continue
+			}
+			heads, err := s.firstQueued(ctx, r)
+			if err != nil {
+				return 0, err
+			}
+			if off {
+				s.warn("the backlog of a module that is off holds up pruning", s.evictBacklog(ctx, r, heads, limit))
+			}
+			for _, seq := range heads {
+				limit = min(limit, seq)
+			}
+		}
+	}
+	return limit, nil
+}
+
+// firstQueued returns the first message that the client has yet to handle in each topic and partition.
+func (s *store) firstQueued(ctx context.Context, r *record) (seqs, error) {
+	return s.findInPartitions(ctx, r.Subscriptions, func(ctx context.Context, at topicPartition) (*storedMessage, error) {
+		return s.nextQueued(ctx, r, at)
+	})
+}
+
+// nextQueued returns the first message beyond the record's cursor and outside its gaps, or nil.
+func (s *store) nextQueued(ctx context.Context, r *record, at topicPartition) (*storedMessage, error) {
+	for _, each := range r.Gaps.spansAfter(at.subscription, r.Partitions[at.partition].cursor(at.subscription)) {
+		m, err := s.server.get(ctx, s.layout.events(), query{Seq: each.After + 1, Next: s.layout.filter(r.id, at)})
+		if m == nil || m.Seq <= each.Last {
+			return m, err
+		}
+	}
+	return nil, nil
 }
 
 // pruneTables keeps the marks of Once for as long as the stream may have their events.

@@ -192,11 +192,7 @@ func (r *reader) push(received jetstream.Msg, number uint64) error {
 	}
 	q, header := r.claim.queue, received.Headers()
 	r.after = meta.Sequence.Stream
-	topic := nameIn(received.Subject())
-	subscribed := topic
-	if q.store.layout.isRedrive(received.Subject()) {
-		topic, subscribed = header.Get("ce-type"), redriveTopic
-	}
+	topic, subscribed := q.store.layout.topicOf(received.Subject(), header)
 	e := decode(topic, header, received.Data(), r.after, meta.Timestamp)
 	m := &message{Event: e.Event, Err: e.malformed, Seq: int64(r.after), Version: [2]int64{r.number}, Size: len(received.Data())}
 	for _, values := range header {

@@ -173,11 +173,11 @@ func (s server) count(ctx context.Context, stream, filter string, seq uint64) (c
 // seqs has the sequence number of one message for each topic and partition that has any.
 type seqs map[topicPartition]uint64
 
-// findInPartitions asks the stream of events for one message in each partition of each subscription.
-func (s *store) findInPartitions(ctx context.Context, subscriptions subscriptionList, which func(topicPartition) query) (seqs, error) {
+// findInPartitions looks for one message in each partition of each subscription.
+func (s *store) findInPartitions(ctx context.Context, subscriptions subscriptionList, find func(context.Context, topicPartition) (*storedMessage, error)) (seqs, error) {
 	all := s.layout.topicPartitions(subscriptions)
 	numbers, err := inParallel(ctx, all, func(ctx context.Context, at topicPartition) (uint64, error) {
-		m, err := s.server.get(ctx, s.layout.events(), which(at))
+		m, err := find(ctx, at)
 		if m == nil {
 			return 0, err
 		}

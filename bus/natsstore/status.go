@@ -18,7 +18,7 @@ func (s *store) Status(ctx context.Context) (all []driver.Status, err error) {
 		if err != nil {
 			return nil, err
 		}
-		status := driver.Status{Client: r.name(), Backlog: queued.messages, Oldest: queued.oldest, Dead: dead, MaxBacklog: r.MaxBacklog, Paused: r.Paused}
+		status := driver.Status{Client: r.name(), Backlog: queued.messages, Oldest: queued.oldest, Dead: dead, MaxBacklog: r.MaxBacklog, Paused: r.Paused, Off: r.off()}
 		if q := s.queueOf(r.id); q != nil {
 			status.Client = q.Name
 		}
@@ -36,7 +36,7 @@ func (s *store) Status(ctx context.Context) (all []driver.Status, err error) {
 			status.Orphaned = append(status.Orphaned, orphan.Topic)
 		}
 		slices.Sort(status.Orphaned)
-		if slices.ContainsFunc(r.Subscriptions, subscription.explicit) || status.Dead > 0 || status.Paused {
+		if slices.ContainsFunc(r.Subscriptions, subscription.explicit) || status.Dead > 0 || status.Paused || status.Off {
 			all = append(all, status)
 		}
 	}
@@ -63,16 +63,17 @@ func (s *store) countBacklog(ctx context.Context, r *record) (queued messageCoun
 	return queued, letters.messages, err
 }
 
-// countQueued counts the subscriptions' messages beyond the record's cursors.
+// countQueued counts the subscriptions' messages beyond the record's cursors, and outside its gaps.
 func (s *store) countQueued(ctx context.Context, r *record, subscriptions subscriptionList) (total messageCount, err error) {
 	counts, err := inParallel(ctx, s.layout.topicPartitions(subscriptions), func(ctx context.Context, at topicPartition) (messageCount, error) {
 		cursor := r.Partitions[at.partition].cursor(at.subscription)
-		c, err := s.server.count(ctx, s.layout.events(), s.layout.filter(r.id, at), cursor)
+		spans := r.Gaps.spansAfter(at.subscription, cursor)
+		c, err := s.countSpans(ctx, s.layout.filter(r.id, at), spans)
 		// The subscription to all topics excludes those that have their own.
 		for _, own := range r.Subscriptions {
 			if at.Topic == driver.AllTopics && own.singleTopic() && c.messages > 0 && err == nil {
 				var excluded messageCount
-				excluded, err = s.server.count(ctx, s.layout.events(), s.layout.filter(r.id, topicPartition{own, at.partition}), cursor)
+				excluded, err = s.countSpans(ctx, s.layout.filter(r.id, topicPartition{own, at.partition}), spans)
 				c.messages = max(0, c.messages-excluded.messages)
 			}
 		}
@@ -85,6 +86,29 @@ func (s *store) countQueued(ctx context.Context, r *record, subscriptions subscr
 		}
 	}
 	return total, err
+}
+
+// countSpans counts the events in the spans that match the filter.
+func (s *store) countSpans(ctx context.Context, filter string, spans []span) (total messageCount, err error) {
+	for _, each := range spans {
+		c, err := s.server.count(ctx, s.layout.events(), filter, each.After)
+		if err != nil {
+			return total, err
+		}
+		if c.messages > 0 && each.Last != never {
+			// The server counts only to the end of the stream. What is published in between makes the difference too low.
+			later, err := s.server.count(ctx, s.layout.events(), filter, each.Last)
+			if err != nil {
+				return total, err
+			}
+			c.messages = max(0, c.messages-later.messages)
+		}
+		if total.messages == 0 {
+			total.oldest = c.oldest
+		}
+		total.messages += c.messages
+	}
+	return total, nil
 }
 
 func (s *store) Pause(ctx context.Context, client string, paused bool) error {

@@ -25,7 +25,9 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 	})
 	if deferred {
 		q.changeDeclared(q.declared.Add, subscriptions...)
-		s.capacity.assumeEmpty(q.Client, subscriptions)
+		if !q.expectsOff() {
+			s.capacity.assumeEmpty(q.Client, subscriptions)
+		}
 		return nil
 	}
 	// A new subscription must not get what this process published earlier. Go on
@@ -39,8 +41,10 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 	err = q.storeSubscriptions(ctx, start, subscriptions)
 	if err != nil {
 		q.changeDeclared(q.declared.Remove, subscriptions...)
+		return err
 	}
-	return err
+	s.warn("a module is not switched off yet", q.switchOffIfUnused(ctx)) // each heartbeat tries again
+	return nil
 }
 
 // storeSubscriptions adds the subscriptions to the record. Those that are new begin after start.
@@ -59,8 +63,15 @@ func (q *queue) storeSubscriptions(ctx context.Context, start checkpoint, subscr
 		r.Names = append(slices.DeleteFunc(r.Names, func(name string) bool { return name == q.Name }), q.Name)
 		r.MaxBacklog, r.AtMostOnce = q.MaxBacklog, q.AtMostOnce
 		r.subscribe(redriveTopic, start.Seq, false)
-		for _, wanted := range subscriptions {
-			r.subscribeToAllNames(wanted, start.Seq)
+		if r.off() && !q.Elsewhere {
+			if err := s.switchOn(ctx, r, start.Seq); err != nil {
+				return err
+			}
+		}
+		if !r.off() && !q.Off { // else a new subscription, FromOldest above all, begins when the module is switched on
+			for _, wanted := range subscriptions {
+				r.subscribeToAllNames(wanted, start.Seq)
+			}
 		}
 		if r.Version > version {
 			r.Newest.raise(start)

@@ -25,7 +25,7 @@ func (s *store) Status(ctx context.Context) ([]driver.Status, error) {
 	var all []driver.Status
 	for id, c := range s.clients {
 		n := counted[id]
-		status := driver.Status{Client: c.name, Backlog: n.due, Dead: n.dead, MaxBacklog: c.maxBacklog, Paused: c.paused, Orphaned: c.orphaned(c.queue)}
+		status := driver.Status{Client: c.name, Backlog: n.due, Dead: n.dead, MaxBacklog: c.maxBacklog, Paused: c.paused, Off: c.off, Orphaned: c.orphaned(c.queue)}
 		if n.due > 0 {
 			status.Oldest = time.UnixMicro(n.oldest)
 		}

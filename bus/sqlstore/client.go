@@ -30,6 +30,7 @@ type record struct {
 	formerNames        string // with commas between
 	maxBacklog         int
 	atMostOnce, paused bool
+	off                bool             // see off.go
 	subscriptions      map[string]int64 // their ids, by topic
 	members            []member         // in order of lease
 }
@@ -54,7 +55,7 @@ func readRecords(tx sqldb.Session) (map[int64]*record, error) {
 		r := &record{subscriptions: map[string]int64{}}
 		var id sql.NullInt64
 		var topic sql.NullString
-		if err := rows.Scan(&r.id, &r.revision, &r.name, &r.formerNames, &r.maxBacklog, &r.atMostOnce, &r.paused, &id, &topic); err != nil {
+		if err := rows.Scan(&r.id, &r.revision, &r.name, &r.formerNames, &r.maxBacklog, &r.atMostOnce, &r.paused, &r.off, &id, &topic); err != nil {
 			return err
 		}
 		if records[r.id] == nil {
@@ -112,12 +113,16 @@ func (s *store) setClients(records map[int64]*record) {
 			c.queue.applyRevision(r.revision, r.paused)
 			r.revision, r.paused = c.revision, c.paused // a fetch may have seen a later revision
 		}
+		if r.off && !c.off {
+			c.account.Freed.Notify() // as above
+		}
 		c.record = *r
 		c.account.Name, c.account.Limit, c.account.AtMostOnce = r.name, r.maxBacklog, r.atMostOnce
 		topics := c.updateOrphans(s.started && !s.closed())
-		if topics != nil {
+		if topics != nil && !c.off {
 			skipped[c.name] = topics
 		}
+		c.account.Orphaned = slices.DeleteFunc(c.orphaned(c.queue), func(topic string) bool { return !c.takesCapacity(topic) })
 	}
 	s.topics.Refresh()
 	s.mu.Unlock()

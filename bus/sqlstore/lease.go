@@ -37,6 +37,7 @@ func (s *store) keepRenewing(life context.Context) {
 			return
 		}
 		_ = s.step("renewing claims", s.heartbeat) // the next round tries again
+		_ = s.step("switching a module off or on", s.applySwitches)
 	}
 }
 

@@ -42,6 +42,9 @@ func (c *client) unhandled() []string {
 // takesCapacity reports whether the topic's events count against the client's MaxBacklog. An
 // orphan's do not while other topics are handled, as they would fill the backlog and block those.
 func (c *client) takesCapacity(topic string) bool {
+	if c.off {
+		return false
+	}
 	if _, ok := c.subscriptions[topic]; ok {
 		return c.orphans[topic] == nil || topic == driver.AllTopics || len(c.orphans) == len(c.subscriptions)
 	}
@@ -97,6 +100,7 @@ func (s *store) Forget(ctx context.Context, name string) (int, error) {
 		lost += tx.Do("DeleteUnsubscribedLetters", id)
 		running := q != nil || slices.ContainsFunc(r.members, func(m member) bool { return m.live })
 		if !running && len(orphaned) == len(r.subscriptions) {
+			tx.Do("SwitchOn", id)
 			tx.Do("DeleteClient", id)
 		}
 		return lost, nil

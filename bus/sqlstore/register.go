@@ -78,7 +78,7 @@ func merge(tx sqldb.Session, from, into int64) {
 		tx.Do(query, from, into)
 	}
 	tx.Do("MoveMarks", sqldb.MarkOwner(from), sqldb.MarkOwner(into))
-	for _, query := range []sqldb.Query{"DeleteClientSubscriptions", "DeleteClientQueue", "DeleteClientLetters", "DeleteClient"} {
+	for _, query := range []sqldb.Query{"DeleteClientSubscriptions", "DeleteClientQueue", "DeleteClientLetters", "SwitchOn", "DeleteClient"} {
 		tx.Do(query, from)
 	}
 }

@@ -15,12 +15,24 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 		return driver.ErrStopped
 	}
 	var id int64
+	var toStore []*driver.Subscription
 	err := s.changeQueues(ctx, func(tx sqldb.Session) (err error) {
 		id, err = q.registerNew(tx)
 		if err != nil {
 			return err
 		}
-		for _, subscription := range subscriptions {
+		if !q.Elsewhere {
+			tx.Do("SwitchOn", id)
+		}
+		off, err := tx.Bool("IsOff", id)
+		if err != nil {
+			return err
+		}
+		toStore = subscriptions
+		if off || q.Off {
+			toStore = nil // a new subscription, FromOldest above all, begins when the module is switched on
+		}
+		for _, subscription := range toStore {
 			subscribe(tx, id, subscription, onlyNewEvents)
 		}
 		return nil
@@ -30,13 +42,14 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 	}
 	s.mu.Lock()
 	q.id = id
-	for _, subscription := range subscriptions {
+	for _, subscription := range toStore {
 		q.subscribedAt[subscription] = time.Now()
 	}
 	q.handlers.Add(subscriptions...)
 	q.dispatcher.Reload()
 	s.mu.Unlock()
 	s.warn("declaring subscriptions", s.heartbeat(ctx))
+	s.warn("switching a module off or on", s.applySwitches(ctx))
 	return nil
 }
 

@@ -33,7 +33,8 @@ func HighWaterMark(limit int) int { return limit - limit/5 }
 type Account struct {
 	Name       string
 	Limit      int
-	AtMostOnce bool // it refuses no publisher; see Overflows
+	AtMostOnce bool     // it refuses no publisher; see Overflows
+	Orphaned   []string // the topics that count against it, and that no running process declares
 
 	Queued, Dead int
 	Freed        notify.Notifier // see Shrunk
@@ -132,13 +133,21 @@ func (t *Topic) Check(fromHandler bool) (*Account, error) {
 		if !a.Refuses(fromHandler) {
 			continue
 		}
-		remedy := "speed up its handlers or raise its MaxBacklog"
-		if a.Dead > 0 {
-			remedy = fmt.Sprintf("%d are dead letters, which you can redrive or discard", a.Dead)
-		}
-		return a, fmt.Errorf("%w: client %q is at its limit of %d events; %s", driver.ErrFull, a.Name, a.Limit, remedy)
+		return a, fmt.Errorf("%w: client %q is at its limit of %d events; %s", driver.ErrFull, a.Name, a.Limit, a.remedy())
 	}
 	return nil, nil
+}
+
+// remedy says what to do about a full backlog.
+func (a *Account) remedy() string {
+	switch {
+	case len(a.Orphaned) > 0:
+		return fmt.Sprintf("it is an orphan: no running process declares its stored subscriptions to %q; "+
+			"start its module or, if they are gone for good, drop their events with Bus.Forget", a.Orphaned)
+	case a.Dead > 0:
+		return fmt.Sprintf("%d are dead letters, which you can redrive or discard", a.Dead)
+	}
+	return "speed up its handlers or raise its MaxBacklog"
 }
 
 // Reserve counts n events that are not queued yet. It checks no limit.

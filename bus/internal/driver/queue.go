@@ -20,6 +20,10 @@ type Client struct {
 	MaxBacklog  int
 	AtMostOnce  bool // when its queue is full it loses the event, and the publisher goes on
 	Elsewhere   bool // it runs in another process, and gets no workers here
+	// Off is set along with Elsewhere, and only on a durable store. Subscribe then only declares the topics.
+	// The store switches the client off once no running process has it on: it keeps what is queued or
+	// dead, and queues and counts nothing more. The next Subscribe that is not Elsewhere switches it on.
+	Off bool
 
 	// Dropped counts events lost to a full AtMostOnce queue or to Unsubscribe.
 	// It may be called under a lock.

@@ -124,11 +124,11 @@ INSERT INTO plugbus_events ({EventColumns}) VALUES {?}
 SELECT coalesce((SELECT max(seq) FROM plugbus_events), 0), coalesce((SELECT min(due) FROM plugbus_outbox) <= $1, FALSE)
 -- fragment: DueEvents
 plugbus_outbox WHERE due <= $1 ORDER BY due, id LIMIT $2
--- fragment: FanOut (events) puts events in their subscribers' queues.
+-- fragment: FanOut (events) puts events in their subscribers' queues, except those that are switched off.
 -- Its transaction holds LockOutbox, so a reader that has seen one row has seen all before it.
 -- Just after a failover, an id in missed_by may belong to another client, so only AtMostOnce clients are left out.
 INSERT INTO plugbus_queue (client, seq, part, topic) SELECT s.client, e.seq, e.part, e.topic FROM @1 e CROSS JOIN plugbus_subscriptions s
-WHERE s.topic IN (e.topic, '*') AND (e.missed_by = '' OR e.missed_by NOT LIKE '%,' || s.client || ',%'
+WHERE s.topic IN (e.topic, '*') AND s.client NOT IN (SELECT client FROM plugbus_off) AND (e.missed_by = '' OR e.missed_by NOT LIKE '%,' || s.client || ',%'
     OR NOT (SELECT at_most_once FROM plugbus_clients WHERE id = s.client))
 
 ---- sqlstore: queues
@@ -167,6 +167,8 @@ ON CONFLICT (client, seq) DO UPDATE SET revision = excluded.revision, attempts =
 SELECT EXISTS (SELECT 1 FROM plugbus_events WHERE seq > (SELECT max(seq) FROM plugbus_events) - $2 AND topic = $1)
 -- name: RequeueSince (client, time)
 {Requeue e.dated >= $2 AND {Subscribed e}}
+-- name: RequeueMissed (client) queues the events that have passed it since it was switched off.
+{Requeue e.seq > (SELECT last_seq FROM plugbus_off WHERE client = $1) AND {Subscribed e}}
 -- name: RequeueListed (client, seqs)
 {Requeue e.seq {In $2} AND {Subscribed e}}
 
@@ -202,7 +204,8 @@ DELETE FROM plugbus_events WHERE seq {In $1}
 ---- sqlstore: clients and subscriptions
 
 -- name: ReadClients
-SELECT c.id, c.revision, c.name, c.former_names, c.max_backlog, c.at_most_once, c.paused, s.id, s.topic FROM plugbus_clients c LEFT JOIN plugbus_subscriptions s ON s.client = c.id
+SELECT c.id, c.revision, c.name, c.former_names, c.max_backlog, c.at_most_once, c.paused, c.id IN (SELECT client FROM plugbus_off), s.id, s.topic
+FROM plugbus_clients c LEFT JOIN plugbus_subscriptions s ON s.client = c.id
 -- name: ReadRevision (client)
 SELECT revision, paused FROM plugbus_clients WHERE id = $1
 -- name: FindClient (id, name) prefers the id, as a newer replica may have renamed the client.
@@ -213,6 +216,12 @@ INSERT INTO plugbus_clients (name, former_names, max_backlog, at_most_once) VALU
 UPDATE plugbus_clients SET name = $1, former_names = $2, max_backlog = $3, at_most_once = $4 WHERE id = $5
 -- name: SetPaused (client, paused)
 UPDATE plugbus_clients SET paused = $2 WHERE id = $1
+-- name: IsOff (client)
+SELECT EXISTS (SELECT 1 FROM plugbus_off WHERE client = $1)
+-- name: SwitchOff (client)
+INSERT INTO plugbus_off (client, last_seq) VALUES ($1, coalesce((SELECT max(seq) FROM plugbus_events), 0))
+-- name: SwitchOn (client)
+DELETE FROM plugbus_off WHERE client = $1
 -- name: RaiseRevision (client)
 UPDATE plugbus_clients SET revision = revision + 1 WHERE id = $1
 

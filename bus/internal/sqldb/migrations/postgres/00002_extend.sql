@@ -31,3 +31,9 @@ CREATE TABLE plugbus_records (
     record TEXT NOT NULL, -- JSON
     PRIMARY KEY (stream, client)
 );
+
+-- The clients that are switched off. They get no event after last_seq.
+CREATE TABLE plugbus_off (
+    client   BIGINT PRIMARY KEY,
+    last_seq BIGINT NOT NULL
+);
