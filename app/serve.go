@@ -24,11 +24,13 @@ type ServeOptions struct {
 	ConsoleToken string
 	// Modules, unless empty, names the only ones that this process runs.
 	Modules []string
+	// Without names the modules that are switched off.
+	Without []string
 }
 
 // Serve runs the shop and its API until ctx ends, and then drains the bus.
 func Serve(ctx context.Context, config Config, options ServeOptions) (err error) {
-	if config.Modules, err = config.placed(options.Modules); err != nil {
+	if config.Modules, err = config.placed(options); err != nil {
 		return err
 	}
 	// Listening comes first, so that a port in use stops the shop before it takes on work.
@@ -58,7 +60,7 @@ func Serve(ctx context.Context, config Config, options ServeOptions) (err error)
 
 	var api, console http.Handler
 	mount := fx.Invoke(fx.Annotate(func(b *bus.Bus, routes []func(*http.ServeMux)) error {
-		api = telemetry.traced(newAPI(routes))
+		api = telemetry.traced(newAPI(b, routes))
 		if site == nil {
 			return nil
 		}
@@ -81,10 +83,14 @@ func Serve(ctx context.Context, config Config, options ServeOptions) (err error)
 	})
 }
 
-func newAPI(routes []func(*http.ServeMux)) http.Handler {
+func newAPI(b *bus.Bus, routes []func(*http.ServeMux)) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /healthz", web.JSON(http.StatusOK, func(*http.Request) (map[string]string, error) {
 		return map[string]string{"status": "ok"}, nil
+	}))
+	// web.JSON logs the error, which may name the database's host and user, and answers 503 without it.
+	mux.Handle("GET /readyz", web.JSON(http.StatusOK, func(r *http.Request) (map[string]string, error) {
+		return map[string]string{"status": "ok"}, b.Ready(r.Context())
 	}))
 	for _, mount := range routes {
 		mount(mux)

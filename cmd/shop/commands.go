@@ -53,6 +53,7 @@ type serveCommand struct {
 	Console      string   `placeholder:"HOST:PORT" help:"Serve the operator's console and /metrics here, such as 127.0.0.1:8081."`
 	ConsoleToken string   `env:"PLUGBUS_TOKEN" placeholder:"TOKEN" help:"Ask for this token on the console's address. Needed beyond loopback."`
 	Modules      []string `placeholder:"NAME" help:"Run only these modules here. Other processes run the rest, on the same --db or --nats."`
+	Without      []string `placeholder:"NAME" help:"Switch these modules off. They keep what is queued for them, and get no new events."`
 }
 
 func (c serveCommand) Run(ctx context.Context, config app.Config) error {
