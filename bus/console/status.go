@@ -50,7 +50,7 @@ func describeClient(s bus.Stats, m manifest.Module, hasPublisher map[string]bool
 	client := consoleapi.Client{
 		Name: s.Client, Publishes: []string{}, Subscribes: []string{}, Orphaned: append([]string{}, s.Orphaned...),
 		Backlog: s.Backlog, OldestSeconds: s.OldestAge.Seconds(), Dead: s.Dead, MaxBacklog: s.MaxBacklog,
-		Running: s.Running, Handled: s.Handled, Retried: s.Retried, Dropped: s.Dropped,
+		Off: s.Off, Running: s.Running, Handled: s.Handled, Retried: s.Retried, Dropped: s.Dropped,
 	}
 	for _, p := range m.Publishes {
 		client.Publishes = append(client.Publishes, p.Name)
@@ -70,7 +70,7 @@ func describeClient(s bus.Stats, m manifest.Module, hasPublisher map[string]bool
 func problems(s bus.Stats, failing bool) []consoleapi.Problem {
 	found := []consoleapi.Problem{}
 	note := func(p consoleapi.Problem, present bool) {
-		if present {
+		if present && !s.Off {
 			found = append(found, p)
 		}
 	}

@@ -49,7 +49,11 @@ func printClients(out io.Writer, clients []consoleapi.Client) error {
 		if c.Backlog > 0 {
 			oldest = (time.Duration(c.OldestSeconds) * time.Second).String()
 		}
-		t.row(c.Name, cmp.Or(strings.Join(problems, ","), "ok"), c.Backlog, oldest, c.Dead, c.Handled, c.Retried, c.Dropped)
+		state := cmp.Or(strings.Join(problems, ","), "ok")
+		if c.Off {
+			state = "off"
+		}
+		t.row(c.Name, state, c.Backlog, oldest, c.Dead, c.Handled, c.Retried, c.Dropped)
 	}
 	for _, c := range clients {
 		if c.Error != "" {

@@ -5,6 +5,9 @@ import { Badge, Empty, problem } from "./parts.js";
 
 export const overview = { title: "Overview", load: () => ({}), View: Overview };
 
+const ok = { tone: "good", label: "ok" };
+const off = { tone: "plain", label: "off", explanation: "It is switched off. It gets no events, and its backlog and dead letters wait until it is on." };
+
 function Overview({ status, rates, query, change }) {
   const { clients } = status;
   if (clients.length === 0) {
@@ -28,7 +31,7 @@ function Overview({ status, rates, query, change }) {
         <tbody>${clients.map((c) => html`
           <tr key=${c.name} data-client=${c.name}>
             <th scope="row">${c.name}</th>
-            <td>${c.problems.map((p) => html`<${Badge} ...${problem(p, c)} />`)}${c.problems.length === 0 && html`<${Badge} tone="good" label="ok" />`}</td>
+            <td>${c.problems.map((p) => html`<${Badge} ...${problem(p, c)} />`)}${c.problems.length === 0 && html`<${Badge} ...${c.off ? off : ok} />`}</td>
             <td class="number">${rates.of(c)}</td>
             <${Count} n=${c.backlog} />
             <td class="number">${c.backlog > 0 ? duration(c.oldestSeconds * 1000) : html`<span class="muted">–</span>`}</td>

@@ -55,6 +55,8 @@ func Run(t *testing.T, subject Subject) {
 		"Payloads":                   payloads(),
 		"Upgrades":                   upgrades(),
 		"Encodings":                  encodings(),
+		"Readiness":                  readiness(),
+		"SwitchedOff":                switchedOff(subject.Durable),
 	}
 	if subject.Durable {
 		groups["Restart"], groups["Change"] = restart(), change()

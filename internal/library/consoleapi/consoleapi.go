@@ -23,6 +23,7 @@ type Client struct {
 	Subscribes []string  `json:"subscribes"`
 	Problems   []Problem `json:"problems"`        // the gravest first
 	Error      string    `json:"error,omitempty"` // why it is failing
+	Off        bool      `json:"off"`             // it then has no problems
 
 	Backlog       int      `json:"backlog"`
 	OldestSeconds float64  `json:"oldestSeconds"`
