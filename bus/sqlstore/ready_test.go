@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/require"
 
@@ -49,6 +50,24 @@ func TestReadyWhileAHandlerHasTheOnlyConnection(t *testing.T) {
 			require.NoError(t, p.Ready(p.ctx))
 		}
 	})
+}
+
+func TestReadyWhileAllConnectionsOfAPgxPoolAreInUse(t *testing.T) {
+	t.Parallel()
+	pool, err := pgxpool.New(t.Context(), testenv.PostgresURL(t)+"&pool_max_conns=2")
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
+	db := stdlib.OpenDBFromPool(pool)
+	t.Cleanup(func() { _ = db.Close() })
+	p := boot(t, db).start()
+	p.untilReady()
+
+	for range pool.Config().MaxConns {
+		conn, err := pool.Acquire(p.ctx)
+		require.NoError(t, err)
+		defer conn.Release()
+	}
+	require.NoError(t, p.Ready(p.ctx))
 }
 
 func TestReadyFollowsAStandbyThroughPromotionCrashAndRestart(t *testing.T) {

@@ -29,6 +29,7 @@ type Base struct {
 	Dropped driver.Dropped
 	encoder *payloadjson.Encoder
 
+	keepsIdle  bool // the pool kept the connection that Open gave back
 	endLife    context.CancelFunc
 	goroutines sync.WaitGroup
 	stopping   atomic.Bool
@@ -47,7 +48,7 @@ type dispatcher interface {
 
 // New returns the base of a store on db.
 func New(db *sqldb.DB) *Base {
-	b := &Base{DB: db, warnedAt: map[string]time.Time{}}
+	b := &Base{DB: db, keepsIdle: db.Pool.Stats().Idle > 0, warnedAt: map[string]time.Time{}}
 	b.Life, b.endLife = context.WithCancel(context.Background())
 	return b
 }

@@ -56,7 +56,11 @@ func (b *Base) Ready(ctx context.Context) error {
 	return nil
 }
 
-func (b *Base) waitsForPool(p *probe) bool { return !p.connected.Load() && b.DB.PoolIsBusy() }
+// waitsForPool reports whether a busy pool may be why the probe has no connection yet. A pool
+// that keeps no idle connections may stand on another, such as pgx's, whose limit it does not know.
+func (b *Base) waitsForPool(p *probe) bool {
+	return !p.connected.Load() && (!b.keepsIdle || b.DB.PoolIsBusy())
+}
 
 // startProbe returns the probe that is under way, or a new one.
 func (b *Base) startProbe() *probe {
