@@ -113,21 +113,27 @@ func (c muffledConn) Write(data []byte) (int, error) {
 	return c.Conn.Write(data)
 }
 
+// muffledPostgres returns a database that hangs while the lock is taken.
+func muffledPostgres(t *testing.T) (*sql.DB, *sync.RWMutex) {
+	config, err := pgx.ParseConfig(testenv.PostgresURL(t))
+	require.NoError(t, err)
+	silence := new(sync.RWMutex)
+	config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return muffledConn{conn, silence}, err
+	}
+	db := stdlib.OpenDB(*config)
+	t.Cleanup(func() { _ = db.Close() })
+	return db, silence
+}
+
 func TestReadyDoesNotWaitForADatabaseThatHangs(t *testing.T) {
 	t.Parallel()
 	// The store's own work soon takes up the small pool, which then looks merely busy.
 	for because, pool := range map[string]int{"does not answer": 20, "no connection to the database has been free": 1} {
 		t.Run(because, func(t *testing.T) {
 			t.Parallel()
-			config, err := pgx.ParseConfig(testenv.PostgresURL(t))
-			require.NoError(t, err)
-			var silence sync.RWMutex
-			config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
-				conn, err := new(net.Dialer).DialContext(ctx, network, address)
-				return muffledConn{conn, &silence}, err
-			}
-			db := stdlib.OpenDB(*config)
-			t.Cleanup(func() { _ = db.Close() })
+			db, silence := muffledPostgres(t)
 			db.SetMaxOpenConns(pool)
 			p := boot(t, db).start()
 			p.untilReady()
@@ -141,4 +147,17 @@ func TestReadyDoesNotWaitForADatabaseThatHangs(t *testing.T) {
 			p.untilReady()
 		})
 	}
+}
+
+func TestStaysNotReadyWhenADatabaseThatHangsUsesUpThePool(t *testing.T) {
+	t.Parallel()
+	db, silence := muffledPostgres(t)
+	p := boot(t, db).start()
+	db.SetMaxIdleConns(0) // so that the check has to connect
+
+	silence.Lock()
+	defer silence.Unlock()
+	require.ErrorContains(t, p.Ready(p.ctx), "does not answer")
+	db.SetMaxOpenConns(1)
+	require.Error(t, p.Ready(p.ctx))
 }

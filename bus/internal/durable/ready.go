@@ -25,6 +25,7 @@ type readiness struct {
 // It has a goroutine of its own, as some drivers ignore a context when the server hangs.
 type probe struct {
 	connected atomic.Bool
+	overdue   atomic.Bool // Ready has failed for want of its answer, so a pool that fills up later is no excuse
 	done      chan struct{}
 }
 
@@ -35,6 +36,9 @@ func (b *Base) Ready(ctx context.Context) error {
 	if !done && !b.waitsForPool(p) {
 		done = notify.Wait(ctx, p.done, answerWait)
 		if !done && !b.waitsForPool(p) {
+			if ctx.Err() == nil {
+				p.overdue.Store(true)
+			}
 			return fmt.Errorf("the database does not answer in time; check its server and the network: %w", cmp.Or(ctx.Err(), context.DeadlineExceeded))
 		}
 	}
@@ -59,7 +63,7 @@ func (b *Base) Ready(ctx context.Context) error {
 // waitsForPool reports whether a busy pool may be why the probe has no connection yet. A pool
 // that keeps no idle connections may stand on another, such as pgx's, whose limit it does not know.
 func (b *Base) waitsForPool(p *probe) bool {
-	return !p.connected.Load() && (!b.keepsIdle || b.DB.PoolIsBusy())
+	return !p.connected.Load() && !p.overdue.Load() && (!b.keepsIdle || b.DB.PoolIsBusy())
 }
 
 // startProbe returns the probe that is under way, or a new one.
