@@ -39,7 +39,8 @@ func (s *store) evictBacklog(ctx context.Context, r *record, heads seqs, limit u
 			return err
 		}
 		if letters > 0 {
-			s.Log.Warn("natsstore: queued events of a module that is off are now dead letters, so that the stream can be pruned; redrive them when it is on",
+			s.Log.Warn("natsstore: queued events of a module that is off are now dead letters, so that the stream can be pruned; "+
+				"redrive them just before you switch it on",
 				"client", r.name(), "events", letters)
 		}
 		clear(heads)

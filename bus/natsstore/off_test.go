@@ -43,7 +43,7 @@ func TestTheBacklogOfAModuleThatIsOffCannotFillTheStream(t *testing.T) {
 	}
 	require.Equal(t, bus.Stats{Client: "c", Dead: 3, MaxBacklog: 1, Off: true}, off.stats())
 	require.Contains(t, off.dead()[0].Error, "switched off")
-	require.Positive(t, off.log.Count("are now dead letters"))
+	require.Positive(t, off.log.Count("redrive them just before you switch it on"))
 
 	on := newProcess(t, url, options)
 	got := on.listen("a", "b")
