@@ -10,6 +10,8 @@ import (
 	"testing/fstest"
 
 	"github.com/stretchr/testify/require"
+	otlp "go.opentelemetry.io/proto/otlp/trace/v1"
+	"google.golang.org/protobuf/encoding/protojson"
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/topology"
@@ -148,14 +150,11 @@ func TestEventsInAPublicPackageMakeNoCycle(t *testing.T) {
 		"NewClient": true, "Client": true, "Default": true,
 	} {
 		t.Run(name, func(t *testing.T) {
-			enterApp(t, fstest.MapFS{
-				"go.mod":                   fileOf("module " + root),
+			enterAppThatUses(t, root, name, fstest.MapFS{
 				"stores/storespb/a_gen.go": fileOf("//go:build ignore\npackage main"),
 				"stores/storespb/stores.go": fileOf(`package storespb
 					const Monday Day = 1
 					var Default, OpenedTopic = NewClient(), bus.NewTopic[*Opened]("opened").KeyedBy(key)`),
-				"stores/module.go":       fileOf("package stores\nimport _ \"" + root + "/depot/depotpb\""),
-				"depot/depotpb/depot.go": fileOf("package depotpb\nimport \"" + root + "/stores/storespb\"\nvar _ = storespb." + name),
 			})
 			var want []string
 			if isCall {
@@ -163,6 +162,74 @@ func TestEventsInAPublicPackageMakeNoCycle(t *testing.T) {
 			}
 			requireFailures(t, topology.Layout{Dir: ".", Public: []string{"*pb"}}, []*bus.Manifest{stores}, want...)
 		})
+	}
+}
+
+// enterAppThatUses writes a cycle from stores to depot and back, if depot's use of the name is a call.
+func enterAppThatUses(t *testing.T, root, name string, files fstest.MapFS) {
+	files["go.mod"] = fileOf("module " + root)
+	files["stores/module.go"] = fileOf("package stores\nimport _ \"" + root + "/depot/depotpb\"")
+	files["depot/depotpb/depot.go"] = fileOf("package depotpb\nimport \"" + root + "/stores/storespb\"\nvar _ = storespb." + name)
+	enterApp(t, files)
+}
+
+func TestATopicMakesNoCycleHoweverItIsDeclared(t *testing.T) {
+	for name, isCall := range map[string]bool{
+		"Upgraded": false, "Explicit": false, "Encoded": false, "Keyed": false, "FromKit": false, "FromAlias": false, "Typed": false, "Lazy": false,
+		"Ask": true, "Loop": true, "Queue": true, "Dial": true,
+	} {
+		t.Run(name, func(t *testing.T) {
+			enterAppThatUses(t, "mall", name, fstest.MapFS{
+				"internal/kit/kit.go": fileOf(`package kit
+					func New[M any](name string) bus.Topic[M]
+					func Method[M any](name string) func(M) error`),
+				"stores/storespb/helper.go": fileOf(`package storespb
+					func protoTopic[M any](name string) (topic bus.Topic[M])
+					func (Client) Ask() bus.Topic[int]`),
+				"stores/storespb/stores.go": fileOf(`package storespb
+					import ("mall/internal/kit"; topics "mall/internal/kit")
+					var (
+						Upgraded = bus.Upgrades(bus.NewTopic[int]("v2"), Encoded, convert).KeyedBy(key)
+						Explicit = bus.Upgrades[int, *Opened](bus.NewTopic[int]("v2"), Encoded, convert)
+						Keyed = Encoded.KeyedBy(key)
+						Encoded = protoTopic[*Opened]("opened")
+						FromKit = kit.New[*Opened]("opened").KeyedBy(key)
+						FromAlias = topics.New[*Opened]("opened")
+						Typed bus.Topic[*Opened] = elsewhere.Make[*Opened]("opened")
+
+						Ask = kit.Method[*Opened]("opened")
+						Loop = Loop.Next()
+						Queue = client.Topic("opened")
+					)
+					func Lazy() bus.Topic[int]
+					func Dial()`),
+			})
+			var want []string
+			if isCall {
+				want = append(want, "depot uses storespb."+name)
+			}
+			requireFailures(t, topology.Layout{Dir: ".", Public: []string{"*pb"}, Shared: []string{"internal"}}, named("stores"), want...)
+		})
+	}
+}
+
+func TestThePayloadOfAnOlderVersionMakesNoCycle(t *testing.T) {
+	root := strings.TrimSuffix(reflect.TypeFor[storespb.Opened]().PkgPath(), "/stores/storespb")
+	enterAppThatUses(t, root, "Opened", fstest.MapFS{"stores/storespb/stores.go": fileOf("package storespb")})
+	upgraded := bus.Upgrades(bus.NewTopic[int]("v2"), bus.NewTopic[storespb.Opened]("v1"), func(storespb.Opened) (int, error) { return 0, nil })
+	requireFailures(t, topology.Layout{Dir: ".", Public: []string{"*pb"}}, []*bus.Manifest{bus.NewManifest("stores", bus.Publishes(upgraded))})
+}
+
+func TestAMessageInAOneofMakesNoCycle(t *testing.T) {
+	const root = "go.opentelemetry.io/proto/otlp"
+	// A span reaches an ArrayValue only through a oneof.
+	for name, want := range map[string][]string{"ArrayValue": nil, "InstrumentationScope": {"trace uses v1.InstrumentationScope"}} {
+		enterApp(t, fstest.MapFS{
+			"go.mod":              fileOf("module " + root),
+			"common/v1/common.go": fileOf("package v1\nimport _ \"" + root + "/trace/v1\""),
+			"trace/v1/trace.go":   fileOf("package v1\nimport \"" + root + "/common/v1\"\nvar _ v1." + name),
+		})
+		requireFailures(t, topology.Layout{Dir: ".", Public: []string{"v1"}}, protoShop(&otlp.Span{}, protojson.MarshalOptions{}), want...)
 	}
 }
 
