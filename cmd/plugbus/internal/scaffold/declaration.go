@@ -18,7 +18,7 @@ type value struct {
 	info *types.Info
 }
 
-// readTopic returns nil unless v is exported, and set from bus.NewTopic with a constant name or from bus.Upgrades of that.
+// readTopic returns nil unless v is exported, and set from a call that makes a topic with a constant name, or from bus.Upgrades of that.
 func (all variables) readTopic(v *types.Var) *topic {
 	if !isTopic(v.Type()) || !v.Exported() {
 		return nil
@@ -65,10 +65,10 @@ func (all variables) readCall(t *topic, call *ast.CallExpr, info *types.Info) bo
 		text := info.Types[arg].Value
 		switch {
 		case text == nil || text.Kind() != constant.String:
-		case called.Name() == "NewTopic":
-			t.Name = constant.StringVal(text)
 		case called.Name() == "FormerlyNamed":
 			t.formerNames = append(t.formerNames, constant.StringVal(text))
+		case called.Name() == "NewTopic", t.Name == "" && isTopic(info.TypeOf(call)): // or a helper that calls it
+			t.Name = constant.StringVal(text)
 		}
 	}
 	return true

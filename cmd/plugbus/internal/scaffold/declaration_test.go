@@ -41,3 +41,27 @@ var Manifest = bus.NewManifest("till", bus.Publishes(tillevents.EurosTopic))
 	require.Regexp(t, `(?s)tillevents.CentsTopic.*tillevents.NamesTopic.*tillevents.RawTopic`, module)
 	require.NotRegexp(t, "EurosTopic|Draft", module)
 }
+
+func TestNewFindsATopicThatAHelperMakes(t *testing.T) {
+	t.Parallel()
+	dir := newApp(t)
+	write(t, dir, "modules/till/tillevents/events.go", `package tillevents
+
+import "github.com/plugbus/plugbus/bus"
+
+var (
+	EurosTopic  = bus.NewTopic[float64]("euros")
+	CentsTopic  = bus.Upgrades(encodedTopic[int]("cents", "protojson"), EurosTopic, func(float64) (int, error) { return 0, nil })
+	ClosedTopic = encodedTopic[bool]("closed", "protojson").FormerlyNamed("shut")
+	OpenedTopic = ownedBy("finance", bus.NewTopic[string]("opened"))
+)
+
+func ownedBy[M any](team string, topic bus.Topic[M]) bus.Topic[M] { return topic }
+
+func encodedTopic[M any](name, encoding string) bus.Topic[M] { return bus.NewTopic[M](name) }
+`)
+	mustAdd(t, dir, "ledger", "euros,opened", "closed")
+	module := read(t, dir, "modules/ledger/module.go")
+	require.Contains(t, module, "Subscribes(tillevents.CentsTopic")
+	require.Contains(t, module, "Publishes(tillevents.ClosedTopic")
+}
