@@ -3,6 +3,9 @@ package sqlstore_test
 import (
 	"context"
 	"database/sql"
+	"fmt"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -105,4 +108,37 @@ func TestFormerNameIsFreeOnceItIsNoLongerDeclared(t *testing.T) {
 		p.flush()
 		require.Equal(t, [][]string{{"x"}, {"x"}}, [][]string{first.all(), second.all()})
 	})
+}
+
+func TestEventsUnderATopicsNewNameAreSoughtAmongTheNewestMillion(t *testing.T) {
+	for later, want := range map[int][]string{999_999: {"oldest", "newest"}, 1_000_000: nil} {
+		t.Run(strconv.Itoa(later), func(t *testing.T) {
+			onBoth(t, func(t *testing.T, db *sql.DB) {
+				before := boot(t, db)
+				before.listen("c", "old")
+				before.publish("new", "oldest", "newest")
+				before.stop()
+				// The search goes by seq, so one row can stand for all the later events.
+				overriding := ""
+				if strings.HasSuffix(t.Name(), "postgres") {
+					overriding = "OVERRIDING SYSTEM VALUE"
+				}
+				execute(t, db, fmt.Sprintf(`INSERT INTO plugbus_events (seq, event_id, topic, part, dated, missed_by, envelope) %s
+					SELECT seq + %d, event_id, 'other', part, dated, missed_by, envelope FROM plugbus_events ORDER BY seq DESC LIMIT 1`, overriding, later))
+
+				var got list
+				p := boot(t, db)
+				c, err := p.NewClient("c", bus.ClientOptions{})
+				require.NoError(t, err)
+				_, err = bus.Subscribe(p.ctx, c, topic("new").FormerlyNamed("old"), got.record)
+				require.NoError(t, err)
+				p.start().flush()
+				require.Equal(t, want, got.all())
+
+				require.NoError(t, p.Replay(p.ctx, "c", time.Time{}))
+				p.flush()
+				require.Equal(t, []string{"oldest", "newest"}, got.all()[len(want):])
+			})
+		})
+	}
 }
