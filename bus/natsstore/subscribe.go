@@ -64,6 +64,7 @@ func (q *queue) storeSubscriptions(ctx context.Context, start checkpoint, subscr
 		r.MaxBacklog, r.AtMostOnce = q.MaxBacklog, q.AtMostOnce
 		r.subscribe(redriveTopic, start.Seq, false)
 		if r.off() && !q.Elsewhere {
+			r.addNamesWhileOff(subscriptions, start.Seq)
 			if err := s.switchOn(ctx, r, start.Seq); err != nil {
 				return err
 			}
@@ -122,6 +123,18 @@ func (r *record) subscribeToAllNames(wanted *driver.Subscription, since uint64) 
 		}
 		r.subscribe(name, since, name != wanted.Topic)
 	}
+}
+
+// addNamesWhileOff subscribes to the new names of topics that the client already has.
+// Those are no new subscriptions, so the gap applies to them too.
+func (r *record) addNamesWhileOff(subscriptions []*driver.Subscription, since uint64) {
+	for _, wanted := range subscriptions {
+		known := slices.ContainsFunc(r.Subscriptions, func(s subscription) bool { return slices.Contains(wanted.Names(), s.Topic) })
+		if known {
+			r.subscribeToAllNames(wanted, since)
+		}
+	}
+	r.Gaps[len(r.Gaps)-1].Version = r.Version
 }
 
 // endedBy returns what Unsubscribe removes. A single topic stays while the record also has

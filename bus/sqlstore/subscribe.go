@@ -21,19 +21,19 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 		if err != nil {
 			return err
 		}
-		if !q.Elsewhere {
-			tx.Do("SwitchOn", id)
-		}
 		off, err := tx.Bool("IsOff", id)
 		if err != nil {
 			return err
 		}
 		toStore = subscriptions
-		if off || q.Off {
+		if q.Off || off && q.Elsewhere {
 			toStore = nil // a new subscription, FromOldest above all, begins when the module is switched on
 		}
 		for _, subscription := range toStore {
 			subscribe(tx, id, subscription, onlyNewEvents)
+		}
+		if !q.Elsewhere {
+			tx.Do("SwitchOn", id) // last, as subscribe needs to know when the client went off
 		}
 		return nil
 	})
@@ -79,7 +79,7 @@ func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription
 	for i, name := range added {
 		switch {
 		case i < newer && publishedLately(tx, name): // publishers have switched to this name before the client
-			tx.Do("RequeueTopicSince", client, name, int64(allRetainedEvents))
+			tx.Do("RequeueTopicUntilOff", client, name)
 		case since != onlyNewEvents:
 			tx.Do("RequeueTopicSince", client, name, since)
 		}

@@ -131,6 +131,35 @@ func upgradesAcrossDeploys() map[string]func(*world) {
 			}
 		},
 
+		"AnUpgradeBringsNoEventsFromWhileTheModuleWasOff": func(w *world) {
+			before := bus.NewManifest("m", bus.Subscribes(memoTopic(), (*recorder).recordMemo, bus.Optional()))
+			after := bus.NewManifest("m", bus.Subscribes(upgradedTopic(), (*recorder).record, bus.Optional()))
+			var r recorder
+			switchOn := func(m *bus.Manifest) {
+				c, err := w.bus.Register(m)
+				require.NoError(w, err)
+				require.NoError(w, c.Bind(&r))
+			}
+			switchOn(before)
+			publishOn(w, memoTopic(), wrote("old"))
+			w.reopen()
+			publishOn(w, upgradedTopic(), said("new"))
+
+			w.reopen()
+			w.switchOff(after)
+			w.start()
+			publishOn(w, memoTopic(), wrote("old, while off"))
+			publishOn(w, upgradedTopic(), said("new, while off"))
+			w.flush()
+
+			w.reopen()
+			switchOn(after)
+			w.start()
+			publishOn(w, upgradedTopic(), said("on again"))
+			w.flush()
+			require.Equal(w, []string{"old", "new", "on again"}, r.texts())
+		},
+
 		"ARollbackKeepsTheNewEventsForTheNextDeploy": func(w *world) {
 			var r recorder
 			subscribeTo(w, "c", bus.ClientOptions{}, upgradedTopic(), r.record)

@@ -163,6 +163,8 @@ SELECT c.id, e.seq, c.revision, e.part, e.topic FROM plugbus_clients c CROSS JOI
 ON CONFLICT (client, seq) DO UPDATE SET revision = excluded.revision, attempts = 0, retry_at = 0
 -- name: RequeueTopicSince (client, topic, time)
 {Requeue $2 IN (e.topic, '*') AND e.dated >= $3}
+-- name: RequeueTopicUntilOff (client, topic) leaves out the events that have passed it since it was switched off.
+{Requeue e.topic = $2 AND e.seq <= coalesce((SELECT last_seq FROM plugbus_off WHERE client = $1), e.seq)}
 -- name: TopicAmongNewest (topic, number of events)
 SELECT EXISTS (SELECT 1 FROM plugbus_events WHERE seq > (SELECT max(seq) FROM plugbus_events) - $2 AND topic = $1)
 -- name: RequeueSince (client, time)
