@@ -134,6 +134,33 @@ func TestOvertakingASlowJoinDoesNotLetTheNextTransactionPassIt(t *testing.T) {
 	})
 }
 
+func TestTransactionsBehindASlowJoinKeepTheirOrderAndWaitOneSecond(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		db, p := testenv.SQLite(r.T), r.publisher("a")
+		var got []int
+		r.subscribe(r.client("c", bus.ClientOptions{}), "a", collect(&got))
+		var later errgroup.Group
+		require.NoError(r, bus.Join(r.ctx, func(ctx context.Context, within bus.Within) error {
+			tx, err := db.BeginTx(ctx, nil)
+			require.NoError(r, err)
+			require.NoError(r, within(tx, func() error { return p.Publish(ctx, 0) }))
+			require.NoError(r, tx.Commit())
+			for n := 1; n <= 5; n++ {
+				later.Go(func() error {
+					return joinAs(r.ctx, db, asItIs, func(ctx context.Context, _ *sql.Tx) error { return p.Publish(ctx, n) })
+				})
+				time.Sleep(time.Millisecond)
+			}
+			start := time.Now()
+			require.NoError(r, later.Wait())
+			require.LessOrEqual(r, time.Since(start), time.Second)
+			return nil
+		}))
+		r.flush()
+		require.Equal(r, []int{1, 2, 3, 4, 5, 0}, got)
+	})
+}
+
 func TestAnErrorAfterTheWorkIsWarnedOfAsItMayFollowACommit(t *testing.T) {
 	r, db := newRig(t), testenv.SQLite(t)
 	p := r.publisher("a")

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
 // joinedPatience is how long a committed transaction waits for the outcome of an earlier
@@ -13,10 +14,10 @@ const joinedPatience = time.Second
 
 // commit is a transaction's place in the order of release.
 type commit struct {
-	finished chan struct{} // closed when its events are released or dropped
 	joined   bool
-	// overtaken is the earlier commit that this one gave up waiting for. It is set before finished is closed.
-	overtaken *commit
+	reported chan struct{} // closed when its outcome is known
+	finished chan struct{} // closed when its events are released or dropped
+	previous *commit       // guarded by Store.mu
 }
 
 // PrepareCommit implements driver.Store.
@@ -33,11 +34,13 @@ func (s *Store) PrepareCommit(_ context.Context, work *driver.UnitOfWork) (drive
 	if s.closed {
 		return nil, driver.ErrStopped
 	}
-	previous, mine := s.lastCommit, &commit{finished: make(chan struct{}), joined: work.Joined}
+	earlier := s.unfinishedCommits()
+	mine := &commit{joined: work.Joined, reported: make(chan struct{}), finished: make(chan struct{}), previous: s.lastCommit}
 	s.lastCommit = mine
 	return func(outcome error) {
 		defer close(mine.finished)
-		mine.overtaken = s.waitFor(previous)
+		close(mine.reported)
+		s.waitFor(earlier)
 		switch {
 		case outcome == nil:
 			s.lock()
@@ -51,21 +54,30 @@ func (s *Store) PrepareCommit(_ context.Context, work *driver.UnitOfWork) (drive
 	}, nil
 }
 
-// waitFor waits for an earlier commit, and for any that it has overtaken, as this
-// one may conflict with those. It returns the one that it gave up on, if any.
-func (s *Store) waitFor(earlier *commit) *commit {
-	for earlier != nil {
-		var patience <-chan time.Time
-		if earlier.joined {
-			patience = time.After(joinedPatience)
-		}
+// unfinishedCommits takes the finished commits off the list, and returns the rest. It needs s.mu.
+func (s *Store) unfinishedCommits() (unfinished []*commit) {
+	link := &s.lastCommit
+	for c := *link; c != nil; c = *link {
 		select {
-		case <-earlier.finished:
-			earlier = earlier.overtaken
-		case <-patience:
-			s.log.Warn("a transaction's events overtake those of an earlier one, whose Join has run for a second since its work ended; its commit is slow, or it should return right after the commit")
-			return earlier
+		case <-c.finished:
+			*link = c.previous
+		default:
+			unfinished = append(unfinished, c)
+			link = &c.previous
 		}
 	}
-	return nil
+	return unfinished
+}
+
+// waitFor waits for the earlier commits. It overtakes only those whose Join has not reported
+// in time, and never one that is itself waiting, so the others keep their order.
+func (s *Store) waitFor(earlier []*commit) {
+	deadline := time.Now().Add(joinedPatience)
+	for _, c := range earlier {
+		if c.joined && !notify.Wait(context.Background(), c.reported, max(time.Until(deadline), 0)) {
+			s.log.Warn("a transaction's events overtake those of an earlier one, whose Join has run for a second since its work ended; its commit is slow, or it should return right after the commit")
+			continue
+		}
+		<-c.finished
+	}
 }
