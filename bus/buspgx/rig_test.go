@@ -39,10 +39,16 @@ type work = func(context.Context, pgx.Tx) error
 // transactFunc is buspgx.Transact, or what stands in for it.
 type transactFunc = func(context.Context, *pgxpool.Pool, work) error
 
-// joined is the glue around pgx.BeginFunc.
-func joined(ctx context.Context, pool *pgxpool.Pool, fn work) error {
+type beginner interface {
+	Begin(context.Context) (pgx.Tx, error)
+}
+
+var joined transactFunc = joinedOn
+
+// joinedOn is the glue around pgx.BeginFunc.
+func joinedOn[DB beginner](ctx context.Context, db DB, fn work) error {
 	return buspgx.Join(ctx, func(ctx context.Context, within buspgx.Within) error {
-		return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		return pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
 			return within(tx, func() error { return fn(ctx, tx) })
 		})
 	})

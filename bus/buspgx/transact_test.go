@@ -90,11 +90,7 @@ func TestEveryKindOfNestingIsASavepoint(t *testing.T) {
 			"Begin": func(ctx context.Context, tx pgx.Tx, fn work) error {
 				return pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return fn(ctx, tx) })
 			},
-			"Join": func(ctx context.Context, tx pgx.Tx, fn work) error {
-				return buspgx.Join(ctx, func(ctx context.Context, within buspgx.Within) error {
-					return pgx.BeginFunc(ctx, tx, func(tx pgx.Tx) error { return within(tx, func() error { return fn(ctx, tx) }) })
-				})
-			},
+			"Join": joinedOn[pgx.Tx],
 		}
 		var want []string
 		for name, nest := range ways {
@@ -110,6 +106,22 @@ func TestEveryKindOfNestingIsASavepoint(t *testing.T) {
 			}))
 		}
 		a.holds(want...)
+	})
+}
+
+func TestANestedJoinWhoseContextEndsLeavesNeitherRowNorEvent(t *testing.T) {
+	bothWays(t, allStores, func(a *app, transact transactFunc) {
+		require.NoError(a, transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+			step, cancel := context.WithCancel(ctx)
+			require.ErrorIs(a, joinedOn(step, tx, func(ctx context.Context, tx pgx.Tx) error {
+				err := a.book("too slow", nil)(ctx, tx)
+				cancel()
+				<-ctx.Done()
+				return err
+			}), context.Canceled)
+			return a.book("outer", nil)(ctx, tx)
+		}))
+		a.holds("outer")
 	})
 }
 

@@ -72,6 +72,14 @@ func (j *join) attach() {
 	j.detach = context.AfterFunc(j.Context, func() { j.cancel(j.Context.Err()) })
 }
 
+// beginCommit undoes attach, unless the caller's context has ended. It needs j.mu.
+func (j *join) beginCommit() (inTime bool) {
+	if j.Context.Err() != nil {
+		return false
+	}
+	return j.detach() || j.Context.Err() == nil // it is detached already if an earlier try got this far
+}
+
 func (j *join) within(tx driver.Tx, work func() error) (err error) {
 	s, err := j.beginWork(tx, work)
 	if err != nil {
@@ -80,11 +88,25 @@ func (j *join) within(tx driver.Tx, work func() error) (err error) {
 	result := driver.ErrAborted // stays if work panics
 	defer func() { err = j.endWork(s, result) }()
 	if s.depth > 0 {
-		result = s.runSavepoint(func(context.Context, driver.Tx) error { return work() })
+		result = s.runSavepoint(func(context.Context, driver.Tx) error { return j.nestedWork(work) })
 	} else {
 		result = work()
 	}
 	return result
+}
+
+// nestedWork fails if the context has ended. The library could then neither
+// release its own savepoint nor roll back to it, and the rows would stay.
+func (j *join) nestedWork(work func() error) error {
+	if err := work(); err != nil {
+		return err
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if !j.beginCommit() {
+		return cannotCommit(j.Context.Err())
+	}
+	return nil
 }
 
 // beginWork makes the scope that the context stands for from now on.
@@ -148,7 +170,7 @@ func (j *join) prepareOrAbort(s *Scope, result error) error {
 	if result == nil {
 		result = s.prepareCommit(func() bool { return s.Err() == nil })
 	}
-	if result == nil && !j.detach() {
+	if result == nil && !j.beginCommit() {
 		result = cannotCommit(s.Err())
 	}
 	if result != nil {
