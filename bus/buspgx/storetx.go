@@ -3,6 +3,7 @@ package buspgx
 import (
 	"context"
 	"errors"
+	"reflect"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -39,6 +40,12 @@ func (t storeTx) Rollback(ctx context.Context) error {
 
 // ID is the connection, as pgx has another Tx for each savepoint.
 func (t storeTx) ID() any { return t.tx.Conn() }
+
+// IsSavepoint goes by the type, as neither pgx nor PostgreSQL has a call that tells.
+func (t storeTx) IsSavepoint() bool {
+	_, ours := t.tx.(savepoint)
+	return ours || reflect.TypeOf(t.tx).String() == "*pgx.dbSimulatedNestedTx"
+}
 
 func (storeTx) Concurrent() bool { return false }
 

@@ -125,6 +125,15 @@ func TestANestedJoinWhoseContextEndsLeavesNeitherRowNorEvent(t *testing.T) {
 	})
 }
 
+func TestASavepointOfATransactionThatIsNotJoinedIsRefused(t *testing.T) {
+	onStores(t, allStores, func(a *app) {
+		nest := func(tx pgx.Tx) error { return joinedOn(a.ctx, tx, a.book("x", nil)) }
+		require.ErrorContains(a, pgx.BeginFunc(a.ctx, a.pool, nest), "outermost transaction")
+		require.ErrorContains(a, buspgx.Transact(a.ctx, a.pool, func(_ context.Context, tx pgx.Tx) error { return nest(tx) }), "outermost transaction")
+		a.holds()
+	})
+}
+
 func TestADurableStoreFollowsSavepointsInAJoinedTransaction(t *testing.T) {
 	onStores(t, durableStores, func(a *app) {
 		require.NoError(a, joined(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {

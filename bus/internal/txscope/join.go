@@ -129,7 +129,7 @@ func (j *join) beginWork(tx driver.Tx, work func() error) (s *Scope, err error) 
 	case work == nil:
 		err = errNoWork
 	default:
-		s, err = newScope(j.Context, Source{Given: tx})
+		s, err = newJoinedScope(j.Context, tx)
 	}
 	j.failure, j.undo = err, nil
 	if err != nil {
@@ -142,6 +142,21 @@ func (j *join) beginWork(tx driver.Tx, work func() error) (s *Scope, err error) 
 	}
 	j.scope.Store(s)
 	j.step = working
+	return s, nil
+}
+
+// savepointTx is a driver.Tx that may be a savepoint, and then hides
+// from checkCommitted that the transaction around it is still open.
+type savepointTx interface{ IsSavepoint() bool }
+
+func newJoinedScope(ctx context.Context, tx driver.Tx) (*Scope, error) {
+	s, err := newScope(ctx, Source{Given: tx})
+	if err != nil {
+		return nil, err
+	}
+	if nested, ok := tx.(savepointTx); ok && s.depth == 0 && nested.IsSavepoint() {
+		return nil, errors.New("bus: within got a savepoint of a transaction that its context does not know; put Join around the outermost transaction, and pass its context on")
+	}
 	return s, nil
 }
 
