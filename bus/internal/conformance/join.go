@@ -53,6 +53,13 @@ func (l ledger) book(ctx context.Context, tx *sql.Tx, text string, result error)
 	return func() error { return errors.Join(increment(ctx, tx), l.p.Publish(ctx, said(text)), result) }
 }
 
+// nest books in a Join of a transaction that is already open.
+func (l ledger) nest(ctx context.Context, tx *sql.Tx, text string, inWork, afterWork error) error {
+	return bus.Join(ctx, func(ctx context.Context, within bus.Within) error {
+		return errors.Join(within(tx, l.book(ctx, tx, text, inWork)), afterWork)
+	})
+}
+
 func (l ledger) holds(texts ...string) {
 	l.Helper()
 	l.flush()
@@ -86,23 +93,25 @@ func joinedTransactions() map[string]func(*world) {
 
 		"ANestedJoinIsASavepoint": withLedger(func(l ledger) {
 			require.NoError(l, l.joined(l.ctx, func(ctx context.Context, tx *sql.Tx) error {
-				nested := func(text string, inWork, afterWork error) error {
-					return bus.Join(ctx, func(ctx context.Context, within bus.Within) error {
-						_, err := tx.ExecContext(ctx, "SAVEPOINT own")
-						require.NoError(l, err)
-						err = within(tx, l.book(ctx, tx, text, inWork))
-						if afterWork != nil {
-							_, err = tx.ExecContext(ctx, "ROLLBACK TO own")
-						}
-						return errors.Join(err, afterWork)
-					})
-				}
-				require.ErrorIs(l, nested("failed", errBroken, nil), errBroken)
-				require.NoError(l, nested("kept", nil, nil))
-				require.ErrorIs(l, nested("rolled back by the app", nil, errBroken), errBroken)
+				require.ErrorIs(l, l.nest(ctx, tx, "failed", errBroken, nil), errBroken)
+				require.NoError(l, l.nest(ctx, tx, "kept", nil, nil))
 				return l.book(ctx, tx, "outer", nil)()
 			}))
 			l.holds("kept", "outer")
+		}),
+
+		"ANestedJoinThatFailsAfterItsWorkLeavesNoRowWithoutItsEvent": withLedger(func(l ledger) {
+			require.ErrorContains(l, l.joined(l.ctx, func(ctx context.Context, tx *sql.Tx) error {
+				require.ErrorIs(l, l.nest(ctx, tx, "its row is still there", nil, errBroken), errBroken)
+				return nil
+			}), "failed after its work")
+			require.NoError(l, l.joined(l.ctx, func(ctx context.Context, tx *sql.Tx) error {
+				require.ErrorIs(l, bus.TransactWith(ctx, tx, func(ctx context.Context, _ *sql.Tx) error {
+					return l.nest(ctx, tx, "undone with its parent", nil, errBroken)
+				}), errBroken)
+				return l.book(ctx, tx, "outer", nil)()
+			}))
+			l.holds("outer")
 		}),
 
 		"AFailedTryMayBeFollowedByAnother": withLedger(func(l ledger) {

@@ -50,7 +50,7 @@ type join struct {
 	step    joinStep
 	detach  func() bool // undoes attach, and reports whether that was in time
 	failure error       // of the latest call of within
-	undo    func()      // set if the transaction is a savepoint of an enclosing scope
+	before  position    // of the enclosing transaction, if the work is nested in one
 }
 
 type joinStep uint8
@@ -131,12 +131,12 @@ func (j *join) beginWork(tx driver.Tx, work func() error) (s *Scope, err error) 
 	default:
 		s, err = newJoinedScope(j.Context, tx)
 	}
-	j.failure, j.undo = err, nil
+	j.failure = err
 	if err != nil {
 		return nil, err
 	}
 	if s.depth > 0 {
-		j.undo = FollowSavepoint(s)
+		j.before = s.currentPosition()
 	} else {
 		s.transaction.work.Tx, s.transaction.work.Joined = tx, true
 	}
@@ -201,14 +201,19 @@ func (j *join) end(outcome error) error {
 	if outcome == nil {
 		outcome = j.checkCommitted()
 	}
+	step := j.step
 	j.step = ended
 	j.detach()
 	s := j.scope.Load()
+	t := s.transaction
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	switch {
 	case s.depth == 0:
-		s.lockAndEnd(outcome)
-	case outcome != nil && j.undo != nil:
-		j.undo()
+		s.end(outcome)
+	case step == working, step == prepared && outcome != nil && t.position() != j.before:
+		// The bus cannot undo the rows any more, and cannot see whether the app has.
+		t.inDoubt = true
 	}
 	return outcome
 }

@@ -72,10 +72,7 @@ func (s *Scope) runSavepoint(fn Func) (err error) {
 // transaction. After a rollback to it, undo drops the events and the Once mark that came since.
 func FollowSavepoint(ctx context.Context) (undo func()) {
 	s, _ := around(ctx)
-	t := s.transaction
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	before := t.position()
+	t, before := s.transaction, s.currentPosition()
 	return func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()

@@ -114,6 +114,12 @@ func (s *Scope) currentState() state {
 	return s.state
 }
 
+func (s *Scope) currentPosition() position {
+	s.transaction.mu.Lock()
+	defer s.transaction.mu.Unlock()
+	return s.transaction.position()
+}
+
 // Attempt returns the call of a handler that the scope is in, or nil.
 func (s *Scope) Attempt() Attempt {
 	if s == nil {

@@ -87,6 +87,8 @@ func (s *Scope) prepareCommit(mayCommit func() bool) error {
 		return driver.ErrAborted
 	case s.transaction.depth > 0:
 		return cannotCommit(errors.New("a nested Transact is still running; wait for its goroutine"))
+	case s.transaction.inDoubt:
+		return cannotCommit(errors.New("a nested Join failed after its work had succeeded, or while that ran, so its events may not match its rows; do what can fail inside within"))
 	case !mayCommit():
 		return cannotCommit(s.Err())
 	}

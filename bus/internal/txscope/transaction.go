@@ -27,6 +27,7 @@ type transaction struct {
 	delaysStop bool          // it is counted in bus.Open
 	savepoints int           // ever made, which numbers them
 	depth      int           // savepoints that are open
+	inDoubt    bool          // its events may not match its rows, so it must not commit
 	rolledBack bool
 }
 
@@ -98,11 +99,14 @@ func (t *transaction) end(outcome error) {
 
 // position is how much a transaction has staged at some moment.
 type position struct {
-	events int
-	once   bool
+	events  int
+	once    bool
+	inDoubt bool
 }
 
-func (t *transaction) position() position { return position{len(t.work.Events), t.work.Once} }
+func (t *transaction) position() position {
+	return position{len(t.work.Events), t.work.Once, t.inDoubt}
+}
 
 // abortSince drops the events and the Once mark that came after the position.
 func (t *transaction) abortSince(p position) {
@@ -113,4 +117,5 @@ func (t *transaction) abortSince(p position) {
 		t.bus.Store.Abort(&undone)
 	}
 	t.work.Events, t.work.Once = t.work.Events[:events:events], t.work.Once && p.once
+	t.inDoubt = t.inDoubt && p.inDoubt
 }
