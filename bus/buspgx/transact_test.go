@@ -270,3 +270,26 @@ func TestMisuseIsRefusedWithTheCause(t *testing.T) {
 		require.Zero(a, a.pool.Stat().AcquiredConns())
 	})
 }
+
+func TestTheFirstPublishOnDatabaseSQLWorksWhileRowsAreOpen(t *testing.T) {
+	onStores(t, durableStores, func(a *app) {
+		tx, err := a.db.BeginTx(a.ctx, nil)
+		require.NoError(a, err)
+		require.NoError(a, bus.TransactWith(a.ctx, tx, func(ctx context.Context, tx *sql.Tx) error {
+			rows, err := tx.QueryContext(ctx, `INSERT INTO bookings (text) VALUES ('1'), ('2') RETURNING text`)
+			require.NoError(a, err)
+			defer rows.Close()
+			for rows.Next() {
+				var text string
+				if err := rows.Scan(&text); err != nil {
+					return err
+				}
+				if err := a.booked.Publish(ctx, text); err != nil {
+					return err
+				}
+			}
+			return rows.Err()
+		}))
+		a.holds("1", "2")
+	})
+}

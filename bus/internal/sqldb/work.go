@@ -51,14 +51,14 @@ func (db *DB) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Even
 		return nil // the app may be reading rows, or be on another goroutine, so PrepareCommit checks it
 	}
 	err := db.Check(ctx, work)
-	if work.Pool != nil || err != nil && !isBusy(err) {
+	if work.Pool != nil {
 		return err
 	}
 	var number int64
 	if err == nil {
 		number, err = db.On(ctx, work.Tx).nextNumber(work)
 	}
-	if errors.Is(err, sqldriver.ErrBadConn) || err != nil && isBusy(err) {
+	if err != nil && isBusy(err) {
 		// The event is kept, and if the connection has really failed, so will the commit.
 		db.warnOfRows.Do(func() {
 			db.log.Warn("an event will not follow a savepoint that rolls back, as its transaction could run no statement; close the rows that it is reading before Publish", "topic", e.Topic)
@@ -75,7 +75,7 @@ func (db *DB) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Even
 // isBusy reports whether pgx or lib/pq refused a statement because rows are
 // open. Under database/sql, pgx says the same with ErrBadConn.
 func isBusy(err error) bool {
-	return errorContains(err, "conn busy", "already a query being processed")
+	return errors.Is(err, sqldriver.ErrBadConn) || errorContains(err, "conn busy", "already a query being processed")
 }
 
 // PrepareCommit is the last check of work that is about to commit. It
