@@ -20,11 +20,7 @@ func readCalls(layout Layout, manifests []*bus.Manifest) ([]graph.Call, error) {
 	if err != nil {
 		return nil, err
 	}
-	dependencies, err := code.Dependencies()
-	if err != nil {
-		return nil, err
-	}
-	found, err := code.Calls(dependencies, manifests)
+	found, err := code.Calls(manifests)
 	if err != nil {
 		return nil, err
 	}

@@ -78,17 +78,13 @@ func checkLayout(layout topology.Layout, manifests []*bus.Manifest) ([]string, e
 	if err != nil {
 		return nil, err
 	}
-	dependencies, err := code.Dependencies()
-	if err != nil {
-		return nil, err
-	}
-	calls, err := code.Calls(dependencies, manifests)
+	calls, err := code.Calls(manifests)
 	if err != nil {
 		return nil, err
 	}
 	// Folders come first: one that is not a module at all explains the imports of it.
 	problems := unregistered(code, manifests, "name it in Layout.Shared. A module that is not on the bus yet needs only an empty bus.NewManifest")
-	problems = append(problems, crossings(dependencies)...)
+	problems = append(problems, crossings(code.Dependencies)...)
 	for _, cycle := range source.Cycles(calls) {
 		problems = append(problems, describeCycle(cycle))
 	}

@@ -18,13 +18,13 @@ type Call struct {
 
 // Calls returns the calls among the dependencies. Tests make none, since they
 // are not part of the running app.
-func (s *Source) Calls(dependencies []Dependency, manifests []*bus.Manifest) ([]Call, error) {
+func (s *Source) Calls(manifests []*bus.Manifest) ([]Call, error) {
 	finder := callFinder{
 		source: s, payloads: payloadTypes(manifests),
 		values: valueFinder{s, map[string]map[string]*declaration{}}, selectors: map[*File]selectors{},
 	}
 	var calls []Call
-	for _, d := range dependencies {
+	for _, d := range s.Dependencies {
 		if d.From.Test || !d.Import.Public || d.Import.Module == d.From.Module {
 			continue
 		}

@@ -9,10 +9,10 @@ type Dependency struct {
 	Via *Import
 }
 
-// Dependencies returns what the modules import of modules, directly or through
+// findDependencies returns what the modules import of modules, directly or through
 // shared code. Shared code that no module imports, such as the program that
 // wires them, is never looked at.
-func (s *Source) Dependencies() ([]Dependency, error) {
+func (s *Source) findDependencies() ([]Dependency, error) {
 	// Files with equal rights reach the same things through a shared package, so one visit does for all.
 	type visit struct {
 		from       Place

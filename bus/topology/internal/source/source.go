@@ -27,7 +27,8 @@ type Layout struct {
 
 // Source is the Go files of an app's modules.
 type Source struct {
-	Files []*File
+	Files        []*File
+	Dependencies []Dependency // set by Read alone
 
 	root, rootPath string // the Go module's folder and import path
 	dir, dirPath   string // those of the modules folder
@@ -86,7 +87,12 @@ func Read(l Layout) (*Source, error) {
 	if _, err := os.Stat(dir); err != nil {
 		return nil, fmt.Errorf(`Layout.Dir is %q: %w; run this in the app's source, and give the folder from that of go.mod, as in "modules" or "."`, l.Dir, err)
 	}
-	return read(dir, l)
+	s, err := read(dir, l)
+	if err != nil {
+		return nil, err
+	}
+	s.Dependencies, err = s.findDependencies()
+	return s, err
 }
 
 func read(dir string, l Layout) (*Source, error) {
