@@ -2,7 +2,6 @@ package buspgx
 
 import (
 	"context"
-	"errors"
 	"reflect"
 	"time"
 
@@ -23,9 +22,6 @@ func (t storeTx) Exec(ctx context.Context, statement string, args ...any) (int64
 }
 
 func (t storeTx) Query(ctx context.Context, query string, args ...any) (driver.Rows, error) {
-	if t.tx.Conn().PgConn().IsBusy() {
-		return nil, errors.New("conn busy") // pgx would say so too, but only after cutting the app's rows short
-	}
 	result, err := t.tx.Query(ctx, query, args...)
 	return rows{result}, err
 }

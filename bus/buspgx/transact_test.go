@@ -189,25 +189,28 @@ func TestPublishWorksWhileRowsAreOpen(t *testing.T) {
 	})
 }
 
-func TestAFullBacklogDoesNotCutTheAppsRowsShort(t *testing.T) {
-	onStores(t, durableStores, func(a *app) {
+func TestAFullBacklogAdmitsARepeatWithoutUsingTheTransaction(t *testing.T) {
+	bothWays(t, durableStores, func(a *app, transact transactFunc) {
 		client, err := a.bus.NewClient("small", bus.ClientOptions{MaxBacklog: 1})
 		require.NoError(a, err)
 		_, err = bus.Subscribe(a.ctx, client, booked, func(context.Context, bus.Event[string]) error { return nil })
 		require.NoError(a, err)
+		require.NoError(a, a.bus.Pause(a.ctx, "small"))
+		require.NoError(a, a.booked.Publish(a.ctx, "x", bus.IdempotencyKey("0")))
+
 		var results []error
-		require.NoError(a, buspgx.Transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
-			publish := func() error {
-				results = append(results, a.booked.Publish(ctx, "x", bus.IdempotencyKey("k"))) // if full, it looks for the key
+		require.NoError(a, transact(a.ctx, a.pool, func(ctx context.Context, tx pgx.Tx) error {
+			rows, _ := tx.Query(ctx, `SELECT generate_series(0, 1)::text`) // ForEachRow returns its error
+			var key string
+			_, err := pgx.ForEachRow(rows, []any{&key}, func() error {
+				results = append(results, a.booked.Publish(ctx, "x", bus.IdempotencyKey(key)))
 				return nil
-			}
-			_, _ = publish(), publish()                              // so that pgx has prepared that query
-			rows, _ := tx.Query(ctx, `SELECT generate_series(1, 3)`) // ForEachRow returns its error
-			_, err := pgx.ForEachRow(rows, []any{new(int)}, publish)
+			})
 			return err
 		}))
-		require.Len(a, results, 5)
-		require.ErrorIs(a, results[4], bus.ErrFull)
+		require.Len(a, results, 2)
+		require.NoError(a, results[0])
+		require.ErrorIs(a, results[1], bus.ErrFull)
 	})
 }
 

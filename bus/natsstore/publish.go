@@ -12,7 +12,6 @@ import (
 
 	"github.com/plugbus/plugbus/bus/internal/backlog"
 	"github.com/plugbus/plugbus/bus/internal/driver"
-	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 // outgoing is an event with the message ID by which JetStream recognises a repeated
@@ -51,7 +50,7 @@ func (s *store) withMessageIDs(events ...*driver.Event) []outgoing {
 
 func (s *store) Publish(ctx context.Context, e *driver.Event) error {
 	return backlog.WaitForCapacity(ctx, func() (<-chan struct{}, error) {
-		if err := s.reserve(ctx, s.DB.OnPool(ctx), e, false); err != nil {
+		if err := s.reserve(ctx, e, false, s.DB.OnPool(ctx).KeyTaken); err != nil {
 			return nil, err
 		}
 		err := s.publish(ctx, s.withMessageIDs(e))
@@ -106,7 +105,7 @@ func (s *store) sendEvent(ctx context.Context, e outgoing) error {
 }
 
 // reserve reserves capacity for the event. It never refuses the known repeat of an idempotency key.
-func (s *store) reserve(ctx context.Context, db sqldb.Session, e *driver.Event, fromHandler bool) error {
+func (s *store) reserve(ctx context.Context, e *driver.Event, fromHandler bool, isRepeat func(*driver.Event) bool) error {
 	if s.Life.Err() != nil {
 		return driver.ErrStopped
 	}
@@ -115,7 +114,7 @@ func (s *store) reserve(ctx context.Context, db sqldb.Session, e *driver.Event, 
 	if err == nil || fromHandler {
 		err = s.capacity.reserve(ctx, e, fromHandler)
 	}
-	if err != nil && db.KeyTaken(e) {
+	if err != nil && isRepeat(e) {
 		s.capacity.reserveUnchecked(1, e)
 		return nil
 	}
@@ -123,13 +122,12 @@ func (s *store) reserve(ctx context.Context, db sqldb.Session, e *driver.Event, 
 }
 
 func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Event) error {
-	if work.Tx == nil {
-		return s.reserve(ctx, s.DB.OnPool(ctx), e, true)
+	if work.Tx != nil {
+		if err := s.DB.Stage(ctx, work, e); err != nil {
+			return err
+		}
 	}
-	if err := s.DB.Stage(ctx, work, e); err != nil {
-		return err
-	}
-	return s.reserve(ctx, s.DB.On(ctx, work.Tx), e, work.Delivery != nil)
+	return s.reserve(ctx, e, work.Delivery != nil, s.DB.KeyTakenFor(ctx, work))
 }
 
 // PrepareCommit inserts the events only now, when the transaction has all its locks.

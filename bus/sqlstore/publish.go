@@ -33,7 +33,7 @@ func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Ev
 		if err := s.DB.Stage(ctx, work, e); err != nil {
 			return err
 		}
-		isRepeat = s.DB.On(ctx, work.Tx).KeyTaken
+		isRepeat = s.DB.KeyTakenFor(ctx, work)
 	}
 	_, err := s.reserve(e, work.Delivery != nil, isRepeat)
 	return err

@@ -1,7 +1,7 @@
 // Package sqldb holds all the SQL of the durable stores, and runs it on the
 // user's database. Each statement is a named [Query] in the folder queries, and
 // a [Session] runs it. The package also has the schema, the stored form of an
-// event, and idempotency keys. It imports no driver, and never waits for a
+// event, and idempotency keys. It imports no driver, and never needs a
 // connection while it is using one, so a pool of one is enough.
 //
 // The pool is the user's, so no statement may rely on a connection's state or

@@ -45,6 +45,22 @@ func (s Session) KeyTaken(e *driver.Event) (taken bool) {
 	return e.IdempotencyKey != "" && s.Row("KeyTaken", keyHash(e), time.Now().UnixMicro()).Scan(&taken) == nil && taken
 }
 
+// KeyTakenFor returns KeyTaken for the events of a unit of work, which may have no transaction.
+func (db *DB) KeyTakenFor(ctx context.Context, work *driver.UnitOfWork) func(*driver.Event) bool {
+	return func(e *driver.Event) bool {
+		switch {
+		case work.Tx == nil:
+			return db.OnPool(ctx).KeyTaken(e)
+		case work.Tx.Concurrent():
+			return db.On(ctx, work.Tx).KeyTaken(e)
+		}
+		// The app may be using the transaction, so ask on another connection, if one is soon free.
+		ctx, cancel := context.WithTimeout(ctx, spareConnectionTimeout)
+		defer cancel()
+		return db.OnPool(ctx).KeyTaken(e)
+	}
+}
+
 // PruneKeys deletes the idempotency keys whose window has passed.
 func (db *DB) PruneKeys(ctx context.Context) error {
 	return db.prune(ctx, "PruneKeys", time.Now())

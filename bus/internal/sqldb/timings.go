@@ -8,6 +8,8 @@ const (
 	discardTimeout = time.Second
 	// discardPoll is the pause while that round waits for connections that are in use.
 	discardPoll = time.Millisecond
+	// spareConnectionTimeout bounds a query that runs beside the app's open transaction, which may have the pool's last connection.
+	spareConnectionTimeout = 500 * time.Millisecond
 	// rollbackTimeout bounds a rollback, which runs even if the caller's context has ended.
 	rollbackTimeout = 5 * time.Second
 	// refreshTimeout ends a Refresh whose connection has gone silent.
