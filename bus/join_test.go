@@ -168,12 +168,26 @@ func TestAnErrorAfterTheWorkIsWarnedOfAsItMayFollowACommit(t *testing.T) {
 		return errors.Join(p.Publish(ctx, 0), errBroken)
 	}), errBroken)
 	require.Empty(t, r.log.String(), "an ordinary rollback")
-	require.ErrorIs(t, bus.Join(r.ctx, func(ctx context.Context, within bus.Within) error {
-		tx, err := db.BeginTx(ctx, nil)
-		require.NoError(t, err)
-		return errors.Join(within(tx, func() error { return p.Publish(ctx, 1) }), tx.Commit(), errBroken)
-	}), errBroken)
+	failAfterCommit := func(ctx context.Context, work func(context.Context) error) error {
+		return bus.Join(ctx, func(ctx context.Context, within bus.Within) error {
+			tx, err := db.BeginTx(ctx, nil)
+			require.NoError(t, err)
+			return errors.Join(within(tx, func() error { return work(ctx) }), tx.Commit(), errBroken)
+		})
+	}
+	require.ErrorIs(t, failAfterCommit(r.ctx, func(ctx context.Context) error { return p.Publish(ctx, 1) }), errBroken)
 	require.Equal(t, 1, r.log.Count("its events are dropped"))
+
+	r.subscribe(r.client("c", bus.ClientOptions{AtMostOnce: true}), "b", func(ctx context.Context, _ bus.Event[int]) error {
+		return failAfterCommit(ctx, func(ctx context.Context) error {
+			_, err := bus.MarkOnce(ctx)
+			return err
+		})
+	})
+	require.NoError(t, r.Start(r.ctx))
+	r.publish("b", 1)
+	r.flush()
+	require.Equal(t, 2, r.log.Count("any mark of MarkOnce"))
 }
 
 func TestAJoinThatReturnsWhileItsWorkRunsPublishesNothing(t *testing.T) {

@@ -27,7 +27,7 @@ type commit struct {
 // release in the order in which their commits began.
 func (s *Store) PrepareCommit(_ context.Context, work *driver.UnitOfWork) (driver.Finish, error) {
 	if len(work.Events) == 0 {
-		return nil, nil
+		return func(outcome error) { s.warnIfUndone(work, outcome) }, nil
 	}
 	s.lock()
 	defer s.mu.Unlock()
@@ -41,17 +41,21 @@ func (s *Store) PrepareCommit(_ context.Context, work *driver.UnitOfWork) (drive
 		defer close(mine.finished)
 		close(mine.reported)
 		s.waitFor(earlier)
-		switch {
-		case outcome == nil:
+		s.warnIfUndone(work, outcome)
+		if outcome == nil {
 			s.lock()
 			defer s.mu.Unlock()
 			s.releaseStaged(work.Events)
-		case work.Joined:
-			// Nothing here can tell a failed commit from an error that came after a good one.
-			s.log.Warn("a joined transaction is reported as failed after its work succeeded, so its events are dropped; if it did commit, do what can fail after the commit outside Join",
-				"topic", work.Events[0].Topic, "events", len(work.Events), "error", outcome)
 		}
 	}, nil
+}
+
+// warnIfUndone is needed as memory cannot tell a failed commit of the app's from an error that came after a good one.
+func (s *Store) warnIfUndone(work *driver.UnitOfWork, outcome error) {
+	if outcome != nil && work.Joined && (len(work.Events) > 0 || work.Once) {
+		s.log.Warn("a joined transaction is reported as failed after its work succeeded, so its events are dropped, and any mark of MarkOnce; if it did commit, do what can fail after the commit outside Join",
+			"events", len(work.Events), "error", outcome)
+	}
 }
 
 // unfinishedCommits takes the finished commits off the list, and returns the rest. It needs s.mu.
