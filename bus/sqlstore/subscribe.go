@@ -21,12 +21,15 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 		if err != nil {
 			return err
 		}
-		off, err := tx.Bool("IsOff", id)
-		if err != nil {
-			return err
+		off := q.Off
+		if q.Elsewhere && !off { // another process decides
+			off, err = tx.Bool("IsOff", id)
+			if err != nil {
+				return err
+			}
 		}
 		toStore = subscriptions
-		if q.Off || off && q.Elsewhere {
+		if off {
 			toStore = nil // a new subscription, FromOldest above all, begins when the module is switched on
 		}
 		for _, subscription := range toStore {
