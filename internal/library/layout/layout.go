@@ -2,12 +2,29 @@
 package layout
 
 import (
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"unicode"
 )
+
+// ReadGoMod returns the absolute name and the content of the go.mod in dir, or
+// of the nearest above it. If there is none, the error is [fs.ErrNotExist].
+func ReadGoMod(dir string) (name string, data []byte, err error) {
+	root, err := filepath.Abs(dir)
+	if err != nil {
+		return "", nil, err
+	}
+	for ; ; root = filepath.Dir(root) {
+		name = filepath.Join(root, "go.mod")
+		data, err = os.ReadFile(name)
+		if !errors.Is(err, fs.ErrNotExist) || root == filepath.Dir(root) {
+			return name, data, err
+		}
+	}
+}
 
 // GoFiles lists the Go files under dir, for any platform and build tags. Like
 // the go command, it passes over testdata, vendor, nested Go modules, and names

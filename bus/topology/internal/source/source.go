@@ -136,22 +136,17 @@ func findGoModule(dir string) (root, rootPath string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	for root = dir; ; root = filepath.Dir(root) {
-		name := filepath.Join(root, "go.mod")
-		data, err := os.ReadFile(name)
-		if errors.Is(err, fs.ErrNotExist) && root != filepath.Dir(root) {
-			continue
-		} else if errors.Is(err, fs.ErrNotExist) {
-			return "", "", fmt.Errorf("there is no go.mod in %s or above; imports are read from the app's source, so run this in a checkout of it", dir)
-		} else if err != nil {
-			return "", "", err
-		}
-		rootPath = modfile.ModulePath(data)
-		if rootPath == "" {
-			return "", "", fmt.Errorf("%s has no module line; add one", name)
-		}
-		return root, rootPath, nil
+	name, data, err := layout.ReadGoMod(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", "", fmt.Errorf("there is no go.mod in %s or above; imports are read from the app's source, so run this in a checkout of it", dir)
+	} else if err != nil {
+		return "", "", err
 	}
+	rootPath = modfile.ModulePath(data)
+	if rootPath == "" {
+		return "", "", fmt.Errorf("%s has no module line; add one", name)
+	}
+	return filepath.Dir(name), rootPath, nil
 }
 
 // importPath takes an absolute folder in the Go module.

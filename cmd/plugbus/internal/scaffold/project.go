@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/mod/modfile"
+
+	"github.com/plugbus/plugbus/internal/library/layout"
 )
 
 const (
@@ -24,30 +26,20 @@ type project struct {
 
 // findProject returns the Go module around dir.
 func findProject(dir string) (project, error) {
-	root, err := filepath.Abs(dir)
+	name, data, err := layout.ReadGoMod(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return project{}, errors.New("there is no go.mod here or above; run `go mod init example.com/myapp`, and then `plugbus init`")
+	} else if err != nil {
+		return project{}, err
+	}
+	goMod, err := modfile.Parse(name, data, nil)
 	if err != nil {
 		return project{}, err
 	}
-	for {
-		name := filepath.Join(root, "go.mod")
-		data, err := os.ReadFile(name)
-		if errors.Is(err, fs.ErrNotExist) && root != filepath.Dir(root) {
-			root = filepath.Dir(root)
-			continue
-		} else if errors.Is(err, fs.ErrNotExist) {
-			return project{}, errors.New("there is no go.mod here or above; run `go mod init example.com/myapp`, and then `plugbus init`")
-		} else if err != nil {
-			return project{}, err
-		}
-		goMod, err := modfile.Parse(name, data, nil)
-		if err != nil {
-			return project{}, err
-		}
-		if goMod.Module == nil {
-			return project{}, fmt.Errorf("%s has no module line; run `go mod edit -module example.com/myapp`", name)
-		}
-		return project{root: root, importPath: goMod.Module.Mod.Path, goMod: goMod}, nil
+	if goMod.Module == nil {
+		return project{}, fmt.Errorf("%s has no module line; run `go mod edit -module example.com/myapp`", name)
 	}
+	return project{root: filepath.Dir(name), importPath: goMod.Module.Mod.Path, goMod: goMod}, nil
 }
 
 // path takes a slash-separated name below the root.
