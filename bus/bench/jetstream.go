@@ -34,22 +34,30 @@ func jetStream(ctx context.Context, r *run) (*table, error) {
 	return t, nil
 }
 
+// startNATS runs an empty server on loopback.
+func startNATS() (url string, stop func() error, err error) {
+	dir, err := os.MkdirTemp("", "plugbus-bench-")
+	if err != nil {
+		return "", nil, err
+	}
+	node, err := natstest.Run(dir)
+	if err != nil {
+		return "", nil, errors.Join(err, os.RemoveAll(dir))
+	}
+	return node.URL(), func() error {
+		node.Stop()
+		return os.RemoveAll(dir)
+	}, nil
+}
+
 // onNATS gives a system a new server on loopback each time it is opened.
 func onNATS(name string, open func(ctx context.Context, url string, s shape, handlers []handler) (system, error)) peer {
 	return peer{name: name, open: func(ctx context.Context, s shape, handlers []handler) (system, error) {
-		dir, err := os.MkdirTemp("", "plugbus-bench-")
+		url, stop, err := startNATS()
 		if err != nil {
 			return system{}, err
 		}
-		node, err := natstest.Run(dir)
-		if err != nil {
-			return system{}, errors.Join(err, os.RemoveAll(dir))
-		}
-		stop := func() error {
-			node.Stop()
-			return os.RemoveAll(dir)
-		}
-		sys, err := open(ctx, node.URL(), s, handlers)
+		sys, err := open(ctx, url, s, handlers)
 		if err != nil {
 			return system{}, errors.Join(err, stop())
 		}

@@ -29,6 +29,7 @@ type flags struct {
 	Write      bool           `help:"Rewrite these sections' tables, and the chart, in the page."`
 	Page       string         `default:"../../docs/performance.md" help:"The page for --write."`
 	Replica    string         `hidden:"" help:"Be one of the processes of the section replicas, on this NATS server."`
+	App        string         `hidden:"" help:"Be the app of the section modules, with this plan."`
 }
 
 // Validate is called by the parser.
@@ -66,6 +67,7 @@ func sections() []section {
 		{"sqlite", 3, sqlite},
 		{"jetstream", 3, jetStream},
 		{"replicas", 3, replicas},
+		{"modules", 3, manyModules},
 		{"shop", 3, shop},
 	}
 }
@@ -93,6 +95,9 @@ func command(ctx context.Context, args []string, out io.Writer) error {
 	}
 	if f.Replica != "" {
 		return serveReplica(ctx, f.Replica, os.Stdin, out)
+	}
+	if f.App != "" {
+		return serveApp(ctx, f.App, out)
 	}
 	if f.Write {
 		// A page that cannot take the tables should not cost a whole run.

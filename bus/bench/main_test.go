@@ -16,7 +16,7 @@ import (
 const realPage = "../../docs/performance.md"
 
 func TestMain(m *testing.M) {
-	if slices.Contains(os.Args, "--replica") {
+	if slices.Contains(os.Args, "--replica") || slices.Contains(os.Args, "--app") {
 		main()
 		return
 	}
@@ -28,7 +28,7 @@ func TestEverySectionRunsAndHasItsPlaceInThePage(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			require.NoError(t, checkPage(realPage, []string{s.name}))
-			if s.name == "postgres" || s.name == "shop" {
+			if s.name == "postgres" || s.name == "modules" || s.name == "shop" {
 				testenv.PostgresURL(t) // skips if there is no server to be had
 			}
 			var out strings.Builder
@@ -44,6 +44,16 @@ func TestRowsAndPeersCanBeChosen(t *testing.T) {
 	require.NoError(t, command(t.Context(), strings.Fields("-s throughput -r sparse -p plugbus|channels -n 1 --scale 0.002"), &out))
 	require.Regexp(t, `100 sparse topics +\| [0-9,.]+ +\| [0-9,.]+ +(\| – +){4}\|\n`, out.String())
 	require.NotContains(t, out.String(), "1 x 3")
+}
+
+func TestAnAppsStatementsAndRequestsReachTheTable(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, command(t.Context(), strings.Fields("-s modules -p SQLite|JetStream -n 1 --scale 0.05"), &out))
+	const positive = ` +\| [1-9][0-9,.]*`
+	require.Regexp(t, `Restart: statements(`+positive+`){4} +\|\n`, out.String())
+	require.Regexp(t, `Busy: transactions/s(`+positive+`){2} `, out.String())
+	require.Regexp(t, `Busy: requests/s( +\| –){2}(`+positive+`){2} +\|\n`, out.String())
+	require.NotContains(t, out.String(), "PostgreSQL")
 }
 
 func TestWriteChangesOnlyTheChosenTables(t *testing.T) {

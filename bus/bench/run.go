@@ -17,9 +17,11 @@ type run struct {
 
 func (r *run) wantsRow(title string) bool { return r.rows == nil || r.rows.MatchString(title) }
 
+func (r *run) wantsPeer(name string) bool { return r.peers == nil || r.peers.MatchString(name) }
+
 // chosen returns the peers that the command line leaves in.
 func (r *run) chosen(all ...peer) []peer {
-	return slices.DeleteFunc(slices.Clone(all), func(p peer) bool { return r.peers != nil && !r.peers.MatchString(p.name) })
+	return slices.DeleteFunc(slices.Clone(all), func(p peer) bool { return !r.wantsPeer(p.name) })
 }
 
 func (r *run) count(full int) int { return max(1, int(float64(full)*r.scale)) }
