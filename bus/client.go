@@ -69,6 +69,9 @@ type Client struct {
 	retried atomic.Uint64
 	dropped *atomic.Uint64
 
+	probing     atomic.Bool // see Stats.Probing
+	owesWarning atomic.Bool // the log does not say so yet
+
 	changing sync.Mutex // keeps the store's subscriptions in step with these
 
 	// Guarded by bus.mu.
@@ -114,6 +117,7 @@ func (b *Bus) addClient(c *Client) (err error) {
 		MaxBacklog:  c.options.MaxBacklog,
 		AtMostOnce:  c.options.AtMostOnce,
 		Dropped:     func(n int) { c.dropped.Add(uint64(n)) },
+		Probing:     c.setProbing,
 	}
 	if !c.offWithoutStore() {
 		described.Elsewhere, described.Off = c.placement != here, c.placement == off

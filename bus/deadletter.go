@@ -33,18 +33,26 @@ type DeadLetter struct {
 	Position int64 // its place among the client's dead letters, for [Page]
 }
 
-// Page selects a run of dead letters. The zero Page is the first 100.
+// Page selects a run of dead letters or waiting events. The zero Page is the first 100.
 type Page struct {
-	After int64 // the Position of the last letter already seen
+	After int64 // the Position of the last one already seen
 	Limit int   // up to 10,000
+}
+
+func (p Page) limit() (int, error) {
+	if p.Limit < 0 || p.Limit > maxPage {
+		return 0, fmt.Errorf("bus: Page.Limit is %d; use 1 to %d, and Page.After for the rest", p.Limit, maxPage)
+	}
+	return cmp.Or(p.Limit, defaultPage), nil
 }
 
 // DeadLetters returns a page of the client's dead letters, oldest first.
 func (b *Bus) DeadLetters(ctx context.Context, client string, page Page) ([]DeadLetter, error) {
-	if page.Limit < 0 || page.Limit > maxPage {
-		return nil, fmt.Errorf("bus: Page.Limit is %d; use 1 to %d, and Page.After for the rest", page.Limit, maxPage)
+	limit, err := page.limit()
+	if err != nil {
+		return nil, err
 	}
-	stored, err := b.store.DeadLetters(ctx, client, page.After, cmp.Or(page.Limit, defaultPage))
+	stored, err := b.store.DeadLetters(ctx, client, page.After, limit)
 	if err != nil {
 		return nil, b.explain(client, err)
 	}

@@ -44,6 +44,11 @@ func (w *worker) fail(cause error, stack string) {
 	case driver.Retry:
 		c.retried.Add(1)
 		c.bus.log.Warn("handler failed; will retry", append(attrs, "wait", outcome.Wait)...)
+		c.warnIfProbing()
+		w.report(observe.Retried, failure)
+	case driver.Snooze:
+		c.retried.Add(1)
+		c.bus.log.Info("handler asked for a later attempt", append(attrs, "wait", outcome.Wait)...)
 		w.report(observe.Retried, failure)
 	case driver.GiveUp:
 		c.bus.log.Error("handler failed; event is now a dead letter", attrs...)
@@ -58,17 +63,21 @@ func (w *worker) fail(cause error, stack string) {
 // decide is the failure policy.
 func (w *worker) decide(failure driver.Failure) driver.Outcome {
 	c, ctx, number := w.client, w.client.bus.running, w.delivery.Attempt
+	_, permanent := findError[permanentError](failure.Err)
+	later, notNow := findError[retryAfterError](failure.Err)
 	switch {
 	case ctx.Err() != nil: // Stop gave up on the attempt, so its event stays undelivered
 		return driver.Outcome{Action: driver.Postpone, Wait: outageWait}
 	case c.options.AtMostOnce:
 		return driver.Outcome{Action: driver.Ack}
+	case notNow && !permanent:
+		return driver.Outcome{Action: driver.Snooze, Failure: failure, Wait: later.wait}
 	case w.source.IsOutage(ctx, failure.Err):
 		return driver.Outcome{Action: driver.Postpone, Wait: outageWait}
-	case number >= c.maxAttempts() || isPermanent(failure.Err):
+	case number >= c.maxAttempts() || permanent:
 		return driver.Outcome{Action: driver.GiveUp, Failure: failure}
 	}
-	return driver.Outcome{Action: driver.Retry, Wait: c.options.Retry.wait(number)}
+	return driver.Outcome{Action: driver.Retry, Failure: failure, Wait: c.options.Retry.wait(number)}
 }
 
 func (c *Client) maxAttempts() int {
@@ -78,11 +87,22 @@ func (c *Client) maxAttempts() int {
 	return c.options.Retry.Attempts
 }
 
-// isPermanent runs the Unwrap methods of a handler's error, which may panic too.
-func isPermanent(err error) (permanent bool) {
+// findError runs the Unwrap methods of a handler's error, which may panic too.
+func findError[E error](err error) (found E, ok bool) {
 	defer func() { _ = recover() }()
-	_, permanent = errors.AsType[permanentError](err)
-	return permanent
+	return errors.AsType[E](err)
+}
+
+// setProbing is called under the store's lock, so the warning is left to a worker.
+func (c *Client) setProbing(probing bool) {
+	c.probing.Store(probing)
+	c.owesWarning.Store(probing)
+}
+
+func (c *Client) warnIfProbing() {
+	if c.owesWarning.Swap(false) {
+		c.bus.log.Warn("many events have failed in a row, as in an outage; new ones start only as probes until one succeeds", "client", c.name)
+	}
 }
 
 func clip(text string) string {

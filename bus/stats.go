@@ -15,6 +15,7 @@ type Stats struct {
 	// The state of its queue, for all processes that share the store.
 	Backlog    int           // events that are due and not yet handled, running ones too
 	OldestAge  time.Duration // how long the oldest of them has waited
+	Waiting    int           // those that have failed and will be tried again; see [Bus.Waiting]
 	Dead       int           // dead letters that await a redrive or a discard
 	MaxBacklog int
 	Paused     bool
@@ -24,8 +25,9 @@ type Stats struct {
 	// What this process has done, so add up the processes for a total.
 	Running int    // handlers under way
 	Stuck   bool   // one of them has run for over 30 seconds
+	Probing bool   // so many events have failed in a row that new ones start only as probes, until one succeeds
 	Handled uint64 // events
-	Retried uint64 // failed attempts that were given another
+	Retried uint64 // failed attempts that were given another, also by RetryAfter
 	Dropped uint64 // events lost to AtMostOnce, Unsubscribe, Discard or Forget, wherever the client runs
 }
 
@@ -40,7 +42,7 @@ func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
 	var all []Stats
 	listed := map[string]bool{}
 	for _, s := range stored {
-		stats := Stats{Client: s.Client, Backlog: s.Backlog, Dead: s.Dead, MaxBacklog: s.MaxBacklog, Paused: s.Paused, Off: s.Off}
+		stats := Stats{Client: s.Client, Backlog: s.Backlog, Waiting: s.Waiting, Dead: s.Dead, MaxBacklog: s.MaxBacklog, Paused: s.Paused, Off: s.Off}
 		if !s.Off {
 			stats.Orphaned = s.Orphaned
 		}
@@ -71,6 +73,7 @@ func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
 // addCounters needs bus.mu.
 func (c *Client) addCounters(stats *Stats) {
 	stats.Retried = c.retried.Load()
+	stats.Probing = c.probing.Load() && stats.Backlog > 0
 	for _, w := range c.workers {
 		handled, a := w.progress()
 		stats.Handled += handled

@@ -37,18 +37,15 @@ func TestAKeyBehindALongBacklogRunsAfterResume(t *testing.T) {
 	})
 }
 
-func TestAKeyBehindALongBacklogTakesTheWorkerThatUnsubscribeFrees(t *testing.T) {
+func TestAKeyBehindALongBacklogTakesTheWorkerThatARetryFrees(t *testing.T) {
 	inBubble(t, func(r *rig) {
 		c := r.client("c", bus.ClientOptions{Workers: 2})
-		failing := r.subscribe(c, "failing", func(context.Context, bus.Event[int]) error { return errBroken })
+		r.subscribe(c, "failing", func(context.Context, bus.Event[int]) error { return errBroken })
 		r.subscribe(c, "slow", waitFor(nil))
 		r.subscribe(c, "other", collect(new([]int)))
-		r.publish("failing", 1)
+		r.publish("failing", longBacklog)
 		r.publish("slow", longBacklog)
 		r.publish("other", 1)
-		synctest.Wait()
-		require.Zero(r, r.stats("c").Handled)
-		require.NoError(r, failing.Unsubscribe(r.ctx))
 		synctest.Wait()
 		require.EqualValues(r, 1, r.stats("c").Handled)
 	})

@@ -25,11 +25,13 @@ type ChaosOptions struct {
 //
 // The scenario makes its fake from the t that it is given, with [Start] or [New],
 // sets events going, and returns its assertions as a function. Chaos calls that
-// once all queues are empty. Dead letters that are left after it fail the run.
+// once all queues are empty, for which it moves the clock past any [bus.RetryAfter].
+// Dead letters that are left after it fail the run.
 // The Cleanup, TempDir and Context of that t last for one run.
 //
 // The fake delivers in any order that keeps each client's events of one key in
-// sequence. It repeats events, and fails attempts after their work is done.
+// sequence. It repeats events, fails attempts after their work is done, and holds
+// an event back, as a long wait for a retry would, while all other keys pass it.
 // [Deliver] and [Fake.Advance] run only a random part of what is queued, so that
 // events can overtake; the bus's Flush runs it all. A handler's error is not
 // returned, but retried by its client's policy.
@@ -81,7 +83,7 @@ func (r *chaosRun) play(scenario func(testing.TB) func()) {
 		r.Fatalf("bustest: the scenario made no fake for Chaos to disturb; pass the scenario's own t to bustest.Start or bustest.New")
 	}
 	for _, f := range r.adopted() {
-		if err := f.bus.Flush(r.ctx); err != nil {
+		if err := f.finish(r.ctx); err != nil {
 			r.Fatalf("%v", err)
 		}
 	}

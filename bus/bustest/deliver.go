@@ -18,7 +18,8 @@ const testClient = "bustest"
 
 // Deliver publishes the payload as an absent module would, and then runs all that
 // is queued, follow-on events included. Each handler gets one attempt. Deliver
-// returns their errors and panics, joined; their events become dead letters.
+// returns their errors and panics, joined; their events become dead letters. A
+// [bus.RetryAfter] is no failure: its event waits for [Fake.Advance], and holds up its key.
 //
 // A topic that nobody subscribes to is accepted, unless its name looks like a
 // misspelling of one that is subscribed to with the same payload type.
@@ -77,14 +78,15 @@ func (f *Fake) checkSpelling(topic string, payload reflect.Type) error {
 }
 
 // Advance moves the fake's clock forward, and delivers as [Deliver] does. It halts
-// at each moment when an event published with [bus.After] falls due. The clock
-// also times idempotency keys, and gives events their PublishedAt.
+// at each moment when an event published with [bus.After] falls due, or the wait
+// of a [bus.RetryAfter] ends. The clock also times idempotency keys, and gives events
+// their PublishedAt.
 func (f *Fake) Advance(d time.Duration) error {
 	if d < 0 {
 		return fmt.Errorf("bustest: the clock cannot go back by %v; give Advance a positive time", -d)
 	}
 	ctx := context.Background()
-	return f.store.drive(ctx, func() error { return f.store.advance(ctx, d) })
+	return f.store.drive(ctx, func() error { return f.store.newTestRun().advance(ctx, f.store.clock.Now().Add(d)) })
 }
 
 // Published returns what modules have published on the topic so far, oldest first,

@@ -30,6 +30,7 @@ type turn struct {
 	mayRetry bool
 	fault    fault
 	err      error  // the handler's
+	snoozed  bool   // that was a RetryAfter
 	worker   string // the goroutine that runs the handler
 	over     chan struct{}
 }
@@ -86,13 +87,13 @@ func (s *store) runForTest(ctx context.Context) error {
 	return r.result(r.untilIdle(ctx))
 }
 
-func (s *store) advance(ctx context.Context, d time.Duration) error {
-	r, end := s.newTestRun(), s.clock.Now().Add(d)
+// advance moves the clock to the end, and delivers at each timer on the way.
+func (r *run) advance(ctx context.Context, end time.Time) error {
 	for more := true; more; {
 		if err := r.untilIdle(ctx); err != nil {
 			return r.result(err)
 		}
-		more = s.clock.step(end)
+		more = r.store.clock.step(end)
 	}
 	return r.result(nil)
 }
@@ -113,6 +114,37 @@ func (s *store) Flush(ctx context.Context) error {
 	})
 }
 
+// lastRetry returns when the last event that waits after a RetryAfter is due, or the zero time.
+func (s *store) lastRetry() (last time.Time) {
+	for _, q := range s.status() {
+		waiting, _ := s.Waiting(context.Background(), q.Client, 0, q.Waiting) // fails only for an unknown client
+		for _, w := range waiting {
+			if w.RetryAt.After(last) {
+				last = w.RetryAt
+			}
+		}
+	}
+	return last
+}
+
+// finish runs all that is queued, and moves the clock on for as long as events wait after a RetryAfter.
+func (f *Fake) finish(ctx context.Context) error {
+	s := f.store
+	for range maxAttempts {
+		if err := f.bus.Flush(ctx); err != nil {
+			return err
+		}
+		last := s.lastRetry()
+		if last.IsZero() {
+			return nil
+		}
+		if err := s.drive(ctx, func() error { return s.newRun().advance(ctx, last) }); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("bustest: a handler has returned RetryAfter %d times in a row, so its queue does not empty; let it succeed in the end", maxAttempts)
+}
+
 func (s *store) Drain(ctx context.Context) (err error) {
 	s.mu.Lock()
 	started, testOver := s.started, s.testOver
@@ -121,6 +153,9 @@ func (s *store) Drain(ctx context.Context) (err error) {
 	switch {
 	case left && started:
 		err = s.Flush(ctx)
+		if err == nil && !testOver && !s.lastRetry().IsZero() {
+			err = errors.New("events still wait for the time of their RetryAfter; in a test, call Fake.Advance before Stop")
+		}
 	case left && !testOver:
 		err = driver.ErrStopped
 	}
@@ -152,7 +187,7 @@ func (r *run) untilIdle(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-		if t.err != nil && !t.mayRetry && !inherited {
+		if t.err != nil && !t.snoozed && !t.mayRetry && !inherited {
 			r.failures = append(r.failures, fmt.Errorf("bustest: the handler of %q for %q failed: %w", t.delivery.Client, t.delivery.Event.Topic, t.err))
 		}
 	}

@@ -35,8 +35,10 @@ type chaos struct {
 	random    *rand.Rand
 	faultOdds float64
 	pauseOdds float64 // that a partial run returns to the test before the next delivery
+	holdOdds  float64 // that a message is held back
 	speeds    map[*queue]float64
-	repeats   map[*message]int // how often a fault has made each come again
+	held      map[*message]bool // for each message seen so far, whether it is held back
+	repeats   map[*message]int  // how often a fault has made each come again
 
 	numbers map[*driver.Event]int // IDs are random, so the trace gives the order of release
 	trace   []string              // the latest traceLines
@@ -49,7 +51,9 @@ func newChaos(seed, stream uint64) *chaos {
 		random:    random,
 		faultOdds: []float64{0, 0.1, 0.3, 0.5}[random.IntN(4)],
 		pauseOdds: []float64{0.1, 0.5, 1}[random.IntN(3)],
+		holdOdds:  []float64{0, 0.02, 0.2}[random.IntN(3)],
 		speeds:    map[*queue]float64{},
+		held:      map[*message]bool{},
 		repeats:   map[*message]int{},
 		numbers:   map[*driver.Event]int{},
 	}
@@ -68,7 +72,7 @@ func (c *chaos) choose(queues []*queue, partial bool) (*queue, *message) {
 			}
 			// The first retry may come at any time. Later ones stand for longer
 			// waits, during which all else gets done.
-			if m.Attempts > 1 {
+			if m.Attempts > 1 || c.holdsBack(m) {
 				backingOff.enter(c.random, q, m, 1/float64(m.Attempts+1))
 			} else {
 				fresh.enter(c.random, q, m, c.speeds[q])
@@ -79,6 +83,15 @@ func (c *chaos) choose(queues []*queue, partial bool) (*queue, *message) {
 		return fresh.queue, fresh.winner
 	}
 	return backingOff.queue, backingOff.winner
+}
+
+// holdsBack decides, once for each message, whether it waits until all else is done, as
+// it would after a failure with a long wait. Mere chance would seldom let so many pass it.
+func (c *chaos) holdsBack(m *message) bool {
+	if _, decided := c.held[m]; !decided {
+		c.held[m] = c.random.Float64() < c.holdOdds
+	}
+	return c.held[m]
 }
 
 // lottery picks one of its entrants, with odds in proportion to their weights.
@@ -109,6 +122,8 @@ func (c *chaos) record(t *turn) {
 	e := t.delivery.Event
 	outcome := "handled"
 	switch {
+	case t.snoozed:
+		outcome = fmt.Sprintf("asked for a later attempt: %.*q", traceText, fmt.Sprint(t.err))
 	case t.err != nil:
 		outcome = fmt.Sprintf("attempt %d failed: %.*q", t.delivery.Attempt, traceText, fmt.Sprint(t.err))
 	case t.fault == duplicate:

@@ -83,9 +83,12 @@ func (w *worker) Next(context.Context) *driver.Delivery {
 
 func (w *worker) IsOutage(context.Context, error) bool { return false }
 
-// Settle leaves out all waits, and adds the turn's fault.
+// Settle leaves out all waits but that of RetryAfter, and adds the turn's fault.
 func (w *worker) Settle(ctx context.Context, outcome driver.Outcome) error {
-	outcome.Wait = 0
+	w.turn.snoozed = outcome.Action == driver.Snooze
+	if !w.turn.snoozed {
+		outcome.Wait = 0
+	}
 	if outcome.Action == driver.Ack && w.turn.fault == failAfterWork {
 		_ = w.queue.source.Settle(ctx, driver.Outcome{Action: driver.Postpone}) // without events it cannot fail
 		return errChaos

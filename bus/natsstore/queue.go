@@ -47,9 +47,8 @@ func (s *store) Queue(client driver.Client) (driver.Queue, error) {
 		syncNow: notify.NewSignal(), syncSoon: notify.NewSignal(), backUpNow: notify.NewSignal(), syncing: notify.NewMutex(),
 	}
 	q.cached.Store(&record{})
-	// A retry blocks its whole partition, so its worker must be free for the other partitions.
 	q.dispatcher = dispatch.New(q, dispatch.Options[messageRef]{
-		Client: client, Partitions: s.layout.partitions, Health: s, RetryFreesWorker: true, Obsolete: q.obsolete,
+		Client: client, Partitions: s.layout.partitions, Health: s, Isolation: &s.Isolation, Obsolete: q.obsolete,
 		ReadAhead: dispatch.ReadAhead{Messages: bufferMessages, Bytes: bufferBytes, PerPartition: true},
 	})
 	s.Track(q.dispatcher)

@@ -20,6 +20,10 @@ func (s *store) Status(ctx context.Context) ([]driver.Status, error) {
 	if err != nil {
 		return nil, err
 	}
+	waiting, err := s.countWaiting(ctx)
+	if err != nil {
+		return nil, err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var all []driver.Status
@@ -27,6 +31,7 @@ func (s *store) Status(ctx context.Context) ([]driver.Status, error) {
 		n := counted[id]
 		status := driver.Status{Client: c.name, Backlog: n.due, Dead: n.dead, MaxBacklog: c.maxBacklog, Paused: c.paused, Off: c.off, Orphaned: c.orphaned(c.queue)}
 		if n.due > 0 {
+			status.Waiting = min(waiting[id], n.due) // the two were counted at different times
 			status.Oldest = time.UnixMicro(n.oldest)
 		}
 		all = append(all, status)

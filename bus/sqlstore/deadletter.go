@@ -59,16 +59,21 @@ func (s *store) Discard(ctx context.Context, name string, which driver.Selection
 }
 
 // selectLetters returns the seq of each selected dead letter, without duplicates.
-func selectLetters(tx sqldb.Session, client int64, which driver.Selection) (seqs []int64, err error) {
+func selectLetters(tx sqldb.Session, client int64, which driver.Selection) ([]int64, error) {
 	if which.All {
 		return sqldb.Column[int64](tx, "AllDeadLetters", client)
 	}
-	for ids := range slices.Chunk(which.IDs, idsPerQuery) {
+	return findByID(tx, "FindDeadLetters", client, which.IDs)
+}
+
+// findByID runs a query that finds the client's events by their IDs, and returns each seq once, in order.
+func findByID(tx sqldb.Session, query sqldb.Query, client int64, ids []driver.ID) (seqs []int64, err error) {
+	for chunk := range slices.Chunk(ids, idsPerQuery) {
 		var args []any
-		for _, id := range ids {
+		for _, id := range chunk {
 			args = append(args, id[:])
 		}
-		found, err := sqldb.Column[int64](tx, "FindDeadLetters", client, sqldb.Values{args})
+		found, err := sqldb.Column[int64](tx, query, client, sqldb.Values{args})
 		if err != nil {
 			return nil, err
 		}

@@ -28,6 +28,7 @@ package sqlstore
 //	rebalance.go   decides which partitions this process claims
 //	checkpoint.go  detects a lost lease, a failover or a restore
 //	join.go        takes a new lease, and stores again what the database has lost
+//	crash.go       tells the next owner of partitions that the last one crashed
 //
 // Clients and administration:
 //
@@ -37,7 +38,7 @@ package sqlstore
 //	subscribe.go   Subscribe and Unsubscribe
 //	orphan.go      subscriptions that no process handles, and Forget
 //	change.go      the transaction in which clients and queues are changed
-//	admin.go, deadletter.go, flush.go
+//	admin.go, waiting.go, deadletter.go, flush.go
 //
 // open.go and store.go make, start and close the store, and timings.go has its
 // durations. The SQL is in ../internal/sqldb/queries, under the names used here.

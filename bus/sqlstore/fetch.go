@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/dispatch"
@@ -27,21 +28,54 @@ type cursor struct {
 
 // page is the result of one read.
 type page struct {
-	messages []*message
-	bytes    int
-	lastSeq  int64 // of the client's whole queue, if other processes own some of its partitions
-	revision int64
-	paused   bool
+	messages    []*message
+	deliverable []*message // those of them that are for the dispatcher
+	bytes       int
+	lastSeq     int64 // of the client's whole queue, if other processes own some of its partitions
+	revision    int64
+	paused      bool
 }
+
+// rowReader reads rows of the client's queue, in the given partitions, onto a page.
+type rowReader func(tx sqldb.Session, p *page, client int64, parts partitions) error
 
 // Fetch implements dispatch.Consumer. One query reads all partitions, so rewinding one rewinds them all.
 func (q *queue) Fetch(life context.Context, request dispatch.Request) (batch dispatch.Batch[rowRef], err error) {
-	s, c := q.store, &q.cursor
+	c := &q.cursor
 	if !notify.Sleep(life, time.Until(c.notBefore)) {
 		return batch, life.Err()
 	}
+	p, err := q.readPage(len(request.Rewind) > 0, func(tx sqldb.Session, p *page, client int64, parts partitions) error {
+		if parts.size() < partitionCount {
+			// The cursor can move up to this row, and so skip other processes' backlog. It
+			// must be read before the page, or it could skip rows that were added in between.
+			if err := tx.Row("LastQueued", client).Scan(&p.lastSeq); err != nil {
+				return err
+			}
+		}
+		return p.scan(tx, maxReadBytes, "ReadQueue", client, c.seq, int64(parts), c.limit)
+	})
+	if err != nil {
+		return batch, err
+	}
+	batch.More = c.advance(p)
+	batch.Messages = p.deliverable
+	return batch, nil
+}
+
+// refetch is the dispatcher's Refetch. That knows the rows' sizes, so the page needs no limit.
+func (q *queue) refetch(_ context.Context, seqs []int64) ([]*message, error) {
+	p, err := q.readPage(false, func(tx sqldb.Session, p *page, client int64, parts partitions) error {
+		return p.scan(tx, math.MaxInt, "ReadListed", client, sqldb.List(seqs), int64(parts))
+	})
+	return p.deliverable, err
+}
+
+// readPage reads rows under the current lease, and prepares them for the dispatcher.
+func (q *queue) readPage(rewind bool, readRows rowReader) (p page, err error) {
+	s, c := q.store, &q.cursor
 	s.mu.Lock()
-	if len(request.Rewind) > 0 {
+	if rewind {
 		c.seq, c.handled = 0, map[rowID]bool{}
 		for _, a := range q.pendingAcks() {
 			c.handled[a.rowID] = true
@@ -50,40 +84,48 @@ func (q *queue) Fetch(life context.Context, request dispatch.Request) (batch dis
 	id, parts, current, acksBehind := q.id, q.owned, s.lease, len(s.acks) >= maxPendingAcks
 	s.mu.Unlock()
 	if parts == 0 {
-		return batch, nil
+		return p, nil
 	}
 
-	var p page
 	err = s.step("reading events", func(ctx context.Context) error {
 		if acksBehind {
 			if err := s.storeAcks(ctx); err != nil {
 				return err
 			}
 		}
-		return s.DB.Read(ctx, func(tx sqldb.Session) error { return p.read(tx, id, parts, c, &current) })
+		if rewind { // as it is after each new claim
+			if err := q.recoverCrashed(ctx, id, parts); err != nil {
+				return err
+			}
+		}
+		return s.DB.Read(ctx, func(tx sqldb.Session) error {
+			if err := readRows(tx, &p, id, parts); err != nil {
+				return err
+			}
+			return p.verify(tx, id, &current)
+		})
 	})
 	if err != nil {
-		return batch, err
+		return p, err
 	}
 	s.advanceCheckpoint(current)
-	batch.More = c.advance(p)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if current.id != s.lease.id {
-		return batch, dispatch.ErrClaimLost // the page's revision may be from before a restore
+		return p, dispatch.ErrClaimLost // the page's revision may be from before a restore
 	}
 	q.applyRevision(p.revision, p.paused)
 	for _, m := range p.messages {
-		m.Version, m.Ref.stored, m.Ref.lease = [2]int64{current.id, m.Ref.revision}, q.stored, current.id
+		m.Version, m.Ref.client, m.Ref.stored, m.Ref.lease = [2]int64{current.id, m.Ref.revision}, id, q.stored, current.id
 		m.Subscription = q.handlers.For(m.Event.Topic)
 		m.Unroutable = m.Subscription == nil
 		skipped := m.Unroutable && q.stored.skips(m.Event.Topic)
 		if !skipped && !c.handled[m.Ref.rowID] {
-			batch.Messages = append(batch.Messages, m)
+			p.deliverable = append(p.deliverable, m)
 		}
 	}
-	return batch, nil
+	return p, nil
 }
 
 // advance moves past the page, fits the limit to its rows' size, and reports whether the queue may have more.
@@ -104,18 +146,8 @@ func (c *cursor) advance(p page) (more bool) {
 	return true
 }
 
-// read reads the rows after the cursor, and moves the lease's checkpoint up to them.
-func (p *page) read(tx sqldb.Session, client int64, parts partitions, c *cursor, current *lease) (err error) {
-	if parts.size() < partitionCount {
-		// The cursor can move up to this row, and so skip other processes' backlog. It
-		// must be read before the page, or it could skip rows that were added in between.
-		if err := tx.Row("LastQueued", client).Scan(&p.lastSeq); err != nil {
-			return err
-		}
-	}
-	if err := p.readRows(tx, client, parts, c); err != nil {
-		return err
-	}
+// verify checks the lease after the rows were read, and moves its checkpoint up to them.
+func (p *page) verify(tx sqldb.Session, client int64, current *lease) (err error) {
 	// Verify an empty page too: the connection may lead to a standby that is behind.
 	*current, err = current.verifyRead(tx)
 	if err != nil || len(p.messages) == 0 {
@@ -125,7 +157,8 @@ func (p *page) read(tx sqldb.Session, client int64, parts partitions, c *cursor,
 	return tx.Row("ReadRevision", client).Scan(&p.revision, &p.paused)
 }
 
-func (p *page) readRows(tx sqldb.Session, client int64, parts partitions, c *cursor) error {
+// scan adds the query's rows to the page, until they exceed maxBytes.
+func (p *page) scan(tx sqldb.Session, maxBytes int, query sqldb.Query, args ...any) error {
 	return tx.Each(func(rows driver.Rows) error {
 		m := &message{}
 		var retryAt int64
@@ -134,13 +167,13 @@ func (p *page) readRows(tx sqldb.Session, client int64, parts partitions, c *cur
 			return err
 		}
 		m.Event, m.Err = row.Decode()
-		m.OrderKey, m.Size, m.RetryAt = m.Event.Key, len(row.Envelope), time.UnixMicro(retryAt)
-		m.Ref.client, m.Ref.seq = client, m.Seq
+		m.OrderKey, m.Size, m.Ref.seq = m.Event.Key, len(row.Envelope), m.Seq
+		m.RetryAt, m.Crashes = decodeRetryAt(retryAt)
 		p.messages = append(p.messages, m)
 		p.bytes += m.Size
-		if p.bytes > maxReadBytes {
+		if p.bytes > maxBytes {
 			return sqldb.ErrSkipRest
 		}
 		return nil
-	}, "ReadQueue", client, c.seq, int64(parts), c.limit)
+	}, query, args...)
 }

@@ -96,6 +96,9 @@ func (s *store) renewLease(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		for _, lease := range expired {
+			tx.Do("RecordCrash", lease)
+		}
 		if len(expired) > 0 {
 			tx.Do("DeleteFormerMembers")
 		}

@@ -66,7 +66,13 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 	}
 	measure("read", 100, func(tx sqldb.Session) error {
 		var p page
-		err := p.readRows(tx, 1, 1, &cursor{seq: 9000, limit: 100})
+		err := p.scan(tx, maxReadBytes, "ReadQueue", 1, 9000, 1, 100)
+		assert.Len(t, p.messages, 100)
+		return err
+	})
+	measure("refetch", 100, func(tx sqldb.Session) error {
+		var p page
+		err := p.scan(tx, maxReadBytes, "ReadListed", 1, sqldb.List(seqs), 1)
 		assert.Len(t, p.messages, 100)
 		return err
 	})

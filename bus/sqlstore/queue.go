@@ -48,7 +48,7 @@ func (s *store) Queue(client driver.Client) (driver.Queue, error) {
 		handlers: driver.Subscriptions{}, subscribedAt: map[*driver.Subscription]time.Time{}, unroutable: map[partitions]string{},
 	}
 	q.dispatcher = dispatch.New(q, dispatch.Options[rowRef]{
-		Client: client, Partitions: partitionCount, Health: s,
+		Client: client, Partitions: partitionCount, Health: s, Isolation: &s.Isolation, Refetch: q.refetch,
 		ReadAhead: dispatch.ReadAhead{Messages: readAheadRows - maxRead, Bytes: readAheadBytes - maxReadBytes},
 	})
 	s.Track(q.dispatcher)

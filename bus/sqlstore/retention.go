@@ -11,8 +11,8 @@ import (
 
 const pruneBatch = 500
 
-// prune deletes expired idempotency keys, and the events past their retention that are
-// neither queued nor dead letters. A Once mark is deleted with the last event that has its ID.
+// prune deletes expired idempotency keys, the errors of settled events, and the events past their
+// retention that are neither queued nor dead letters. A Once mark is deleted with the last event that has its ID.
 func (s *store) prune(ctx context.Context) error {
 	cutoff := time.Now().Add(-s.retention)
 	for after, more := int64(0), true; more && !s.closed(); {
@@ -27,6 +27,9 @@ func (s *store) prune(ctx context.Context) error {
 		if more {
 			notify.Sleep(s.Life, time.Since(began)) // SQLite's other writers poll for the lock, so leave them a gap
 		}
+	}
+	if err := s.DB.Write(ctx, func(tx sqldb.Session) error { return tx.Exec("PruneFailures") }); err != nil {
+		return err
 	}
 	return s.DB.PruneKeys(ctx)
 }

@@ -30,7 +30,7 @@ func (q *queue) settle(ctx context.Context, outcome settlement) error {
 	switch {
 	case outcome.Action == driver.Postpone:
 		return nil
-	case outcome.Action == driver.Drop, outcome.Action == driver.Ack && len(outcome.Events) == 0:
+	case outcome.Action == driver.Drop, outcome.Action == driver.Ack && len(outcome.Events) == 0 && !outcome.Immediate:
 		return q.acknowledge(outcome)
 	}
 	s, client := q.store, outcome.Ref.stored
@@ -50,7 +50,7 @@ func (q *queue) settle(ctx context.Context, outcome settlement) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("sqlstore: %w", err)
-	case rowChanged && outcome.Action == driver.Begin:
+	case rowChanged && (outcome.Action == driver.Begin || outcome.Action == driver.Mark):
 		return errRowChanged
 	case rowChanged:
 		q.dispatcher.Reload(outcome.Partition) // the row, if there still is one, says what comes next
@@ -62,9 +62,23 @@ func (q *queue) settle(ctx context.Context, outcome settlement) error {
 // writeOutcome reports whether an attempt went unrecorded because its row has been deleted or replayed.
 func writeOutcome(tx sqldb.Session, outcome settlement) (rowChanged bool) {
 	row := outcome.Ref.rowID
+	update := func(retryAt int64, moreAttempts int) (found bool) {
+		return tx.Do("UpdateQueued", row.client, row.seq, row.revision, retryAt, moreAttempts) > 0
+	}
 	switch outcome.Action {
-	case driver.Retry, driver.Begin:
-		return tx.Do("RecordAttempt", row.client, row.seq, row.revision, outcome.RetryAt.UnixMicro()) == 0
+	case driver.Begin:
+		return !update(0, 1)
+	case driver.Mark:
+		return !update(-int64(outcome.Mark), 0)
+	case driver.Unmark:
+		tx.Do("LowerMark", row.client, row.seq, row.revision, -int64(outcome.Mark))
+		return false
+	case driver.Retry, driver.Snooze:
+		if !update(outcome.RetryAt.UnixMicro(), outcome.Action.Attempts()) {
+			return true
+		}
+		tx.Do("SaveFailure", row.client, row.seq, row.revision, []byte(outcome.Failure.Brief()))
+		return false
 	case driver.GiveUp:
 		tx.Do("InsertDeadLetter", row.client, row.seq, outcome.Event.Topic, outcome.Attempts+1,
 			time.Now().UnixMicro(), []byte(outcome.Failure.Text), []byte(outcome.Failure.Stack))

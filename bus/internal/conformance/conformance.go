@@ -42,6 +42,7 @@ func Run(t *testing.T, subject Subject) {
 		"Order":                      order(),
 		"Isolation":                  isolation(),
 		"RetryKeepsOrder":            retryKeepsOrder(),
+		"WaitingRetries":             waitingRetries(),
 		"BoundedMemory":              boundedMemory(),
 		"FailedWorkPublishesNothing": failedWork(),
 		"JoinedTransactions":         joinedTransactions(),
@@ -62,6 +63,7 @@ func Run(t *testing.T, subject Subject) {
 		groups["Restart"], groups["Change"] = restart(), change()
 		groups["AppsOwnSavepoints"], groups["DropsElsewhere"] = ownSavepoints(), dropsElsewhere()
 		groups["LoopsAcrossProcesses"] = loopsAcrossProcesses()
+		groups["WaitingAcrossProcesses"] = waitingAcrossProcesses()
 		groups["UpgradesAcrossDeploys"] = upgradesAcrossDeploys()
 	}
 	for skipped := range subject.Skip {

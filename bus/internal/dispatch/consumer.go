@@ -45,18 +45,22 @@ type Message[R any] struct {
 	Unroutable   bool  // only another process has a handler for it, so its key waits
 
 	Partition int
-	Seq       int64    // its place in the client's queue, from 1
-	Version   [2]int64 // any two numbers that differ when the store uses a Seq again, as a replay does
-	OrderKey  string   // messages with one OrderKey, which share a partition, run in order
-	Size      int      // in bytes, for the read-ahead limit
-	Attempts  int      // recorded so far
-	RetryAt   time.Time
+	Seq       int64     // its place in the client's queue, from 1
+	Version   [2]int64  // any two numbers that differ when the store uses a Seq again, as a replay does
+	OrderKey  string    // messages with one OrderKey, which share a partition, run in order
+	Size      int       // in bytes, for the read-ahead limit
+	Attempts  int       // recorded so far
+	RetryAt   time.Time // zero unless an attempt has failed
+	Crashes   int       // the mark that the store has for it; see crash.go
 	Ref       R
 
 	// The rest is the dispatcher's, under its lock.
 	next        *Message[R] // in its key's queue
 	state       state
-	inReadAhead bool // it counts against the limit, as it does until a worker first takes it
+	countedIn   *usage  // the limit that it counts against, until a worker takes it
+	parked      *parked // set if it is only a placeholder
+	postponedTo time.Time
+	stalled     bool // it is first of its key, and the messages behind it are parked
 	needsReload bool // the store's record may differ from this, so fetch it again before another attempt
 	deleted     bool // the store no longer has it
 }
@@ -70,10 +74,17 @@ const (
 	done                   // handled, dead, or counted as dropped
 )
 
-// Settlement is the outcome for one message. For a retry, the message has its new RetryAt.
+func (m *Message[R]) isForgotten() bool { return m.state == forgotten }
+
+// Settlement is the outcome for one message. For a Retry or a Snooze, the message has its new RetryAt.
 type Settlement[R any] struct {
 	*Message[R]
 	driver.Outcome
+	// Mark is what to store as the message's Crashes, for driver.Mark and driver.Unmark. An Unmark may
+	// come during or after the attempt's outcome, so it only ever lowers the mark, and reads no RetryAt.
+	Mark int
+	// Immediate is set for an Ack that must be stored before Settle returns.
+	Immediate bool
 }
 
 // Health is what a store that can be down tells the outage rule.
@@ -90,12 +101,12 @@ type Options[R any] struct {
 	Clock      driver.Clock // the default is the real one
 	Partitions int          // numbered from 0; the default is 1
 	ReadAhead  ReadAhead
-	Health     Health // nil if the store cannot be down
+	Health     Health     // nil if the store cannot be down
+	Isolation  *Isolation // nil if the store does not outlive a crash
 
-	// RetryFreesWorker lets other keys use a worker while its message waits for
-	// a retry. Without it, a failing dependency uses up the attempts of only as
-	// many events at a time as there are workers.
-	RetryFreesWorker bool
+	// Refetch, if set, returns those of the messages that are still unsettled, as Fetch would, in any order. It
+	// lets the dispatcher park messages. Without it, those behind a waiting one stay in the read-ahead.
+	Refetch func(ctx context.Context, seqs []int64) ([]*Message[R], error)
 	// Obsolete, if set, is called just before an attempt. If it returns true, the message is
 	// dropped unhandled, as when it is the oldest of an AtMostOnce backlog that is over its limit.
 	Obsolete func(*Message[R]) bool
@@ -103,7 +114,8 @@ type Options[R any] struct {
 	Finished func(*Message[R])
 }
 
-// ReadAhead is the number of messages or bytes, fetched and not yet started, at which fetching pauses.
+// ReadAhead is the number of messages or bytes, fetched and not yet started, at which fetching
+// pauses. With Options.Refetch, as much again is kept of the messages that wait for a retry.
 type ReadAhead struct {
 	Messages, Bytes int
 	PerPartition    bool // each partition has this limit, so one that is stuck does not hold up the others

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -10,25 +11,36 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
-// errorPause is the wait before a fetch or an attempt is made again, when the store has failed.
-const errorPause = 250 * time.Millisecond
-
 // Dispatcher hands one client's messages to its workers. All its methods may be called at the same time.
 type Dispatcher[R any] struct {
 	consumer Consumer[R]
 	options  Options[R]
 	fetchNow notify.Signal
 
-	mu         sync.Mutex // guards the rest, and the messages' private fields
-	keys       map[string]keyQueue[R]
-	ready      messageHeap[R] // first messages that may run, oldest first
-	waiting    messageHeap[R] // first messages whose RetryAt has not come, soonest first
-	workers    []*Worker[R]
-	running    int
-	partitions []partition
-	readAhead  usage
-	more       bool // the store may have messages that are not fetched yet
-	fetching   bool
+	mu      sync.Mutex // guards the rest, and the messages' private fields
+	keys    map[string]keyQueue[R]
+	workers []*Worker[R]
+	running int
+
+	// The first message of each key is running, is unroutable, or is in one of these.
+	ready     messageHeap[R] // oldest first
+	waiting   messageHeap[R] // for a retry, soonest first
+	postponed messageHeap[R] // because the store failed, soonest first
+	suspects  messageHeap[R] // to run alone, oldest first
+	toRefetch []*Message[R]  // placeholders
+
+	retriedLast bool // the latest attempt came from waiting
+	keptBack    bool // by Options.Isolation
+	breaker     breaker
+	recovery    *recovery               // nil unless attempts are being marked
+	marked      map[int64]Settlement[R] // by Seq, the Unmark for each mark that no outcome has removed
+
+	partitions    []partition
+	inReadAhead   usage
+	inWaiting     usage
+	more          bool // the store may have messages that are not fetched yet
+	fetching      bool
+	refetchedLast bool
 
 	paused, stopped bool
 	leased          bool
@@ -36,7 +48,7 @@ type Dispatcher[R any] struct {
 
 	work        sync.Cond // wakes idle workers
 	noneRunning notify.Notifier
-	stopTimer   func() bool // of the timer for the soonest retry
+	stopTimer   func() bool // of the timer for nextChange
 	timerAt     time.Time   // when that timer fires; zero if none is set
 }
 
@@ -48,9 +60,14 @@ func New[R any](consumer Consumer[R], options Options[R]) *Dispatcher[R] {
 	d := &Dispatcher[R]{
 		consumer: consumer, options: options, fetchNow: notify.NewSignal(),
 		keys: map[string]keyQueue[R]{}, partitions: make([]partition, max(options.Partitions, 1)),
+		breaker: breaker{workers: options.Workers, report: options.Probing}, marked: map[int64]Settlement[R]{},
 	}
 	d.ready.less = func(x, y *Message[R]) bool { return x.Seq < y.Seq }
-	d.waiting.less = func(x, y *Message[R]) bool { return x.RetryAt.Before(y.RetryAt) }
+	d.suspects.less = d.ready.less
+	d.waiting.less = func(x, y *Message[R]) bool {
+		return cmp.Or(x.RetryAt.Compare(y.RetryAt), cmp.Compare(x.Seq, y.Seq)) < 0
+	}
+	d.postponed.less = func(x, y *Message[R]) bool { return x.postponedTo.Before(y.postponedTo) }
 	d.work.L = &d.mu
 	return d
 }
@@ -77,7 +94,7 @@ func (d *Dispatcher[R]) Stop() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.stopped = true
-	d.setRetryTimer()
+	d.setTimer(time.Time{})
 	d.work.Broadcast()
 }
 
@@ -126,12 +143,14 @@ func (d *Dispatcher[R]) HasKey(key string) bool {
 	return d.keys[key].first != nil
 }
 
-// Firsts returns the first message of each key.
+// Firsts returns the first message of each key, unless that is parked.
 func (d *Dispatcher[R]) Firsts() (firsts []*Message[R]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, q := range d.keys {
-		firsts = append(firsts, q.first)
+		if !q.first.isPlaceholder() {
+			firsts = append(firsts, q.first)
+		}
 	}
 	return firsts
 }
@@ -141,8 +160,14 @@ func (d *Dispatcher[R]) Firsts() (firsts []*Message[R]) {
 func (d *Dispatcher[R]) Ready(limit int) []*Message[R] {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.paused {
+	if d.paused || d.stopped {
 		return nil
 	}
+	now := d.options.Clock.Now()
+	d.endPostponements(now)
+	for d.retryIsDue(now) {
+		d.ready.add(d.waiting.remove(0))
+	}
+	d.setTimer(d.nextChange(now))
 	return slices.Clone(d.ready.items[:min(limit, d.ready.Len())])
 }

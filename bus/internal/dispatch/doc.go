@@ -2,12 +2,22 @@
 // client has one [Dispatcher] in each process, whatever the store.
 //
 //	Consumer.Fetch → a queue for each key → ready → running → Consumer.Settle
-//	                                          ↑        ↓
-//	                                        waiting for a retry
+//	                                                 ↑    ↓
+//	                                           waiting for a retry
 //
 // Only the first message of a key's queue is ever ready, running or waiting. So
 // messages with one key run one at a time, in the order of their Seq, and a
-// failed one is retried before the next. Of the ready ones, the oldest goes first.
+// failed one is retried before the next. Of the ready ones, the oldest goes first,
+// and retries that are due take turns with them (schedule.go).
+//
+// A message that waits for a retry holds up its key and nothing else. It has no
+// worker, and the messages behind it are parked: the dispatcher keeps their numbers,
+// and fetches them again when their turn comes (park.go).
+//
+// Two rules slow delivery down on purpose. When many messages fail in a row, new
+// ones start only as probes (breaker.go). And after a process has crashed, the
+// attempts that may have caused that are marked in the store (crash.go), and those
+// that are found marked run alone (isolation.go).
 //
 // The store's [Consumer] only fetches messages and records outcomes. The store
 // also reports facts: there is more to fetch, the client is paused, the lease

@@ -9,9 +9,9 @@ import (
 
 // partition is how far one partition has been fetched.
 type partition struct {
-	readAhead usage
-	fetchedTo int64 // the Seq of the latest message
-	rewind    bool  // its messages were forgotten, and no fetch has begun since
+	inReadAhead usage
+	fetchedTo   int64 // the Seq of the latest message
+	rewind      bool  // its messages were forgotten, and no fetch has begun since
 
 	// inFlight has the messages that workers had when the others were forgotten.
 	// The store returns these again, and they must not be queued twice.
@@ -27,8 +27,6 @@ func (m *Message[R]) identity() identity { return identity{m.Seq, m.Version} }
 
 // usage is an amount of read-ahead.
 type usage struct{ messages, bytes int }
-
-func (u usage) plus(messages, bytes int) usage { return usage{u.messages + messages, u.bytes + bytes} }
 
 func (u usage) reaches(limit ReadAhead) bool {
 	return u.messages >= limit.Messages || u.bytes >= limit.Bytes
@@ -49,8 +47,25 @@ func (d *Dispatcher[R]) Run(ctx context.Context) {
 			notify.Sleep(ctx, errorPause) // the store has logged it
 			continue
 		}
-		d.fetchNow.Wait(ctx, notify.Forever)
+		d.waitForFetch(ctx)
 	}
+}
+
+// waitForFetch waits until a fetch may be wanted. If only the limit is in the way, it looks for something to park.
+func (d *Dispatcher[R]) waitForFetch(ctx context.Context) {
+	d.mu.Lock()
+	blocked := d.options.Refetch != nil && d.options.Workers > 1 && d.inReadAhead.reaches(d.options.ReadAhead)
+	d.mu.Unlock()
+	if !blocked {
+		d.fetchNow.Wait(ctx, notify.Forever)
+		return
+	}
+	if d.fetchNow.Wait(ctx, slowAttempt) {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.parkBehindSlowAttempts(d.options.Clock.Now())
 }
 
 // ReadAhead is one round of Run. It fetches until the store has no more, or the limit is reached.
@@ -58,7 +73,13 @@ func (d *Dispatcher[R]) ReadAhead(ctx context.Context) (err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for err == nil && d.wantsFetch() {
-		err = d.fetch(ctx)
+		// The two take turns, so that neither can starve the other.
+		d.refetchedLast = len(d.toRefetch) > 0 && (!d.wantsNew() || !d.refetchedLast)
+		if d.refetchedLast {
+			err = d.refetch(ctx)
+		} else {
+			err = d.fetch(ctx)
+		}
 	}
 	return err
 }
@@ -106,13 +127,17 @@ func (d *Dispatcher[R]) wakeFetcher() {
 func (d *Dispatcher[R]) wantsFetch() bool {
 	limit := d.options.ReadAhead
 	switch {
-	case !d.more || d.fetching || d.paused || d.stopped:
+	case !d.wantsNew() && len(d.toRefetch) == 0, d.fetching, d.paused, d.stopped:
 		return false
+	case limit.OnDemand && d.breaker.open:
+		return d.ready.Len() < probeWindow
 	case limit.OnDemand:
-		return d.ready.Len() == 0 && d.mayStartAnother()
+		return d.ready.Len() == 0 && d.hasFreeWorker()
 	}
-	return limit.PerPartition || !d.readAhead.reaches(limit)
+	return limit.PerPartition || !d.inReadAhead.reaches(limit)
 }
+
+func (d *Dispatcher[R]) wantsNew() bool { return d.more && !d.tooManyWait() }
 
 func (d *Dispatcher[R]) beginFetch() (request Request) {
 	d.more = false
@@ -130,7 +155,7 @@ func (d *Dispatcher[R]) beginFetch() (request Request) {
 }
 
 func (d *Dispatcher[R]) isFull(p *partition) bool {
-	return d.options.ReadAhead.PerPartition && p.readAhead.reaches(d.options.ReadAhead)
+	return d.options.ReadAhead.PerPartition && p.inReadAhead.reaches(d.options.ReadAhead)
 }
 
 func (d *Dispatcher[R]) addAll(messages []*Message[R]) {
@@ -150,22 +175,37 @@ func (d *Dispatcher[R]) add(m *Message[R]) {
 	if slices.Contains(p.inFlight, m.identity()) {
 		return
 	}
-	m.inReadAhead = true
-	p.readAhead = p.readAhead.plus(1, m.Size)
-	d.readAhead = d.readAhead.plus(1, m.Size)
+	d.prepare(m)
 	d.enqueue(m)
 }
 
-// leaveReadAhead stops counting the message against the limit.
-func (d *Dispatcher[R]) leaveReadAhead(m *Message[R]) {
-	if !m.inReadAhead {
+// prepare takes in a message from the store.
+func (d *Dispatcher[R]) prepare(m *Message[R]) {
+	d.checkCrashes(m)
+	if d.options.ReadAhead.PerPartition {
+		d.count(m, &d.partitions[m.Partition].inReadAhead)
+	} else {
+		d.count(m, &d.inReadAhead)
+	}
+}
+
+// count counts the message against a limit.
+func (d *Dispatcher[R]) count(m *Message[R], in *usage) {
+	m.countedIn = in
+	in.messages++
+	in.bytes += m.Size
+}
+
+// uncount undoes count, if that has been done.
+func (d *Dispatcher[R]) uncount(m *Message[R]) {
+	in, p := m.countedIn, &d.partitions[m.Partition]
+	if in == nil {
 		return
 	}
-	p := &d.partitions[m.Partition]
 	wasFull := d.isFull(p)
-	m.inReadAhead = false
-	p.readAhead = p.readAhead.plus(-1, -m.Size)
-	d.readAhead = d.readAhead.plus(-1, -m.Size)
+	m.countedIn = nil
+	in.messages--
+	in.bytes -= m.Size
 	if wasFull && !d.isFull(p) {
 		d.more = true // fetches have been passing over this partition
 	}

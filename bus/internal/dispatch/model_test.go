@@ -287,10 +287,9 @@ func checkAgainstModel(t *rapid.T) {
 	m.options = dispatch.Options[*row]{
 		Client: driver.Client{
 			Workers: rapid.IntRange(1, 4).Draw(t, "workers"), AtMostOnce: rapid.IntRange(0, 4).Draw(t, "at most once") == 4,
-			Dropped: func(int) {},
+			Dropped: func(int) {}, Probing: func(bool) {},
 		},
-		Partitions:       partitions,
-		RetryFreesWorker: rapid.Bool().Draw(t, "retry frees worker"),
+		Partitions: partitions,
 		ReadAhead: rapid.SampledFrom([]dispatch.ReadAhead{
 			{Messages: 4, Bytes: 1}, {Messages: 2, Bytes: 1, PerPartition: true}, {OnDemand: true},
 		}).Draw(t, "read-ahead"),

@@ -3,11 +3,19 @@ package dispatch
 import (
 	"container/heap"
 	"slices"
-	"sort"
 )
 
-// keyQueue is the messages of one key, linked in order. It is never empty.
+// keyQueue is the messages of one key, linked in order. The dispatcher keeps no empty one.
 type keyQueue[R any] struct{ first, last *Message[R] }
+
+func (q *keyQueue[R]) push(m *Message[R]) {
+	if q.first == nil {
+		q.first = m
+	} else {
+		q.last.next = m
+	}
+	q.last = m
+}
 
 // Reload tells the dispatcher that what it has fetched of these partitions, or
 // of all if none is given, is out of date or no longer this process's. Running
@@ -63,6 +71,33 @@ func (d *Dispatcher[R]) DeleteFunc(match func(*Message[R]) bool) (removed []*Mes
 	return removed
 }
 
+// Withdraw takes out the messages that match, as the store has dealt with them, and returns
+// those that were not running. A running one leaves after its attempt, whatever the outcome.
+func (d *Dispatcher[R]) Withdraw(match func(*Message[R]) bool) (removed []*Message[R]) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, w := range d.workers {
+		if w.message != nil && match(w.message) {
+			w.message.state = done
+		}
+	}
+	return d.forget(match)
+}
+
+// RetryNow ends the wait of the messages that match. It is for a store that cannot reload.
+func (d *Dispatcher[R]) RetryNow(match func(*Message[R]) bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.options.Clock.Now()
+	for _, m := range d.waiting.items {
+		if match(m) {
+			m.RetryAt = earlier(m.RetryAt, now)
+		}
+	}
+	heap.Init(&d.waiting)
+	d.wakeWorker()
+}
+
 // The methods below need d.mu.
 
 func (d *Dispatcher[R]) countIfDropped(m *Message[R]) {
@@ -74,31 +109,37 @@ func (d *Dispatcher[R]) countIfDropped(m *Message[R]) {
 
 func (d *Dispatcher[R]) enqueue(m *Message[R]) {
 	q, known := d.keys[m.OrderKey]
-	if known {
-		q.last.next = m
-		d.keys[m.OrderKey] = keyQueue[R]{q.first, m}
+	if !known {
+		d.setQueue(m.OrderKey, keyQueue[R]{m, m})
 		return
 	}
-	d.keys[m.OrderKey] = keyQueue[R]{m, m}
-	d.makeReady(m)
+	if q.first.stalled || q.last.isPlaceholder() {
+		m = d.park(q.last, m)
+	}
+	if m != q.last {
+		q.push(m)
+		d.keys[m.OrderKey] = q
+	}
 }
 
 // dequeue removes the first message of a key, and lets the next one run.
 func (d *Dispatcher[R]) dequeue(first *Message[R]) {
-	next := first.next
-	first.next = nil
-	if next == nil {
-		delete(d.keys, first.OrderKey)
-		return
+	rest := keyQueue[R]{first: first.next}
+	if rest.first != nil {
+		rest.last = d.keys[first.OrderKey].last
 	}
-	d.keys[first.OrderKey] = keyQueue[R]{next, d.keys[first.OrderKey].last}
-	d.makeReady(next)
+	first.next = nil
+	d.setQueue(first.OrderKey, rest)
 }
 
-func (d *Dispatcher[R]) makeReady(m *Message[R]) {
-	if !m.Unroutable {
-		heap.Push(&d.ready, m)
+// setQueue gives a key a queue with a new first message, or an empty one.
+func (d *Dispatcher[R]) setQueue(key string, q keyQueue[R]) {
+	if q.first == nil {
+		delete(d.keys, key)
+		return
 	}
+	d.keys[key] = q
+	d.schedule(q.first)
 }
 
 // reload forgets the partitions' queued messages, and has them fetched again.
@@ -123,55 +164,27 @@ func (d *Dispatcher[R]) reload(affected func(partition int) bool) {
 func (d *Dispatcher[R]) forget(match func(*Message[R]) bool) (removed []*Message[R]) {
 	for key, before := range d.keys {
 		var kept keyQueue[R]
-		link := &kept.first
-		for m := before.first; m != nil; m = m.next {
+		for m, next := before.first, before.first; m != nil; m = next {
+			next, m.next = m.next, nil
 			if m.state == queued && match(m) {
+				m.state = forgotten
+				d.uncount(m)
 				removed = append(removed, m)
-				continue
+			} else {
+				kept.push(m)
 			}
-			*link, kept.last = m, m
-			link = &m.next
 		}
-		*link = nil
-		if kept.first == nil {
-			delete(d.keys, key)
-			continue
-		}
-		d.keys[key] = kept
-		if kept.first != before.first {
-			d.makeReady(kept.first)
+		if kept.first == before.first {
+			d.keys[key] = kept
+		} else {
+			d.setQueue(key, kept)
 		}
 	}
-	for _, m := range removed {
-		m.state, m.next = forgotten, nil
-		d.leaveReadAhead(m)
+	for _, h := range []*messageHeap[R]{&d.ready, &d.waiting, &d.postponed, &d.suspects} {
+		h.removeForgotten()
 	}
-	d.ready.removeForgotten()
-	d.waiting.removeForgotten()
+	d.toRefetch = slices.DeleteFunc(d.toRefetch, (*Message[R]).isForgotten)
 	d.wakeWorker()
 	d.wakeFetcher()
 	return removed
-}
-
-// messageHeap implements heap.Interface.
-type messageHeap[R any] struct {
-	items []*Message[R]
-	less  func(x, y *Message[R]) bool
-}
-
-func (h *messageHeap[R]) Len() int           { return len(h.items) }
-func (h *messageHeap[R]) Less(i, j int) bool { return h.less(h.items[i], h.items[j]) }
-func (h *messageHeap[R]) Swap(i, j int)      { h.items[i], h.items[j] = h.items[j], h.items[i] }
-func (h *messageHeap[R]) Push(m any)         { h.items = append(h.items, m.(*Message[R])) }
-
-func (h *messageHeap[R]) Pop() any {
-	last := len(h.items) - 1
-	m := h.items[last]
-	h.items = slices.Delete(h.items, last, last+1)
-	return m
-}
-
-func (h *messageHeap[R]) removeForgotten() {
-	h.items = slices.DeleteFunc(h.items, func(m *Message[R]) bool { return m.state == forgotten })
-	sort.Sort(h) // a valid heap, in an order that no map has decided, so that a Chaos seed replays
 }

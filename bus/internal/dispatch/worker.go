@@ -1,7 +1,6 @@
 package dispatch
 
 import (
-	"container/heap"
 	"context"
 	"errors"
 	"slices"
@@ -15,6 +14,7 @@ type Worker[R any] struct {
 	dispatcher *Dispatcher[R]
 	message    *Message[R] // written under Dispatcher.mu
 	began      time.Time   // of its attempt, and likewise
+	markWith   int         // the attempt's mark, or zero; see crash.go
 
 	delivery   driver.Delivery
 	settlement [1]Settlement[R] // the last outcome given to Settle, which Finish applies
@@ -53,17 +53,18 @@ func (w *Worker[R]) Take(m *Message[R]) *driver.Delivery {
 	if i < 0 || d.paused || d.stopped {
 		return nil
 	}
-	heap.Remove(&d.ready, i)
-	d.leaveReadAhead(m)
+	d.ready.remove(i)
 	w.start(m, d.options.Clock.Now())
 	return w.deliver(m)
 }
 
 // start needs the dispatcher's lock.
 func (w *Worker[R]) start(m *Message[R], now time.Time) {
+	d := w.dispatcher
+	d.uncount(m)
+	d.running++
 	m.state = running
-	w.message, w.began = m, now
-	w.dispatcher.running++
+	w.message, w.began, w.markWith = m, now, d.markFor(m)
 }
 
 func (w *Worker[R]) deliver(m *Message[R]) *driver.Delivery {
@@ -82,7 +83,10 @@ func (w *Worker[R]) mayAttempt(ctx context.Context, m *Message[R]) bool {
 		_ = w.Settle(ctx, driver.Outcome{Action: driver.Drop}) // after an error the message comes again
 		return false
 	}
-	return !options.AtMostOnce || w.Settle(ctx, driver.Outcome{Action: driver.Begin}) == nil
+	if options.AtMostOnce {
+		return w.Settle(ctx, driver.Outcome{Action: driver.Begin}) == nil
+	}
+	return w.markWith == 0 || w.mark(ctx, m)
 }
 
 // IsOutage is the outage rule. An attempt does not count if the store was down
@@ -100,11 +104,16 @@ func (w *Worker[R]) IsOutage(ctx context.Context, cause error) (outage bool) {
 // Settle implements driver.Worker.
 func (w *Worker[R]) Settle(ctx context.Context, outcome driver.Outcome) error {
 	d, m := w.dispatcher, w.message
-	if outcome.Action == driver.Retry || outcome.Action == driver.Postpone {
+	if outcome.Action == driver.Retry || outcome.Action == driver.Snooze {
 		m.RetryAt = d.options.Clock.Now().Add(outcome.Wait)
 	}
-	w.settlement[0] = Settlement[R]{m, outcome}
-	err := d.consumer.Settle(ctx, w.settlement[:])
+	// If a suspect's ack were lost, the next crash would count as its own.
+	return w.settle(ctx, Settlement[R]{Message: m, Outcome: outcome, Immediate: w.markWith == deadAt})
+}
+
+func (w *Worker[R]) settle(ctx context.Context, settlement Settlement[R]) error {
+	w.settlement[0] = settlement
+	err := w.dispatcher.consumer.Settle(ctx, w.settlement[:])
 	w.failed = err != nil
 	return err
 }
@@ -122,7 +131,8 @@ func (w *Worker[R]) Finish() {
 	if d.running == 0 {
 		d.noneRunning.Notify()
 	}
-	gone := w.apply(m, w.settlement[0].Action)
+	w.recordAttempt(m, w.settlement[0].Action)
+	gone := w.apply(m, w.settlement[0].Outcome)
 	d.mu.Unlock()
 
 	w.settlement[0], w.delivery = Settlement[R]{}, driver.Delivery{} // an idle worker keeps no event alive
@@ -131,9 +141,26 @@ func (w *Worker[R]) Finish() {
 	}
 }
 
-// apply reports whether the message has left the queue for good. It needs d.mu.
-func (w *Worker[R]) apply(m *Message[R], action driver.Action) (gone bool) {
+// recordAttempt tells the breaker and the rules for crashes how the attempt has ended. It needs d.mu.
+func (w *Worker[R]) recordAttempt(m *Message[R], action driver.Action) {
 	d := w.dispatcher
+	if w.failed || action == driver.Unmark {
+		action = driver.Postpone
+	}
+	d.breaker.record(m.OrderKey, m.Seq, m.Attempts+1, action)
+	if d.options.Isolation == nil {
+		return
+	}
+	now := d.options.Clock.Now()
+	d.options.Isolation.leave(w.markWith == deadAt, now)
+	if w.markWith != 0 && action != driver.Postpone {
+		d.endMarked(m, now.Sub(w.began))
+	}
+}
+
+// apply reports whether the message has left the queue for good. It needs d.mu.
+func (w *Worker[R]) apply(m *Message[R], outcome driver.Outcome) (gone bool) {
+	d, action := w.dispatcher, outcome.Action
 	recorded := !w.failed
 	switch {
 	case m.state == done, recorded && (action == driver.Ack || action == driver.GiveUp):
@@ -150,15 +177,14 @@ func (w *Worker[R]) apply(m *Message[R], action driver.Action) (gone bool) {
 	m.state = queued
 	switch {
 	case !recorded:
-		// A write that seemed to fail may have gone through.
-		m.needsReload, m.RetryAt = true, d.options.Clock.Now().Add(errorPause)
-	case action == driver.Retry && m.needsReload:
-		d.reloadPartitionOf(m) // now, and not when the retry is due; the store keeps that time
-		return false
-	case action == driver.Retry:
-		m.Attempts++
+		m.needsReload = true // a write that seemed to fail may have gone through
+		d.postpone(m, errorPause)
+	case action == driver.Retry, action == driver.Snooze:
+		m.Attempts += action.Attempts()
+		d.reschedule(m)
+	default:
+		d.postpone(m, outcome.Wait)
 	}
-	d.schedule(m, d.options.Clock.Now())
 	return false
 }
 
@@ -168,8 +194,13 @@ func (w *Worker[R]) await(ctx context.Context) *Message[R] {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for !d.stopped {
+		if d.options.ReadAhead.OnDemand && d.wantsFetch() {
+			_ = d.fetch(ctx) // after an error it just tries again
+			continue
+		}
 		now := d.options.Clock.Now()
 		m := d.take(now)
+		d.setTimer(d.nextChange(now))
 		if m != nil {
 			w.start(m, now)
 			d.wakeWorker() // each worker wakes the next, for as long as there is work
@@ -177,8 +208,7 @@ func (w *Worker[R]) await(ctx context.Context) *Message[R] {
 			return m
 		}
 		if d.options.ReadAhead.OnDemand && d.wantsFetch() {
-			_ = d.fetch(ctx) // after an error it just tries again
-			continue
+			continue // take has ended a postponement
 		}
 		d.work.Wait()
 	}

@@ -15,6 +15,14 @@ type Admin interface {
 	DeadLetters(ctx context.Context, client string, after int64, limit int) ([]DeadLetter, error)
 	Redrive(ctx context.Context, client string, which Selection) (int, error)
 	Discard(ctx context.Context, client string, which Selection) (int, error)
+	// Waiting returns up to limit events with a Position above after, in order. An event
+	// is waiting from its first Retry or Snooze until it leaves the queue, also while it runs again.
+	Waiting(ctx context.Context, client string, after int64, limit int) ([]WaitingEvent, error)
+	// RetryNow ends the wait of those waiting events, and returns how many it found.
+	RetryNow(ctx context.Context, client string, ids []ID) (int, error)
+	// GiveUp makes those waiting events dead letters, whose Error is GivenUp and
+	// their last error, and returns how many it found. An attempt under way finishes.
+	GiveUp(ctx context.Context, client string, ids []ID) (int, error)
 	// Pause stops or resumes handing out events. Attempts under way finish.
 	Pause(ctx context.Context, client string, paused bool) error
 }
@@ -46,6 +54,7 @@ type Status struct {
 	Client     string
 	Backlog    int       // released, due and not settled; running events included
 	Oldest     time.Time // when the oldest of those was published, or fell due
+	Waiting    int       // the part of Backlog that Admin.Waiting lists
 	Dead       int
 	MaxBacklog int
 	Paused     bool
@@ -62,6 +71,18 @@ type DeadLetter struct {
 	Stack    string
 	DiedAt   time.Time
 }
+
+// WaitingEvent is an event that has failed, and will be tried again.
+type WaitingEvent struct {
+	Event    *Event
+	Position int64 // from 1, and the same for as long as it waits
+	Attempts int
+	Error    string
+	RetryAt  time.Time
+}
+
+// GivenUp begins the Error of a dead letter that Admin.GiveUp has made.
+const GivenUp = "given up by an operator: "
 
 // Selection picks dead letters. IDs that match none are ignored.
 type Selection struct {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -28,6 +29,9 @@ type Client struct {
 	// Dropped counts events lost to a full AtMostOnce queue or to Unsubscribe.
 	// It may be called under a lock.
 	Dropped func(n int)
+	// Probing hears when so many events have failed in a row that new ones start
+	// only as probes, and when that ends. It may be called under a lock.
+	Probing func(bool)
 }
 
 // Subscription is a client's interest in a topic. A store gives the same
@@ -109,26 +113,48 @@ type Delivery struct {
 type Outcome struct {
 	Action  Action
 	Events  []*Event      // for Ack: what the attempt staged, to release in the same step; the bus reuses the slice
-	Failure Failure       // for GiveUp
-	Wait    time.Duration // for Retry and Postpone
+	Failure Failure       // for Retry, Snooze and GiveUp
+	Wait    time.Duration // for Retry, Snooze and Postpone
 }
 
 // Action is a kind of outcome.
 type Action int
 
-// The bus chooses among the first four, and a dispatcher adds the others.
+// The bus chooses among the first five, and a dispatcher adds the others.
 const (
 	Ack      Action = iota // remove the event from the queue
 	Retry                  // count the attempt, and deliver again after the wait, before later events of its key
-	Postpone               // the same without counting, so there is nothing to store
+	Snooze                 // the same without counting, as the handler has asked with RetryAfter
+	Postpone               // the same without storing anything, as the store is failing
 	GiveUp                 // move the event to the dead letters
 	Begin                  // make sure that the event never comes again, as its one AtMostOnce attempt is about to start
 	Drop                   // remove the event without an attempt
+	Mark                   // store the number of crashes that it will have seen if the coming attempt has no outcome
+	Unmark                 // take that back, as the process is stopping
 )
+
+// Attempts returns how many attempts the action spends of an event that stays queued.
+func (a Action) Attempts() int {
+	if a == Retry {
+		return 1
+	}
+	return 0
+}
 
 // Failure is what went wrong in an attempt.
 type Failure struct {
 	Err   error  // for errors.Is and errors.As
 	Text  string // Err's text, cut to a bounded length; any bytes
 	Stack string // after a panic
+}
+
+// maxBrief is small, as on JetStream one message has the last error of every partition.
+const maxBrief = 1 << 10
+
+// Brief returns the start of Text as valid UTF-8, which is what a waiting event keeps.
+func (f Failure) Brief() string {
+	if len(f.Text) <= maxBrief {
+		return strings.ToValidUTF8(f.Text, "?")
+	}
+	return strings.ToValidUTF8(f.Text[:maxBrief-len("…")], "?") + "…"
 }

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/payloadjson"
@@ -23,6 +24,8 @@ type Base struct {
 	DB *sqldb.DB
 	// Life ends when the store closes.
 	Life context.Context
+	// Isolation is for all the store's dispatchers.
+	Isolation dispatch.Isolation
 
 	// Attach sets these.
 	Log     *slog.Logger
@@ -43,6 +46,7 @@ type Base struct {
 
 type dispatcher interface {
 	Stop()
+	Unmark(context.Context) error
 	WaitForAttempts(context.Context) error
 }
 
@@ -83,6 +87,11 @@ func (b *Base) BeginStop() {
 	for _, d := range b.dispatchers {
 		d.Stop()
 	}
+	b.Go(func(ctx context.Context) {
+		for _, d := range b.dispatchers {
+			b.Warn("if this process is killed now, that counts as a crash of the events under way", d.Unmark(ctx))
+		}
+	})
 }
 
 // Stopping reports whether BeginStop has been called.

@@ -8,8 +8,8 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// Ref records whether a message has become a dead letter.
-type Ref struct{ dead bool }
+// Ref records what has become of a message. Store.mu guards it.
+type Ref struct{ retrying, dead bool }
 
 type message = dispatch.Message[Ref]
 
@@ -103,14 +103,25 @@ func (c *consumer) Settle(_ context.Context, settlements []dispatch.Settlement[R
 		if err := s.releaseFromHandler(each.Events); err != nil {
 			return err
 		}
-		if each.Action == driver.GiveUp {
-			s.mu.Lock()
-			c.queue.addDeadLetter(each.Event, each.Attempts+1, each.Failure)
-			each.Ref.dead = true
-			s.mu.Unlock()
+		if each.Action != driver.Ack {
+			c.recordFailure(each)
 		}
 	}
 	return nil
+}
+
+func (c *consumer) recordFailure(failed *dispatch.Settlement[Ref]) {
+	c.queue.store.mu.Lock()
+	defer c.queue.store.mu.Unlock()
+	switch {
+	case failed.Ref.dead: // an operator has given it up during the attempt
+	case failed.Action == driver.GiveUp:
+		c.queue.addDeadLetter(failed.Event, failed.Attempts+1, failed.Failure)
+		failed.Ref.dead = true
+	case failed.Action == driver.Retry, failed.Action == driver.Snooze:
+		c.queue.recordRetry(failed.Event, failed.Attempts, failed.Outcome, failed.RetryAt)
+		failed.Ref.retrying = true
+	}
 }
 
 func (c *consumer) finished(m *message) {
@@ -155,6 +166,20 @@ func (c *consumer) drop(subscription *driver.Subscription) (dropped []*driver.Ev
 		c.refill(m.OrderKey)
 	}
 	return append(dropped, eventsOf(removed)...)
+}
+
+func (c *consumer) retryNow(match func(*driver.Event) bool) {
+	c.dispatcher.RetryNow(func(m *message) bool { return match(m.Event) })
+}
+
+func (c *consumer) giveUp(match func(*driver.Event) bool) {
+	for _, m := range c.dispatcher.Firsts() {
+		m.Ref.dead = m.Ref.dead || m.Ref.retrying && match(m.Event)
+	}
+	for _, m := range c.dispatcher.Withdraw(func(m *message) bool { return m.Ref.dead }) {
+		c.refill(m.OrderKey)
+		c.queue.finish(m.Event, true)
+	}
 }
 
 func (c *consumer) stop() { c.dispatcher.Stop() }

@@ -33,6 +33,7 @@ type soloWorker struct {
 	dead        bool  // current has become a dead letter
 	dropped     bool  // current's subscription has ended
 	retryAt     time.Time
+	nextAttempt int
 	retryWait   notify.Notifier // ends the wait for retryAt early
 	sleeping    bool
 	work        sync.Cond // wakes it when it has no event
@@ -79,7 +80,7 @@ func (w *soloWorker) nextLocked(ctx context.Context) *driver.Delivery {
 			w.retryWait.Wait(ctx, &s.mu, wait)
 		default:
 			w.retryAt = time.Time{}
-			return w.deliver(w.current, w.delivery.Attempt+1)
+			return w.deliver(w.current, w.nextAttempt)
 		}
 	}
 	if w.current.event != nil {
@@ -124,6 +125,7 @@ func (w *soloWorker) Settle(_ context.Context, outcome driver.Outcome) error {
 	defer q.store.mu.Unlock()
 	w.reclaim()
 	switch {
+	case w.dead: // an operator has given it up during the attempt
 	case outcome.Action == driver.GiveUp:
 		q.addDeadLetter(w.current.event, w.delivery.Attempt, outcome.Failure)
 		w.dead = true
@@ -131,6 +133,8 @@ func (w *soloWorker) Settle(_ context.Context, outcome driver.Outcome) error {
 		q.client.Dropped(1)
 	default: // a Postpone, or an Ack that failed, comes only after the store has closed
 		w.retryAt = time.Now().Add(outcome.Wait)
+		q.recordRetry(w.current.event, w.delivery.Attempt-1, outcome, w.retryAt)
+		w.nextAttempt = q.retrying[w.current.event].Attempts + 1
 	}
 	return err
 }
@@ -190,6 +194,20 @@ func (w *soloWorker) drop(subscription *driver.Subscription) []*driver.Event {
 	w.queue.client.Dropped(1)
 	w.wake()
 	return []*driver.Event{e}
+}
+
+func (w *soloWorker) retryNow(match func(*driver.Event) bool) {
+	if match(w.current.event) && !w.retryAt.IsZero() {
+		w.retryAt = time.Now()
+		w.wake()
+	}
+}
+
+func (w *soloWorker) giveUp(match func(*driver.Event) bool) {
+	if match(w.current.event) {
+		w.dead, w.retryAt = true, time.Time{}
+		w.wake()
+	}
 }
 
 func (w *soloWorker) stop() {

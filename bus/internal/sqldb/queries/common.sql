@@ -23,6 +23,7 @@
 --   LeaseLength     how long a lease lasts without a renewal
 --   Now             the database's clock
 --   In              tests for one of the numbers in @1, a JSON array: "seq {In $1}"
+--   Listed          a table of those numbers, in a column named value
 --   Identity        a text that tells databases apart, but not a server from its standby
 --   InstanceName    a text that changes with a failover or a restore
 --   LeaseCheck      tests a row of plugbus_leases: see "leases" below
@@ -136,10 +137,13 @@ WHERE s.topic IN (e.topic, '*') AND s.client NOT IN (SELECT client FROM plugbus_
 -- name: ReadQueue (client, after, partitions as bits, limit)
 SELECT q.seq, q.revision, q.part, q.attempts, q.retry_at, e.event_id, e.topic, e.envelope FROM plugbus_queue q {Lookup plugbus_events | e | e.seq = q.seq}
 WHERE q.client = $1 AND q.seq > $2 AND (CAST($3 AS BIGINT) >> q.part) & 1 = 1 ORDER BY q.seq LIMIT $4
+-- name: ReadListed (client, seqs, partitions as bits)
+SELECT q.seq, q.revision, q.part, q.attempts, q.retry_at, e.event_id, e.topic, e.envelope FROM {Listed $2} n
+{Lookup plugbus_queue | q | q.client = $1 AND q.seq = n.value} {Lookup plugbus_events | e | e.seq = q.seq} WHERE (CAST($3 AS BIGINT) >> q.part) & 1 = 1
 -- name: LastQueued (client)
 SELECT coalesce((SELECT seq FROM plugbus_queue WHERE client = $1 ORDER BY seq DESC LIMIT 1), 0)
--- name: RecordAttempt (client, seq, revision, retry time)
-UPDATE plugbus_queue SET attempts = attempts + 1, retry_at = $4 WHERE client = $1 AND seq = $2 AND revision = $3
+-- name: UpdateQueued (client, seq, revision, retry_at, attempts to add)
+UPDATE plugbus_queue SET attempts = attempts + $5, retry_at = $4 WHERE client = $1 AND seq = $2 AND revision = $3
 -- name: Acknowledge (client, revision, seqs)
 DELETE FROM plugbus_queue WHERE revision = $2 AND client = $1 AND seq {In $3}
 -- name: AnythingLeft (subscription ids, now) reports whether any of them has an event due or queued.
@@ -173,6 +177,42 @@ SELECT EXISTS (SELECT 1 FROM plugbus_events WHERE seq > (SELECT max(seq) FROM pl
 {Requeue e.seq > (SELECT last_seq FROM plugbus_off WHERE client = $1) AND {Subscribed e}}
 -- name: RequeueListed (client, seqs)
 {Requeue e.seq {In $2} AND {Subscribed e}}
+
+---- sqlstore: waiting events and crashes
+
+-- name: SaveFailure (client, seq, revision, error)
+INSERT INTO plugbus_failures (client, seq, revision, error) VALUES ($1, $2, $3, $4)
+ON CONFLICT (client, seq) DO UPDATE SET revision = excluded.revision, error = excluded.error
+-- fragment: StillQueued (failure) tests that q is the queue row of the failure.
+q.client = @1.client AND q.seq = @1.seq AND q.revision = @1.revision
+-- fragment: WithQueued joins each failure f with its queue row q.
+{Lookup plugbus_queue | q | {StillQueued f}}
+-- name: CountWaiting
+SELECT f.client, count(*) FROM plugbus_failures f {WithQueued} GROUP BY f.client
+-- name: ReadWaiting (client, after, limit)
+SELECT f.seq, q.attempts, q.retry_at, f.error, e.event_id, e.topic, e.envelope
+FROM plugbus_failures f {WithQueued} {Lookup plugbus_events | e | e.seq = f.seq} WHERE f.client = $1 AND f.seq > $2 ORDER BY f.seq LIMIT $3
+-- name: FindWaiting (client, one row of event IDs)
+SELECT e.seq FROM plugbus_events e {Lookup plugbus_failures | f | f.client = $1 AND f.seq = e.seq} {WithQueued} WHERE e.event_id IN {?}
+-- name: EndWaits (client, seqs, now)
+UPDATE plugbus_queue SET retry_at = $3 WHERE client = $1 AND seq {In $2} AND retry_at > $3
+-- name: GiveUpWaiting (client, seqs, now, the start of the error, stack)
+INSERT INTO plugbus_dead (client, seq, topic, attempts, died_at, error, stack)
+SELECT f.client, f.seq, q.topic, q.attempts, $3, $4 || f.error, $5 FROM {Listed $2} n {Lookup plugbus_failures | f | f.client = $1 AND f.seq = n.value} {WithQueued}
+WHERE TRUE ON CONFLICT DO NOTHING
+-- name: PruneFailures
+DELETE FROM plugbus_failures WHERE NOT {Exists plugbus_queue q WHERE {StillQueued plugbus_failures}}
+
+-- name: RecordCrash (lease) notes the partitions that it has claimed.
+INSERT INTO plugbus_crashed (client, parts, last_seq)
+SELECT client, parts, coalesce((SELECT max(seq) FROM plugbus_events), 0) FROM plugbus_members WHERE lease = $1 AND parts <> 0
+ON CONFLICT (client) DO UPDATE SET parts = plugbus_crashed.parts | excluded.parts, last_seq = excluded.last_seq
+-- name: ReadCrashed (client, partitions as bits)
+SELECT parts & $2, last_seq FROM plugbus_crashed WHERE client = $1 AND parts & $2 <> 0
+-- name: ClearCrashed (client, partitions as bits)
+UPDATE plugbus_crashed SET parts = parts & ~CAST($2 AS BIGINT) WHERE client = $1
+-- name: LowerMark (client, seq, revision, retry_at)
+UPDATE plugbus_queue SET retry_at = $4 WHERE client = $1 AND seq = $2 AND revision = $3 AND retry_at < $4
 
 ---- sqlstore: dead letters and retained events
 

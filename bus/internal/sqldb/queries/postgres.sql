@@ -10,6 +10,8 @@ $
 string_to_array(btrim(@1::text, '[]'), ',')::bigint[]
 -- fragment: In
 = ANY((SELECT {Array @1})::bigint[])
+-- fragment: Listed
+(SELECT unnest({Array @1}) AS value)
 
 ---- Opening
 

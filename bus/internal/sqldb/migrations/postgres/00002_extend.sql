@@ -37,3 +37,21 @@ CREATE TABLE plugbus_off (
     client   BIGINT PRIMARY KEY,
     last_seq BIGINT NOT NULL
 );
+
+-- The last error of each queued event that has failed. A row outlasts its queue row until the next pruning.
+CREATE TABLE plugbus_failures (
+    client   BIGINT NOT NULL,
+    seq      BIGINT NOT NULL,
+    revision BIGINT NOT NULL,
+    error    BYTEA NOT NULL,
+    PRIMARY KEY (client, seq)
+);
+
+-- As bits, the partitions whose owner ended without giving them up, until the next owner
+-- has read this. It had no event after last_seq. That owner marks attempts with a negative
+-- retry_at in plugbus_queue: minus the crashes that the event will have seen if the attempt never ends.
+CREATE TABLE plugbus_crashed (
+    client   BIGINT PRIMARY KEY,
+    parts    BIGINT NOT NULL,
+    last_seq BIGINT NOT NULL
+);

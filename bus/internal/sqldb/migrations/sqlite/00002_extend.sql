@@ -24,3 +24,21 @@ CREATE TABLE plugbus_off (
     client   INTEGER PRIMARY KEY,
     last_seq INTEGER NOT NULL
 );
+
+-- The last error of each queued event that has failed. A row outlasts its queue row until the next pruning.
+CREATE TABLE plugbus_failures (
+    client   INTEGER NOT NULL,
+    seq      INTEGER NOT NULL,
+    revision INTEGER NOT NULL,
+    error    BLOB NOT NULL,
+    PRIMARY KEY (client, seq)
+);
+
+-- As bits, the partitions whose owner ended without giving them up, until the next owner
+-- has read this. It had no event after last_seq. That owner marks attempts with a negative
+-- retry_at in plugbus_queue: minus the crashes that the event will have seen if the attempt never ends.
+CREATE TABLE plugbus_crashed (
+    client   INTEGER PRIMARY KEY,
+    parts    INTEGER NOT NULL,
+    last_seq INTEGER NOT NULL
+);

@@ -1,0 +1,101 @@
+package dispatch
+
+import (
+	"maps"
+	"math/rand/v2"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+)
+
+const (
+	// failuresToOpen is how many messages in a row must fail their first attempt to open the breaker.
+	failuresToOpen = 16
+	// probeWindow is how many ready messages a dispatcher without a read-ahead limit chooses its probes from.
+	probeWindow = 4096
+)
+
+// breaker keeps a dependency's outage from using up the attempts of a whole backlog.
+//
+// While it is open, retries go on, but a message without a failed attempt starts only as
+// a probe, and there are as many probes at a time as workers. So events die as fast as they
+// would if each kept its worker until its last attempt, and no faster. Any success closes it.
+type breaker struct {
+	workers int
+	report  func(open bool)
+
+	failures int             // first attempts that have failed since the last success
+	keys     map[string]bool // of those, up to one more than there are workers
+	open     bool
+	probes   map[int64]time.Time // by Seq, with the time at which each stops counting
+	turn     int                 // how many probes have started since it opened
+}
+
+// record takes in the outcome of an attempt. A permanent error or a RetryAfter says nothing of an outage.
+func (b *breaker) record(key string, seq int64, attempt int, action driver.Action) {
+	switch {
+	case action == driver.Ack:
+		b.close()
+	case action != driver.Retry:
+		delete(b.probes, seq)
+	case attempt == 1 && !b.open:
+		b.countFailure(key)
+	}
+}
+
+func (b *breaker) countFailure(key string) {
+	if b.failures == 0 {
+		b.keys = map[string]bool{}
+	}
+	b.failures++
+	if len(b.keys) <= b.workers {
+		b.keys[key] = true
+	}
+	// With no more failing keys than workers, probes would be no slower, and would only delay healthy keys.
+	if b.failures >= failuresToOpen && len(b.keys) > b.workers {
+		b.open, b.probes, b.turn = true, map[int64]time.Time{}, 0
+		b.report(true)
+	}
+}
+
+func (b *breaker) close() {
+	if b.open {
+		b.report(false)
+	}
+	if b.failures > 0 {
+		b.failures, b.keys, b.open, b.probes = 0, nil, false, nil
+	}
+}
+
+// nextStart returns when a new message may start, or the zero time if it may now.
+func (b *breaker) nextStart(now time.Time) (at time.Time) {
+	if len(b.probes) < b.workers {
+		return time.Time{}
+	}
+	maps.DeleteFunc(b.probes, func(_ int64, until time.Time) bool { return !until.After(now) })
+	if len(b.probes) < b.workers {
+		return time.Time{}
+	}
+	for _, until := range b.probes {
+		at = earlier(at, until)
+	}
+	return at
+}
+
+// takeProbe removes the next probe from the ready messages. It needs d.mu.
+//
+// The failures may come from a run of bad events and not from an outage. Probes from
+// all over the queue then find the good ones, wherever they are, and above all the newest.
+func (d *Dispatcher[R]) takeProbe(now time.Time) *Message[R] {
+	var index int // the oldest
+	switch d.breaker.turn % 4 {
+	case 0, 2:
+		index = d.ready.newest()
+	case 3:
+		index = rand.IntN(d.ready.Len())
+	}
+	m := d.ready.remove(index)
+	d.breaker.turn++
+	d.breaker.probes[m.Seq] = now.Add(probeEvery)
+	return m
+}

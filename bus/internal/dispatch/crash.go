@@ -1,0 +1,117 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+)
+
+// A healthy process stores nothing before an attempt, so its crash leaves no trace of the cause.
+// Whoever takes over its partitions marks the attempts that may have been under way: it stores,
+// before each, how many crashes the event will have seen if the attempt never ends.
+//
+//	crash 1   The first attempts afterwards are marked with 2, and run as usual.
+//	crash 2   Those found with 2 are suspects. Each is marked with 3, and runs alone.
+//	crash 3   The one found with 3 becomes a dead letter.
+//
+// Any outcome removes the mark, and so does Stop.
+const suspectAt, deadAt = 2, 3
+
+// maxMarked ends the marking after a crash, however quick the handlers are. It is above the acks that a store has pending.
+const maxMarked = 8192
+
+var errCrashLoop = errors.New("bus: the process crashed or was killed three times while this event was being handled; " +
+	"look in its output for a panic in another goroutine, a fatal error or a lack of memory")
+
+// recovery is the time after a crash in which attempts are marked.
+type recovery struct {
+	through  map[int]int64 // by partition, the last Seq that the crashed process can have had
+	attempts int           // marked so far
+	spent    time.Duration // in those, counting each up to ackLag
+}
+
+// Recover tells the dispatcher that the last owner of the partitions ended without giving them
+// up, and had no message beyond the given Seq. Call it before their messages can be fetched.
+func (d *Dispatcher[R]) Recover(through int64, partitions ...int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.recovery == nil {
+		d.recovery = &recovery{through: map[int]int64{}}
+	}
+	d.recovery.attempts, d.recovery.spent = 0, 0
+	for _, p := range partitions {
+		d.recovery.through[p] = through
+	}
+}
+
+// Unmark removes the marks of unfinished attempts. Call it after Stop: a
+// process that is killed while it stops was not brought down by an event.
+func (d *Dispatcher[R]) Unmark(ctx context.Context) (err error) {
+	d.mu.Lock()
+	var unmarks []Settlement[R]
+	for _, each := range d.marked {
+		unmarks = append(unmarks, each)
+	}
+	d.mu.Unlock()
+	for _, each := range unmarks {
+		err = errors.Join(err, d.consumer.Settle(ctx, []Settlement[R]{each}))
+	}
+	return err
+}
+
+// markFor returns what to mark the message's attempt with, or zero. It needs d.mu.
+func (d *Dispatcher[R]) markFor(m *Message[R]) int {
+	switch {
+	case m.Crashes == suspectAt:
+		return deadAt
+	case d.recovery == nil || m.Err != nil || d.options.AtMostOnce || m.Seq > d.recovery.through[m.Partition]:
+		return 0
+	}
+	return suspectAt
+}
+
+// mark stores the mark of the worker's attempt, and reports whether that may start.
+func (w *Worker[R]) mark(ctx context.Context, m *Message[R]) bool {
+	d := w.dispatcher
+	unmark := Settlement[R]{Message: m, Outcome: driver.Outcome{Action: driver.Unmark}, Mark: m.Crashes}
+	err := w.settle(ctx, Settlement[R]{Message: m, Outcome: driver.Outcome{Action: driver.Mark}, Mark: w.markWith})
+
+	d.mu.Lock()
+	d.marked[m.Seq] = unmark // even after an error, as the write may have gone through
+	stopped := d.stopped
+	w.began = d.options.Clock.Now()
+	d.mu.Unlock()
+	if stopped { // Dispatcher.Unmark may have come too early
+		_ = w.settle(ctx, unmark) // at worst the next attempt runs alone
+	}
+	return err == nil && !stopped
+}
+
+// endMarked follows a marked attempt. The marking ends when each worker has had the time to repeat what
+// the crashed process had finished, which is one long attempt and some short ones, and to start the next. It needs d.mu.
+func (d *Dispatcher[R]) endMarked(m *Message[R], took time.Duration) {
+	delete(d.marked, m.Seq)
+	if r := d.recovery; r != nil && m.Crashes == 0 {
+		r.attempts++
+		r.spent += min(took, ackLag)
+		if r.attempts >= maxMarked || r.spent >= 3*ackLag*time.Duration(d.options.Workers) {
+			d.recovery = nil
+		}
+	}
+	m.Crashes = 0
+}
+
+// checkCrashes makes a fetched message a dead letter if it has seen too many. It needs d.mu.
+func (d *Dispatcher[R]) checkCrashes(m *Message[R]) {
+	if m.Crashes == 0 {
+		return
+	}
+	if unmark, own := d.marked[m.Seq]; own { // the store failed, but this process lives
+		m.Crashes = min(m.Crashes, unmark.Mark)
+	}
+	if m.Crashes >= deadAt && m.Err == nil {
+		m.Err = errCrashLoop
+	}
+}
