@@ -8,6 +8,7 @@
 //
 // To change a payload whose events are stored, see [Upgrades], and for protobuf
 // [Topic.EncodedWith]. To keep your library's own transactions, see [Join].
+// To choose what follows a handler's error, see [RetryAfter] and [Permanent].
 //
 // # Guarantees
 //
@@ -32,9 +33,12 @@
 //     runtime.Goexit, only its own client waits, until that backlog is full.
 //  4. Retry keeps order. A failed event is tried again before later ones of its
 //     key, and never twice at the same time: a timeout just ends the context.
-//     After the last attempt it becomes a dead letter with its error, and its
-//     stack if it panicked, and the queue moves on. A redrive reaches that
-//     client alone.
+//     Other keys do not wait for it, except with one worker in memory, and in
+//     its partition on JetStream. When many fail in a row, new events start only
+//     as probes (see [Stats]). After the last attempt it becomes a dead letter
+//     with its error, and its stack if it panicked, and its key moves on. On a
+//     durable store, so does an event that crashes the process three times. A
+//     redrive reaches that client alone.
 //  5. Bounded memory. Queues grow and shrink with their load. When a subscriber
 //     is at its MaxBacklog, Publish waits two seconds at most, less if its
 //     context ends, and returns [ErrFull] with that client's name. It does not

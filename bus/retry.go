@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Forever, as Retry.Attempts, never gives up on an event.
+// Forever, as Retry.Attempts, never gives up on an event, so no later one of its key overtakes it.
 const Forever = math.MaxInt
 
 // Retry says how often and when a failed event is tried again. Zero values are the defaults.

@@ -40,6 +40,13 @@ func (r *row) partition() int { return r.key % partitions }
 
 type message = dispatch.Message[*row]
 
+func (r *row) message() *message {
+	return &message{
+		Partition: r.partition(), Seq: r.seq, Version: [2]int64{r.version}, OrderKey: fmt.Sprint(r.key),
+		Size: int(r.seq % 3), Attempts: r.attempts, RetryAt: r.retryAt, Ref: r,
+	}
+}
+
 // fault is what the store does to its next call.
 type fault int
 
@@ -63,10 +70,11 @@ type store struct {
 }
 
 func (s *store) Fetch(_ context.Context, request dispatch.Request) (batch dispatch.Batch[*row], err error) {
+	defer s.beSlow()
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.fetchFault != none {
 		s.fetchFault = none
-		s.mu.Unlock()
 		return batch, errStore
 	}
 	for p := range partitions {
@@ -83,17 +91,36 @@ func (s *store) Fetch(_ context.Context, request dispatch.Request) (batch dispat
 			break
 		}
 		s.cursors[p] = r.seq
-		batch.Messages = append(batch.Messages, &message{
-			Partition: p, Seq: r.seq, Version: [2]int64{r.version}, OrderKey: fmt.Sprint(r.key), Attempts: r.attempts, RetryAt: r.retryAt, Ref: r,
-		})
+		batch.Messages = append(batch.Messages, r.message())
 	}
+	return batch, nil
+}
+
+func (s *store) refetch(_ context.Context, seqs []int64) (messages []*message, err error) {
+	defer s.beSlow()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.fetchFault != none {
+		s.fetchFault = none
+		return nil, errStore
+	}
+	for _, seq := range seqs {
+		if r := s.rows[seq-1]; !r.removed && s.owned[r.partition()] {
+			messages = append(messages, r.message())
+		}
+	}
+	return messages, nil
+}
+
+// beSlow delays an answer if the test has said so. It may then be out of date when it arrives.
+func (s *store) beSlow() {
+	s.mu.Lock()
 	slow := s.slowFetch
 	s.slowFetch = false
 	s.mu.Unlock()
 	if slow {
-		time.Sleep(time.Second) // the batch may be out of date when it arrives
+		time.Sleep(time.Second)
 	}
-	return batch, nil
 }
 
 func (s *store) Settle(_ context.Context, settlements []dispatch.Settlement[*row]) error {
@@ -110,6 +137,8 @@ func (s *store) Settle(_ context.Context, settlements []dispatch.Settlement[*row
 	case r.version != one.Version[0]: // it has been replayed, and this outcome is for the earlier delivery
 	case one.Action == driver.Retry, one.Action == driver.Begin:
 		r.attempts, r.retryAt = r.attempts+1, one.RetryAt
+	case one.Action == driver.Snooze:
+		r.retryAt = one.RetryAt
 	case one.Action == driver.Drop:
 		r.removed = true
 		s.dispatcher.Deleted(one.Message)
@@ -216,7 +245,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		}
 		outcome := driver.Outcome{Action: driver.Ack}
 		if !m.options.AtMostOnce {
-			outcome.Action = rapid.SampledFrom([]driver.Action{driver.Ack, driver.Retry, driver.Postpone, driver.GiveUp}).Draw(t, "action")
+			outcome.Action = rapid.SampledFrom([]driver.Action{driver.Ack, driver.Retry, driver.Retry, driver.Snooze, driver.Postpone, driver.GiveUp}).Draw(t, "action")
 			outcome.Wait = wait(t)
 		}
 		m.settle(rapid.IntRange(0, len(m.running)-1).Draw(t, "attempt"), outcome)
@@ -258,15 +287,15 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 
 // checkNoWorkerIsWasted lets all waits and faults pass. Then, as long as a worker is free, every key with an event must be running.
 func (m *machine) checkNoWorkerIsWasted(t *rapid.T) {
-	time.Sleep(2 * longestWait)
+	time.Sleep(4 * longestWait)
 	synctest.Wait()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	require.Empty(t, m.broken)
 	limit := m.options.ReadAhead
 	for key := range keys {
-		// Within a fixed read-ahead, a busy key's events may hide those of others.
-		mustRun := len(m.running) == 0 || limit.OnDemand && len(m.running) < m.options.Workers
+		// Without parking, a busy key's events may hide those of others in its partition.
+		mustRun := len(m.running) == 0 || !limit.PerPartition && len(m.running) < m.options.Workers
 		if r := m.first(key); r != nil && mustRun {
 			require.True(t, m.isRunning(key), "%+v is left waiting", *r)
 		}
@@ -291,8 +320,11 @@ func checkAgainstModel(t *rapid.T) {
 		},
 		Partitions: partitions,
 		ReadAhead: rapid.SampledFrom([]dispatch.ReadAhead{
-			{Messages: 4, Bytes: 1}, {Messages: 2, Bytes: 1, PerPartition: true}, {OnDemand: true},
+			{Messages: 4, Bytes: 100}, {Messages: 1, Bytes: 1}, {Messages: 2, Bytes: 100, PerPartition: true}, {OnDemand: true},
 		}).Draw(t, "read-ahead"),
+	}
+	if limit := m.options.ReadAhead; !limit.OnDemand && !limit.PerPartition {
+		m.options.Refetch = m.refetch
 	}
 	d := dispatch.New(m.store, m.options)
 	m.dispatcher, m.leaseUntil = d, time.Now().Add(time.Hour)
@@ -327,7 +359,7 @@ func checkAgainstModel(t *rapid.T) {
 
 	// With the store well again, all that is left must be delivered.
 	step(func(*rapid.T) {
-		m.paused, m.leaseUntil, m.settleFault = false, time.Now().Add(time.Hour), none
+		m.paused, m.leaseUntil, m.settleFault = false, time.Now().Add(1000*time.Hour), none
 		d.SetLease(m.leaseUntil)
 		d.SetPaused(false)
 		for p, owned := range m.owned {
