@@ -81,7 +81,7 @@ func (o *outbox) put(ctx context.Context, batch []outgoing) error {
 	return o.store.DB.WithConn(ctx, func(conn sqldb.Conn) error {
 		finish := o.beginWrite(batch)
 		err := conn.Write(context.WithoutCancel(ctx), func(db sqldb.Session) error { return insertRows(db, batch) })
-		finish(err)
+		finish(ctx, err)
 		return err
 	})
 }
@@ -91,7 +91,10 @@ func (o *outbox) beginWrite(batch []outgoing) driver.Finish {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.writing++
-	return func(outcome error) { o.endWrite(batch, outcome) }
+	return func(_ context.Context, outcome error) bool {
+		o.endWrite(batch, outcome)
+		return true
+	}
 }
 
 func (o *outbox) endWrite(batch []outgoing, err error) {

@@ -151,3 +151,66 @@ func TestDeliveryResumesInANewClusterAfterDumpAndRestore(t *testing.T) {
 	p.flush()
 	require.Equal(t, []string{"1", "2", "3"}, got.all())
 }
+
+func TestAnotherDatabasesOutageUsesUpTheAttempts(t *testing.T) {
+	onBoth(t, func(t *testing.T, db *sql.DB) {
+		postgres, sqlite := testenv.Postgres(t), oneConnection(t)
+		execute(t, sqlite, `CREATE TABLE files (content BLOB)`, `PRAGMA max_page_count = 10`)
+		failures := map[string]error{}
+		_, failures["full"] = sqlite.Exec(`INSERT INTO files VALUES (zeroblob(1000000))`)
+		for _, code := range []string{"53300", "53100", "57P01", "57P03", "08006", "25006"} {
+			_, failures[code] = postgres.Exec(`DO $$ BEGIN RAISE 'down' USING ERRCODE = '` + code + `'; END $$`)
+		}
+		p := boot(t, db)
+		var calls list
+		for name, failure := range failures {
+			p.handle(name, tries(2), func(ctx context.Context, e event) error {
+				calls.add(name)
+				if e.Payload.Text == "permanent" {
+					return bus.Permanent(failure)
+				}
+				return bus.Once(ctx, db, func(context.Context, *sql.Tx) error { return failure })
+			}, "a")
+		}
+		p.start().publish("a", "retried", "permanent")
+		p.flush()
+		require.Len(t, calls.all(), 3*len(failures))
+	})
+}
+
+func TestATransactionThatAnotherDatabaseEndsUsesUpTheAttempts(t *testing.T) {
+	t.Parallel()
+	other := testenv.Postgres(t)
+	p := boot(t, testenv.Postgres(t)).handle("c", tries(2), func(ctx context.Context, _ event) error {
+		return bus.Transact(ctx, other, func(ctx context.Context, tx *sql.Tx) error {
+			_, _ = tx.ExecContext(ctx, `SELECT pg_terminate_backend(pg_backend_pid())`) // the commit finds out
+			return nil
+		})
+	}, "a").start()
+	p.publish("a", "x")
+	p.flush()
+	require.Equal(t, 1, p.stats("c").Dead)
+}
+
+func TestTheStoresServerOutOfConnectionsCostsNoAttempt(t *testing.T) {
+	t.Parallel()
+	cluster := testenv.PostgresCluster(t)
+	admin := testenv.OpenPostgres(t, cluster.URL())
+	execute(t, admin, `CREATE ROLE app LOGIN CONNECTION LIMIT 5`, `GRANT ALL ON SCHEMA public TO app`)
+	db := testenv.OpenPostgres(t, strings.Replace(cluster.URL(), "postgres@", "app@", 1))
+	var calls list
+	p := boot(t, db).handle("c", tries(1), func(ctx context.Context, e event) error {
+		_ = calls.record(ctx, e)
+		for len(calls.all()) == 1 {
+			conn, err := db.Conn(ctx)
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+		}
+		return nil
+	}, "a").start()
+	p.publish("a", "x")
+	until(t, "it comes again", func() bool { return len(calls.all()) == 2 })
+	require.True(t, p.logged("53300"))
+}

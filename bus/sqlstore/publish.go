@@ -77,11 +77,12 @@ func (s *store) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (dri
 		s.countRows(rows, err)
 		return nil, s.trackError(err)
 	}
-	return func(outcome error) {
+	return func(_ context.Context, outcome error) bool {
 		s.countRows(rows, s.trackError(outcome))
 		if outcome == nil {
 			s.advanceCheckpoint(seen)
 		}
+		return true
 	}, nil
 }
 

@@ -69,9 +69,12 @@ type Store interface {
 	Admin
 }
 
-// Finish tells a store, once, the outcome of a commit that it has prepared. With nil
+// Finish tells a store the outcome of a commit that it has prepared. With nil
 // it releases the events, and after an error the bus calls Abort. A Finish may be nil.
-type Finish func(outcome error)
+//
+// A release may wait for earlier commits. If the context ends first, Finish returns
+// false, and the bus calls it once more, with a context that does not end.
+type Finish func(ctx context.Context, outcome error) (done bool)
 
 // EncodeFunc returns the JSON of the payload that its argument points to.
 type EncodeFunc = func(payload any) ([]byte, error)

@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"database/sql"
+	"reflect"
 )
 
 // Executor runs SQL on a pool, a connection or a transaction, whichever
@@ -31,8 +32,26 @@ type Tx interface {
 	Concurrent() bool
 }
 
-// Pool is the handle, such as a *sql.DB, that a Tx was begun on. It is only compared.
+// Pool is the handle, such as a *sql.DB, that a Tx was begun on. It is a pointer, and is only compared.
 type Pool any
+
+// PoolID is equal for two units of work whose transactions are from one pool, or zero if that is unknown.
+func (w *UnitOfWork) PoolID() uintptr {
+	if w.Pool != nil {
+		return PoolID(w.Pool)
+	}
+	// database/sql has no call for a transaction's pool. If it renames this field, the pool is unknown, and tests fail.
+	wrapper, _ := w.Tx.(SQLTx)
+	if tx, ok := wrapper.Tx.(*sql.Tx); ok {
+		if pool := reflect.ValueOf(tx).Elem().FieldByName("db"); pool.Kind() == reflect.Pointer {
+			return pool.Pointer()
+		}
+	}
+	return 0
+}
+
+// PoolID is [UnitOfWork.PoolID] for the pool's transactions.
+func PoolID(pool Pool) uintptr { return reflect.ValueOf(pool).Pointer() }
 
 // SQL is the Executor for a *sql.DB, a *sql.Conn or a *sql.Tx.
 type SQL struct{ On sqlExecutor }

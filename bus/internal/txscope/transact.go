@@ -108,7 +108,7 @@ func (s *Scope) end(outcome error) {
 	if outcome != nil {
 		s.state = failed
 	}
-	s.transaction.end(outcome)
+	s.transaction.end(s.Context, outcome)
 }
 
 func (s *Scope) lockAndEnd(outcome error) {

@@ -80,10 +80,23 @@ func (t *transaction) prepareCommit(ctx context.Context) (err error) {
 }
 
 // end releases the events if the outcome is nil, and otherwise drops them.
-func (t *transaction) end(outcome error) {
-	if t.finish != nil {
-		t.finish(outcome)
+func (t *transaction) end(ctx context.Context, outcome error) {
+	if t.finish != nil && !t.finish(ctx, outcome) {
+		go t.releaseLater() // bus.Open still counts the transaction, so Stop waits for this
+		return
 	}
+	t.afterFinish(outcome)
+}
+
+// releaseLater goes on with a release that the caller had no time to wait for. It takes t.mu itself.
+func (t *transaction) releaseLater() {
+	t.finish(context.Background(), nil)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.afterFinish(nil)
+}
+
+func (t *transaction) afterFinish(outcome error) {
 	if outcome != nil {
 		t.rolledBack = true
 		t.abortSince(position{})
