@@ -65,7 +65,8 @@ type Within func(tx pgx.Tx, work func() error) error
 var errNilPool = errors.New("buspgx: a transaction needs a pool, and it is nil")
 
 func source(pool *pgxpool.Pool) txscope.Source {
-	return txscope.Source{Pool: pool, Begin: func(ctx context.Context) (driver.Tx, error) {
+	size := func() int { return int(pool.Stat().MaxConns()) }
+	return txscope.Source{Pool: pool, Size: size, Begin: func(ctx context.Context) (driver.Tx, error) {
 		tx, err := pool.Begin(ctx)
 		return storeTx{tx}, err
 	}}

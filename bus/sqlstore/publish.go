@@ -60,7 +60,7 @@ func (s *store) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (dri
 		return nil, s.confirmLease(ctx, work)
 	}
 	if err != nil {
-		return nil, s.trackError(err)
+		return nil, err // which may be another database's, so it is not tracked
 	}
 	undone, err := s.DB.PrepareCommit(ctx, work)
 	if err != nil {

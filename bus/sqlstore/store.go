@@ -48,7 +48,7 @@ func newStore(db *sqldb.DB, retention time.Duration) *store {
 		queues: map[string]*queue{}, clients: map[int64]*client{},
 	}
 	s.topics.Subscribers = s.accountsOf
-	s.statements, s.interrupt = context.WithCancel(context.Background())
+	s.statements, s.interrupt = context.WithCancel(sqldb.Background())
 	s.publishes = newWriter(s)
 	s.settlements = s.publishes // SQLite has one writer, so all writes share its commits
 	if !db.OneWriter {

@@ -19,7 +19,7 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// Base is embedded in a durable store. It implements the first methods of driver.Store, driver.Prober and dispatch.Health.
+// Base is embedded in a durable store. It implements the first methods of driver.Store, driver.Prober, driver.Admitter and dispatch.Health.
 type Base struct {
 	DB *sqldb.DB
 	// Life ends when the store closes.
@@ -32,7 +32,6 @@ type Base struct {
 	Dropped driver.Dropped
 	encoder *payloadjson.Encoder
 
-	keepsIdle  bool // the pool kept the connection that Open gave back
 	endLife    context.CancelFunc
 	goroutines sync.WaitGroup
 	stopping   atomic.Bool
@@ -52,8 +51,8 @@ type dispatcher interface {
 
 // New returns the base of a store on db.
 func New(db *sqldb.DB) *Base {
-	b := &Base{DB: db, keepsIdle: db.Pool.Stats().Idle > 0, warnedAt: map[string]time.Time{}}
-	b.Life, b.endLife = context.WithCancel(context.Background())
+	b := &Base{DB: db, warnedAt: map[string]time.Time{}}
+	b.Life, b.endLife = context.WithCancel(sqldb.Background())
 	return b
 }
 
@@ -72,6 +71,11 @@ func (b *Base) Attach(log *slog.Logger, dropped driver.Dropped) error {
 // Encoder implements driver.Store.
 func (b *Base) Encoder(topic string, payload reflect.Type) driver.EncodeFunc {
 	return b.encoder.For(topic, payload)
+}
+
+// Admit implements driver.Admitter.
+func (b *Base) Admit(ctx context.Context, d *driver.Delivery, source driver.Source) (driver.Place, error) {
+	return b.DB.Admit(ctx, d, source)
 }
 
 // Track has BeginStop and Drain cover a client's dispatcher.
@@ -143,6 +147,7 @@ func (b *Base) Warn(message string, err error, attrs ...any) {
 
 // WatchDatabase runs until the store closes. It passes on each check's error, and logs the advice after a failover.
 func (b *Base) WatchDatabase(ctx context.Context, checked func(error), level slog.Level, advice string) {
+	b.Go(b.DB.WatchConnections)
 	b.recordAnswer() // the database answered Open, and its silence counts from now
 	for notify.Sleep(b.Life, watchEvery) {
 		replaced, err := b.DB.Refresh(ctx)

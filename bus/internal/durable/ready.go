@@ -60,10 +60,9 @@ func (b *Base) Ready(ctx context.Context) error {
 	return nil
 }
 
-// waitsForPool reports whether a busy pool may be why the probe has no connection yet. A pool
-// that keeps no idle connections may stand on another, such as pgx's, whose limit it does not know.
+// waitsForPool reports whether a busy pool may be why the probe has no connection yet. A layered pool may always be busy.
 func (b *Base) waitsForPool(p *probe) bool {
-	return !p.connected.Load() && !p.overdue.Load() && (!b.keepsIdle || b.DB.PoolIsBusy())
+	return !p.connected.Load() && !p.overdue.Load() && (b.DB.Layered || b.DB.PoolIsBusy())
 }
 
 // startProbe returns the probe that is under way, or a new one.

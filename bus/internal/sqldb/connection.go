@@ -13,9 +13,9 @@ import (
 
 var errReadOnly = errors.New("the database is read-only, as a standby is; the store replaces such connections until one can write")
 
-// hiddenPerRound is how many connections discardReadOnly takes if it cannot count
-// them. It is small, as on a standby each new one is read-only too.
-const hiddenPerRound = 4
+// assumedIdle is how many idle connections a layered pool is taken to have. It is
+// small, as each one too many is newly opened, and on a standby is read-only too.
+const assumedIdle = 4
 
 // Conn is one of the pool's connections, for the length of a call of [DB.WithConn].
 type Conn struct {
@@ -24,7 +24,9 @@ type Conn struct {
 }
 
 // Session returns a session on the connection, outside any transaction.
-func (c Conn) Session(ctx context.Context) Session { return c.db.On(ctx, driver.SQL{On: c.conn}) }
+func (c Conn) Session(ctx context.Context) Session {
+	return Session{DB: c.db, ctx: ctx, on: driver.SQL{On: c.conn}}
+}
 
 // WithConn runs fn on one of the pool's connections. If that turns out to be
 // read-only, it closes all such connections, so that the next call can write.
@@ -32,7 +34,7 @@ func (db *DB) WithConn(ctx context.Context, fn func(Conn) error) error {
 	if err := db.reopenIfReplaced(ctx); err != nil {
 		return err
 	}
-	conn, err := db.Pool.Conn(ctx)
+	conn, err := db.connect(ctx)
 	if err != nil {
 		return err
 	}
@@ -46,26 +48,45 @@ func (db *DB) WithConn(ctx context.Context, fn func(Conn) error) error {
 	return fmt.Errorf("%w: %w", errReadOnly, err)
 }
 
+// connect takes a connection from the pool. The pool may test an idle one first, and
+// wait for ever if that is silent, so each try has a limit, which grows for a server that is slow.
+func (db *DB) connect(ctx context.Context) (*sql.Conn, error) {
+	defer db.gate.beginStoreWork().Add(-1)
+	if !db.canGoSilent() {
+		return db.Pool.Conn(ctx)
+	}
+	for limit := answerTimeout; ; limit = min(2*limit, maxConnectTimeout) {
+		end := time.Now().Add(limit)
+		try, cancel := context.WithDeadline(ctx, end)
+		conn, err := db.Pool.Conn(try)
+		cancel()
+		if err == nil || ctx.Err() != nil || time.Now().Before(end) {
+			return conn, db.noteOutage(err)
+		}
+		db.watchdog.suspect.Store(true)
+	}
+}
+
+func (db *DB) idleConnections() int {
+	if db.Layered {
+		return assumedIdle
+	}
+	return db.Pool.Stats().Idle
+}
+
 // discardReadOnly closes the idle connections that cannot write. After a
 // failover they may lead to a standby for ever, while new ones reach the primary.
 func (db *DB) discardReadOnly(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, discardTimeout)
 	defer cancel()
-	pool := db.Pool.Stats()
-	left := pool.Idle
-	// A pool that keeps none may stand on another, such as pgx's, whose idle connections it does not count.
-	hidden := pool.Idle == 0 && pool.MaxOpenConnections == 0
-	if hidden {
-		left = hiddenPerRound
-	}
-	for ; left > 0 && (hidden || db.Pool.Stats().Idle > 0); left-- {
+	for left := db.idleConnections(); left > 0 && db.idleConnections() > 0; left-- {
 		conn, err := db.Pool.Conn(ctx)
 		if err != nil {
 			return
 		}
 		defer conn.Close() // only at the end, or the pool would hand out the same one again
 		discarded := db.discardIfReadOnly(ctx, conn)
-		if hidden && !discarded {
+		if db.Layered && !discarded {
 			return
 		}
 	}
@@ -73,7 +94,7 @@ func (db *DB) discardReadOnly(ctx context.Context) {
 
 // discardIfReadOnly closes a connection that cannot write, on the server too.
 func (db *DB) discardIfReadOnly(ctx context.Context, conn *sql.Conn) (discarded bool) {
-	err := Conn{db, conn}.Session(ctx).Row("EndIfReadOnly").Scan(new(bool))
+	err := db.On(ctx, driver.SQL{On: conn}).Row("EndIfReadOnly").Scan(new(bool))
 	if errors.Is(err, sql.ErrNoRows) || ctx.Err() != nil {
 		return false
 	}

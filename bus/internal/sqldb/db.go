@@ -38,6 +38,9 @@ type Options struct {
 type DB struct {
 	Pool *sql.DB
 	*dialect
+	// Layered is set if the pool keeps no idle connections. It may then stand on
+	// another, such as pgx's, whose connections and limit it does not report.
+	Layered bool
 
 	manualSchema bool
 	schema       string       // where the tables are, if the dialect has schemas
@@ -48,6 +51,13 @@ type DB struct {
 	instance   atomic.Pointer[instance]
 	file       atomic.Pointer[watchedFile] // nil unless the database is a file that can be watched
 	readOnlyAt atomic.Pointer[time.Time]   // when a pooled connection last proved read-only
+	outageAt   atomic.Pointer[time.Time]   // when the database last proved down or full
+	diagnosis  diagnosis
+	watchdog   watchdog
+
+	gate           gate
+	lowerPoolSize  atomic.Int64 // the limit of the pool under a layered one, once a handler has used that
+	joinsElsewhere sync.Map     // the names of the clients whose last Join was on another pool
 }
 
 // Open checks the database and brings its schema up to date. With
@@ -60,6 +70,8 @@ func Open(ctx context.Context, pool *sql.DB, options Options) (*DB, error) {
 		return nil, fmt.Errorf("reaching the database: %w", err)
 	}
 	db := &DB{Pool: pool, manualSchema: options.ManualSchema}
+	db.watchdog.calls = map[*call]struct{}{}
+	closedBefore := pool.Stats().MaxIdleClosed
 	if err := db.detectDialect(ctx); err != nil {
 		return nil, err
 	}
@@ -72,6 +84,9 @@ func Open(ctx context.Context, pool *sql.DB, options Options) (*DB, error) {
 	if err := db.loadInstance(ctx); err != nil {
 		return nil, err
 	}
+	_ = db.countEndedSessions(ctx) // a role that may not read the statistics can still use the store
+	stats := pool.Stats()
+	db.Layered = stats.Idle == 0 && stats.MaxIdleClosed > closedBefore
 	return db, nil
 }
 

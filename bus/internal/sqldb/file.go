@@ -68,5 +68,5 @@ func (db *DB) reopenIfReplaced(ctx context.Context) error {
 			return nil // another caller has finished the job
 		}
 	}
-	return errFileReplaced
+	return db.noteOutage(errFileReplaced)
 }

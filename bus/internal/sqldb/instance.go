@@ -17,7 +17,8 @@ type instance struct {
 	lockBase int64        // added to the numbers of locks, so that schemas do not share them
 	file     *watchedFile // what DB.file was when this was loaded
 
-	otherPools poolSet // those of the app, such as pgx's, that were found to reach it too
+	otherPools   poolSet // those of the app, such as pgx's, that were found to reach it too
+	foreignPools poolSet // and those that were found not to
 }
 
 // maxPools bounds a poolSet, in case an app opens pools without end.

@@ -1,7 +1,6 @@
 package sqldb
 
 import (
-	"context"
 	"database/sql"
 	sqldriver "database/sql/driver"
 	"errors"
@@ -11,7 +10,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 )
 
 // PostgreSQL's error codes, or their first characters.
@@ -27,11 +25,11 @@ const (
 	shutdown            = "57P0"
 )
 
-// IsOutage reports whether a database said that it is down, full or cut off. The
-// error may come from anywhere, such as a handler.
+// IsOutage reports whether a database said that it is down, full or cut off. It
+// does not tell which database: for a handler's error, see [DB.CausedByOutage].
 func IsOutage(err error) bool {
 	switch state := sqlState(err); {
-	case errors.Is(err, errReadOnly), errors.Is(err, errFileReplaced):
+	case errors.Is(err, errReadOnly), errors.Is(err, errFileReplaced), errors.Is(err, errSilent):
 		return true
 	case state == protocolViolation:
 		// PgBouncer gives all its errors this code, which from PostgreSQL means a mistake in the statement.
@@ -62,21 +60,6 @@ func IsDisconnect(err error) bool {
 	_, network := errors.AsType[*net.OpError](err)
 	return network || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) ||
 		errors.Is(err, sqldriver.ErrBadConn) || errors.Is(err, sql.ErrConnDone)
-}
-
-// CausedByOutage reports whether a handler's error is the database's fault, given when
-// the store last found that down. A failed connection may be the handler's own,
-// so it counts only just after an outage.
-func (db *DB) CausedByOutage(ctx context.Context, err error, lastOutage time.Time) (outage bool) {
-	defer func() { _ = recover() }() // the error's Unwrap methods may panic
-	if db.Has("EndIfReadOnly") && (isReadOnlyError(err) || errors.Is(err, ErrOtherDatabase)) {
-		// The handler may have asked for a read-only transaction itself, so only the pool can tell.
-		db.discardReadOnly(ctx)
-		found := db.readOnlyAt.Load()
-		return found != nil && time.Since(*found) < outageGrace
-	}
-	_, fromPgx := errors.AsType[pgxConnError](err)
-	return IsOutage(err) || time.Since(lastOutage) < outageGrace && (IsDisconnect(err) || fromPgx)
 }
 
 // pgxConnError is an error of pgx about its connection, such as "conn closed", and not one that the server sent.

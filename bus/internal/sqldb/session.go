@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	sqldriver "database/sql/driver"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,18 +20,48 @@ import (
 type Session struct {
 	*DB
 	ctx context.Context
-	on  driver.Executor
+	on  driver.Executor // nil for the pool
+
+	inApps bool // on is the app's, so it may be on another database, and others may be using it
 
 	failed *error // the first error of Do; only the session of a Write or Read has this
 }
 
-// On returns a session on a connection or a transaction of this database.
+// On returns a session on a transaction of the app's.
 func (db *DB) On(ctx context.Context, on driver.Executor) Session {
-	return Session{DB: db, ctx: ctx, on: on}
+	return Session{DB: db, ctx: ctx, on: on, inApps: true}
 }
 
 // OnPool returns a session whose statements each commit by themselves.
-func (db *DB) OnPool(ctx context.Context) Session { return db.On(ctx, driver.SQL{On: db.Pool}) }
+func (db *DB) OnPool(ctx context.Context) Session { return Session{DB: db, ctx: ctx} }
+
+// maxBrokenConnections bounds the tries of onConnection.
+const maxBrokenConnections = 64
+
+// onConnection runs a statement of the pool's session. Like database/sql, it
+// takes another connection if the driver says that one was broken before the statement.
+func (s Session) onConnection(statement func(Session) error) error {
+	for tries := 1; ; tries++ {
+		conn, err := s.connect(s.ctx)
+		if err != nil {
+			return err
+		}
+		err = statement(Conn{s.DB, conn}.Session(s.ctx))
+		_ = conn.Close() // fails only if the statement has closed it
+		if !errors.Is(err, sqldriver.ErrBadConn) || tries == maxBrokenConnections {
+			return err
+		}
+	}
+}
+
+// result returns the error of a statement that has ended.
+func (s Session) result(c *call, err error) error {
+	err = withAdvice(c.end(err))
+	if s.inApps && !errors.Is(err, errSilent) {
+		return err
+	}
+	return s.noteOutage(err)
+}
 
 // Values, as the last argument of a query, fills its {?} with rows of parameters: (a, b), (c, d).
 type Values [][]any
@@ -75,12 +106,20 @@ func (s Session) prepare(query Query, args []any) (string, []any, error) {
 }
 
 // Raw runs SQL as it is written, and returns how many rows it changed.
-func (s Session) Raw(text string, args ...any) (int, error) {
+func (s Session) Raw(text string, args ...any) (changed int, err error) {
 	if text == "" {
 		return 0, nil
 	}
-	n, err := s.on.Exec(s.ctx, text, args...)
-	return int(n), withAdvice(err)
+	if s.on == nil {
+		err = s.onConnection(func(s Session) (err error) {
+			changed, err = s.Raw(text, args...)
+			return err
+		})
+		return changed, err
+	}
+	ctx, call := s.watch(s.ctx, text, s.inApps)
+	n, err := s.on.Exec(ctx, text, args...)
+	return int(n), s.result(call, err)
 }
 
 // Count runs a statement, and returns how many rows it changed.
@@ -115,21 +154,31 @@ func (s Session) Each(scan func(driver.Rows) error, query Query, args ...any) er
 	if err != nil || text == "" {
 		return err
 	}
-	rows, err := s.on.Query(s.ctx, text, args...)
+	if s.on == nil {
+		return s.onConnection(func(s Session) error { return s.query(scan, text, args) })
+	}
+	return s.query(scan, text, args)
+}
+
+func (s Session) query(scan func(driver.Rows) error, text string, args []any) (err error) {
+	ctx, call := s.watch(s.ctx, text, s.inApps)
+	defer func() { err = s.result(call, err) }()
+	rows, err := s.on.Query(ctx, text, args...)
 	if err != nil {
-		return withAdvice(err)
+		return err
 	}
 	defer rows.Close()
 	for rows.Next() {
+		call.hear()
 		err := scan(rows)
 		if errors.Is(err, ErrSkipRest) {
-			return withAdvice(rows.Close())
+			return rows.Close()
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return withAdvice(rows.Err())
+	return rows.Err()
 }
 
 // Row is a query for one row, which runs when Scan is called.

@@ -17,3 +17,39 @@ const (
 	// outageGrace is how long after an outage a pool may still hand out broken connections.
 	outageGrace = 10 * time.Second
 )
+
+// Handlers' transactions.
+const (
+	// giveWayTimeout bounds a transaction's wait for the store's work. SQLite's writers sleep up to 100 ms between their tries.
+	giveWayTimeout = 500 * time.Millisecond
+	// The store's work has steps: it stores an event, and then reads it. So the next transaction
+	// pauses for this share of the time that the last one took, within these bounds.
+	followUpShare            = 20
+	minFollowUp, maxFollowUp = time.Millisecond, 100 * time.Millisecond
+	// stalledAfter is how long a Join waits behind transactions that get no connection.
+	stalledAfter = time.Second
+)
+
+// Silent connections. Finding one takes about twice answerTimeout, which must be well within a lease.
+const (
+	// watchEvery is the time between the watchdog's looks at the statements under way.
+	watchEvery = 250 * time.Millisecond
+	// answerTimeout is the time for a connection, a ping or a question to the server. A statement that takes longer is asked about.
+	answerTimeout = 2 * time.Second
+	// maxConnectTimeout bounds the time for a connection, which doubles with each try.
+	maxConnectTimeout = 32 * time.Second
+	// pingHold keeps a connection that has answered from the other pings, so that they test the rest.
+	pingHold = 20 * time.Millisecond
+	// firstGuessAfter is when a statement counts as silent if the server cannot be asked. After guessMemory without a guess, it holds again.
+	firstGuessAfter, guessMemory = 6 * time.Second, 10 * time.Minute
+)
+
+// Tests for the fault that a handler's error reports.
+const (
+	// diagnosisTimeout bounds a test, with its wait for a connection.
+	diagnosisTimeout = 5 * time.Second
+	// diskTestEvery is how long a disk that had room is not tested again.
+	diskTestEvery = 5 * time.Second
+	// sessionExitTime is how long a session that was ended may take to show in the server's statistics.
+	sessionExitTime = 100 * time.Millisecond
+)

@@ -22,6 +22,9 @@ func (db *DB) Write(ctx context.Context, fn func(Session) error, locks ...Query)
 
 // Write is [DB.Write] on this connection.
 func (c Conn) Write(ctx context.Context, fn func(Session) error, locks ...Query) error {
+	if c.db.OneWriter {
+		defer c.db.gate.beginStoreWork().Add(-1)
+	}
 	begin := c.db.fill("BeginWrite")
 	for _, lock := range locks {
 		begin += c.db.fill(lock, c.db.instance.Load().lockBase)

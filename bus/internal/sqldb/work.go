@@ -82,7 +82,7 @@ func isBusy(err error) bool {
 // takes the events that a savepoint has undone out of the work, and returns them.
 func (db *DB) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (undone []*driver.Event, err error) {
 	if replaced, _ := db.fileReplaced(); replaced {
-		return nil, errFileReplaced
+		return nil, db.noteOutage(errFileReplaced)
 	}
 	if len(work.Events) == 0 {
 		return nil, nil

@@ -22,9 +22,14 @@ func Join(ctx context.Context, transact func(context.Context, Within) error) (er
 	case ctx.Err() != nil:
 		return cannotBegin(ctx.Err())
 	}
+	place, err := admitJoin(ctx)
+	if err != nil {
+		return err
+	}
+	defer place.Leave()
 	untilCommit, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer cancel(nil)
-	j := &join{Context: ctx, untilCommit: untilCommit, cancel: cancel}
+	j := &join{Context: ctx, untilCommit: untilCommit, cancel: cancel, place: place}
 	j.attach()
 
 	notBegun := &Scope{Context: ctx, transaction: new(transaction), state: suspended}
@@ -44,6 +49,7 @@ type join struct {
 	context.Context // the caller's
 	untilCommit     context.Context
 	cancel          context.CancelCauseFunc
+	place           driver.Place
 	scope           atomic.Pointer[Scope]
 
 	mu      sync.Mutex // guards the rest
@@ -139,6 +145,7 @@ func (j *join) beginWork(tx driver.Tx, work func() error) (s *Scope, err error) 
 		j.before = s.currentPosition()
 	} else {
 		s.transaction.work.Tx, s.transaction.work.Joined = tx, true
+		j.place.Adopt(tx)
 	}
 	j.scope.Store(s)
 	j.step = working

@@ -12,12 +12,8 @@ import (
 // Func is the work of a transaction.
 type Func func(context.Context, driver.Tx) error
 
-// Source is where a call gets its transaction: it begins one on a pool, or the app gives it one.
-type Source struct {
-	Pool  driver.Pool
-	Begin func(context.Context) (driver.Tx, error)
-	Given driver.Tx
-}
+// Source is where a call gets its transaction.
+type Source = driver.Source
 
 var errNoWork = errors.New("bus: a transaction needs a function to run, and fn is nil")
 
@@ -37,9 +33,16 @@ func Transact(ctx context.Context, source Source, fn Func) error {
 		return cannotBegin(ctx.Err())
 	case s.depth > 0:
 		return s.runSavepoint(fn)
-	case source.Given != nil:
+	}
+	place, err := admit(ctx, s.transaction.bus, s.transaction.work.Delivery, source)
+	if err != nil {
+		return err
+	}
+	defer place.Leave()
+	if source.Given != nil {
+		place.Adopt(source.Given)
 		s.transaction.work.Tx = source.Given
-		return s.runAndCommit(fn, func() bool { return ctx.Err() == nil })
+		return s.runAndCommit(fn, place, func() bool { return ctx.Err() == nil })
 	}
 
 	// The context may end the transaction only until the commit begins. A commit
@@ -48,18 +51,18 @@ func Transact(ctx context.Context, source Source, fn Func) error {
 	defer cancel()
 	detach := context.AfterFunc(ctx, cancel)
 	defer detach()
-	tx, err := source.Begin(untilCommit)
+	tx, err := place.Begin(untilCommit)
 	if err != nil {
 		return cannotBegin(cmp.Or(ctx.Err(), err))
 	}
 	defer tx.Rollback(context.WithoutCancel(ctx)) //nolint:errcheck // fails only if the transaction has already ended
 	s.transaction.work.Tx, s.transaction.work.Pool = tx, source.Pool
-	return s.runAndCommit(fn, detach)
+	return s.runAndCommit(fn, place, detach)
 }
 
 // runAndCommit runs fn and commits, unless mayCommit reports that the context
 // has ended. The caller rolls the database's transaction back.
-func (s *Scope) runAndCommit(fn Func, mayCommit func() bool) error {
+func (s *Scope) runAndCommit(fn Func, place driver.Place, mayCommit func() bool) error {
 	t := s.transaction
 	defer s.lockAndEnd(driver.ErrAborted) // for a failure or a panic; after the commit it does nothing
 	if err := fn(s, t.work.Tx); err != nil {
@@ -72,7 +75,7 @@ func (s *Scope) runAndCommit(fn Func, mayCommit func() bool) error {
 	if err := s.prepareCommit(mayCommit); err != nil {
 		return err
 	}
-	err := t.work.Tx.Commit(context.WithoutCancel(s))
+	err := place.Commit(context.WithoutCancel(s), t.work.Tx)
 	s.end(err)
 	if err != nil {
 		return cannotCommit(err)

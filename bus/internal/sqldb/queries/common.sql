@@ -37,6 +37,8 @@
 -- name: UseSchema
 -- name: AfterUpgradeFrom1
 -- name: EndIfReadOnly
+-- name: IsRunning
+-- name: CountEndedSessions
 -- name: LockOutbox
 -- name: LockQueues
 -- name: ShareQueues

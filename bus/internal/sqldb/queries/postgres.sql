@@ -60,6 +60,17 @@ INSERT INTO plugbus_uptime (id) VALUES (1) ON CONFLICT DO NOTHING
 -- fragment: LeaseCheck
 id = $1 AND expires_at >= $2 AND {ServerMark} = $3
 
+---- Faults
+
+-- name: IsRunning (start of a statement, whether any slow one will do) reports whether the server may be running it.
+-- Another role's sessions show only their locks. If this one does not show as active, nothing is known.
+SELECT EXISTS (SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND CASE
+    WHEN pid = pg_backend_pid() THEN state IS DISTINCT FROM 'active'
+    WHEN state IS NULL THEN $2::boolean AND pid IN (SELECT pid FROM pg_locks WHERE NOT granted)
+    ELSE state = 'active' AND (strpos(lower(query), lower($1::text)) > 0 OR $2::boolean AND query_start < now() - interval '1 second') END)
+-- name: CountEndedSessions. PostgreSQL 13 lacks the column.
+SELECT coalesce((to_jsonb(d) ->> 'sessions_killed')::bigint, 0) FROM pg_stat_database d WHERE datname = current_database()
+
 ---- Plans
 -- Queue tables swing between empty and huge faster than their statistics. Every plan then looks free,
 -- and one cached for an empty table would scan it whole. So the store's transactions allow only indexes
