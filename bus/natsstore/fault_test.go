@@ -140,10 +140,13 @@ func TestAnOutageCostsNoAttempt(t *testing.T) {
 	t.Run("ThatOnlyTheHandlerSaw", func(t *testing.T) {
 		t.Parallel()
 		p := newProcess(t, natstest.New(t).URL(), natsstore.Options{})
+		_, err := p.db.Exec(`CREATE TABLE files (content BLOB); PRAGMA max_page_count = 1000`) // leaves room for the store's own rows
+		require.NoError(t, err)
 		var r recorder
 		p.handle(attempts(1), func(ctx context.Context, e event) error {
 			if _ = r.record(ctx, e); len(r.events()) == 1 {
-				return &pgconn.PgError{Code: "53100", Message: "the disk is full"}
+				_, err := p.db.ExecContext(ctx, `INSERT INTO files VALUES (zeroblob(10000000))`)
+				return err
 			}
 			return nil
 		}, "a")
