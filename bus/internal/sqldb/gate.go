@@ -103,7 +103,7 @@ func (g *gate) beginStoreWork() *notify.WaitGroup {
 // giveWay lets the store finish the work that is waiting now, but not what comes later, which could go on for ever.
 func (g *gate) giveWay(ctx context.Context) {
 	g.mu.Lock()
-	waiting, pause := g.storeWork, min(g.lastHeld/followUpShare, maxFollowUp)
+	waiting, held := g.storeWork, g.lastHeld
 	// If another transaction is inside, the store cannot go on anyway.
 	if waiting == nil || waiting.Count() == 0 || len(g.inside) > 1 {
 		g.mu.Unlock()
@@ -112,10 +112,10 @@ func (g *gate) giveWay(ctx context.Context) {
 	g.storeWork, g.lastHeld = nil, 0
 	g.mu.Unlock()
 
-	bounded, cancel := context.WithTimeout(ctx, giveWayTimeout)
+	bounded, cancel := context.WithTimeout(ctx, min(max(held, minGiveWay), maxGiveWay))
 	defer cancel()
 	_ = waiting.Wait(bounded) // after the timeout, the two compete
-	if pause >= minFollowUp {
+	if pause := min(held/followUpShare, maxFollowUp); pause >= minFollowUp {
 		notify.Sleep(ctx, pause)
 	}
 }

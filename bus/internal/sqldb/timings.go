@@ -20,8 +20,9 @@ const (
 
 // Handlers' transactions.
 const (
-	// giveWayTimeout bounds a transaction's wait for the store's work. SQLite's writers sleep up to 100 ms between their tries.
-	giveWayTimeout = 500 * time.Millisecond
+	// A transaction waits for the store's work at most as long as the last one took, within
+	// these bounds. SQLite's writers sleep up to 100 ms between their tries.
+	minGiveWay, maxGiveWay = 500 * time.Millisecond, 5 * time.Second
 	// The store's work has steps: it stores an event, and then reads it. So the next transaction
 	// pauses for this share of the time that the last one took, within these bounds.
 	followUpShare            = 20

@@ -7,4 +7,6 @@
 //  1. The store prepares the commit. A durable one writes the events in the transaction.
 //  2. The transaction commits. [Transact] does that itself, and [Join] leaves it to the app.
 //  3. The store hears the outcome, and releases the events or forgets them.
+//
+// In a handler, a transaction first gets a place from a durable store, which needs the same pool.
 package txscope
