@@ -6,7 +6,7 @@
 // publisher's span to the last follow-on handler, through retries and redrives
 // and, on a durable store, through restarts and other processes.
 //
-// [Observe] adds the state of the queues: backlog, age and dead letters.
+// [Observe] adds the state of the queues: backlog, age, waiting events and dead letters.
 //
 // Metrics are labelled by client, topic and kind of error only. Event IDs, keys
 // and the text of errors are on spans. Payloads are nowhere.

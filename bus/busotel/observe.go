@@ -27,17 +27,21 @@ func Observe(b *bus.Bus, options Options) (metric.Registration, error) {
 		func(s bus.Stats) float64 { return float64(s.MaxBacklog) })
 	g.alertGauge("plugbus.backlog.age", "s", "How long the oldest event of the backlog has waited.",
 		func(s bus.Stats) float64 { return s.OldestAge.Seconds() })
+	g.alertGauge("plugbus.waiting", "{event}", "Events of the backlog that have failed, or got RetryAfter, and will be tried again.",
+		func(s bus.Stats) float64 { return float64(s.Waiting) })
 	g.alertGauge("plugbus.dead_letters", "{event}", "Dead letters that await a redrive or a discard.",
 		func(s bus.Stats) float64 { return float64(s.Dead) })
 	g.alertGauge("plugbus.paused", "{client}", "1 if delivery to the client is paused.",
 		func(s bus.Stats) float64 { return oneIf(s.Paused) })
 	g.alertGauge("plugbus.stuck", "{client}", "1 if a handler in this process has run for over 30 seconds.",
 		func(s bus.Stats) float64 { return oneIf(s.Stuck) })
+	g.alertGauge("plugbus.probing", "{client}", "1 if so many events have failed in a row in this process that new ones start only as probes.",
+		func(s bus.Stats) float64 { return oneIf(s.Probing) })
 	g.alertGauge("plugbus.orphaned_topics", "{topic}", "Topics stored for the client that no code subscribes to any more.",
 		func(s bus.Stats) float64 { return float64(len(s.Orphaned)) })
 	g.gauge("plugbus.off", "{client}", "1 if the module is switched off.",
 		func(s bus.Stats) float64 { return oneIf(s.Off) })
-	g.counter("plugbus.retries", "{attempt}", "Failed attempts in this process that were given another.",
+	g.counter("plugbus.retries", "{attempt}", "Failed attempts in this process that were given another, also by RetryAfter.",
 		func(s bus.Stats) float64 { return float64(s.Retried) })
 	g.counter("plugbus.dropped", "{event}", "Events lost in this process to AtMostOnce, Unsubscribe, Discard or Forget.",
 		func(s bus.Stats) float64 { return float64(s.Dropped) })
