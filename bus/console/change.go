@@ -14,8 +14,11 @@ import (
 // maxChangeBytes has room for over 25,000 IDs.
 const maxChangeBytes = 1 << 20
 
-// An operation carries out a change, and returns how many dead letters it moved.
+// An operation carries out a change, and returns how many events it acted on.
 type operation func(context.Context, consoleapi.Change) (int, error)
+
+// byID is a method of the bus that acts on some events of a client.
+type byID func(ctx context.Context, client string, ids ...bus.ID) (int, error)
 
 func (c *console) change(do operation) func(*http.Request) (consoleapi.Changed, error) {
 	return func(r *http.Request) (changed consoleapi.Changed, err error) {
@@ -48,10 +51,10 @@ func readChange(r *http.Request) (change consoleapi.Change, err error) {
 	return change, nil
 }
 
-func onLetters(some func(context.Context, string, ...bus.ID) (int, error), all func(context.Context, string) (int, error)) operation {
+func onEvents(what string, some byID, all func(context.Context, string) (int, error)) operation {
 	return func(ctx context.Context, change consoleapi.Change) (n int, err error) {
 		if change.All == (len(change.IDs) > 0) {
-			return 0, refuse(http.StatusBadRequest, `say which dead letters, with either "ids":[…] or "all":true`)
+			return 0, refuse(http.StatusBadRequest, `say which %s, with either "ids":[…] or "all":true`, what)
 		}
 		if change.All {
 			return all(ctx, change.Client)

@@ -9,11 +9,12 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/observe"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
 // Options configures a console. The zero value is read-only, and open to all who can reach it.
 type Options struct {
-	// AllowChanges lets operators redrive, discard, pause and resume.
+	// AllowChanges lets operators redrive, discard, retry, give up, pause and resume.
 	AllowChanges bool
 	// HidePayloads keeps payloads and headers out of the history and of every
 	// answer. Keys and handlers' errors still show.
@@ -46,8 +47,11 @@ func New(b *bus.Bus, options Options) http.Handler {
 		"flow":    route(http.MethodGet, c.flow),
 		"tail":    route(http.MethodGet, c.tail),
 		"dead":    route(http.MethodGet, c.dead),
-		"redrive": route(http.MethodPost, c.change(onLetters(b.Redrive, b.RedriveAll))),
-		"discard": route(http.MethodPost, c.change(onLetters(b.Discard, b.DiscardAll))),
+		"waiting": route(http.MethodGet, c.waiting),
+		"redrive": route(http.MethodPost, c.change(onEvents("dead letters", b.Redrive, b.RedriveAll))),
+		"discard": route(http.MethodPost, c.change(onEvents("dead letters", b.Discard, b.DiscardAll))),
+		"retry":   route(http.MethodPost, c.change(c.onWaiting(b.RetryNow))),
+		"give-up": route(http.MethodPost, c.change(c.onWaiting(b.GiveUp))),
 		"pause":   route(http.MethodPost, c.change(onClient(b.Pause))),
 		"resume":  route(http.MethodPost, c.change(onClient(b.Resume))),
 	}
@@ -83,7 +87,7 @@ func (c *console) serveAPI(w http.ResponseWriter, r *http.Request, name string) 
 	case c.origins.Check(r) != nil:
 		fail(w, refuse(http.StatusForbidden, "a page of another origin cannot make changes; use the console's own page"))
 	case handle == nil:
-		fail(w, refuse(http.StatusNotFound, "the API has no route %.80q; try api/status", name))
+		fail(w, refuse(http.StatusNotFound, "%s %.80q; try api/status", consoleapi.NoRoute, name))
 	default:
 		handle(w, r)
 	}

@@ -1,32 +1,25 @@
 package console
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
-	"strconv"
-	"strings"
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
-// A page of dead letters ends at whichever of these it reaches first.
-const maxPageLetters, maxPageBytes = 100, 4 << 20
+// maxPageBytes of payloads end a page of dead letters early.
+const maxPageBytes = 4 << 20
 
 // dead lists a page of a client's dead letters or, given an id, that event's.
 func (c *console) dead(r *http.Request) (consoleapi.Letters, error) {
 	page := consoleapi.Letters{Letters: []consoleapi.Letter{}}
 	query := r.URL.Query()
-	client := strings.TrimSpace(query.Get("client"))
-	if client == "" {
-		return page, refuse(http.StatusBadRequest, "say whose dead letters, as in api/dead?client=NAME")
-	}
-	after, err := strconv.ParseInt(cmp.Or(query.Get("after"), "0"), 10, 64)
-	if err != nil || after < 0 {
-		return page, refuse(http.StatusBadRequest, `%.80q is not a position; give "after" the "next" of the page before`, query.Get("after"))
+	client, after, err := parsePaging(query, "dead letters", "dead")
+	if err != nil {
+		return page, err
 	}
 	var only bus.ID
 	if query.Has("id") {
@@ -36,11 +29,11 @@ func (c *console) dead(r *http.Request) (consoleapi.Letters, error) {
 	}
 
 	size, last := 0, after
-	err = c.eachLetter(r.Context(), client, after, maxPageLetters+1, func(d driver.DeadLetter) bool {
+	err = c.eachLetter(r.Context(), client, after, maxPageEvents+1, func(d driver.DeadLetter) bool {
 		if query.Has("id") && d.Event.ID != driver.ID(only) {
 			return true
 		}
-		if len(page.Letters) == maxPageLetters || size > maxPageBytes {
+		if len(page.Letters) == maxPageEvents || size > maxPageBytes {
 			page.Next = last
 			return false
 		}

@@ -3,7 +3,8 @@
 //
 // It shows the module graph with rates and backlogs, recent events, each event's
 // flow with every attempt and error, and the dead letters. With
-// [Options.AllowChanges] it also redrives, discards, pauses and resumes.
+// [Options.AllowChanges] it also redrives, discards, pauses and resumes, and
+// its API retries or gives up waiting events.
 //
 //	mux.Handle("/admin/bus/", console.New(b, console.Options{Token: token}))
 //

@@ -58,7 +58,9 @@ func TestMountsUnderAnyPrefix(t *testing.T) {
 
 func TestReadOnlyByDefault(t *testing.T) {
 	r := rigWithALetter(t, console.Options{})
-	for route, body := range map[string]string{"redrive": discardAll, "discard": discardAll, "pause": `{"client":"mail"}`, "resume": `{"client":"mail"}`} {
+	for route, body := range map[string]string{
+		"redrive": discardAll, "discard": discardAll, "retry": discardAll, "give-up": discardAll, "pause": `{"client":"mail"}`, "resume": `{"client":"mail"}`,
+	} {
 		response := r.request(http.MethodPost, "/api/"+route, body)
 		assert.Equal(t, http.StatusForbidden, response.Code)
 		assert.Contains(t, response.Body.String(), "AllowChanges")
@@ -79,7 +81,7 @@ func TestChangesArePostsFromTheSameOrigin(t *testing.T) {
 func TestTokenGuardsThePageAndEveryRoute(t *testing.T) {
 	r := rigWithALetter(t, console.Options{AllowChanges: true, Token: "sesame\r\n"})
 	for _, header := range []string{"", "Bearer ", "Bearer sesam", "Bearer sesame2", "Basic sesame", "sesame"} {
-		for _, target := range []string{"/", "/api/status", "/api/events", "/api/flow", "/api/tail", "/api/dead?client=mail"} {
+		for _, target := range []string{"/", "/api/status", "/api/events", "/api/flow", "/api/tail", "/api/dead?client=mail", "/api/waiting?client=mail"} {
 			response := r.request(http.MethodGet, target, "", "Authorization", header)
 			assert.Equal(t, http.StatusUnauthorized, response.Code, "%s with %q", target, header)
 			assert.NotContains(t, response.Body.String(), "mugshop")
@@ -130,6 +132,12 @@ func TestBadRequestsNameTheCauseAndChangeNothing(t *testing.T) {
 		{"dead?client=mial", "", 404, `did you mean \"mail\"`},
 		{"dead?client=mail&after=x", "", 400, "not a position"},
 		{"dead?client=mail&id=93", "", 400, "not an event ID"},
+		{"waiting", "", 400, "api/waiting?client=NAME"},
+		{"waiting?client=mial", "", 404, "did you mean"},
+		{"waiting?client=mail&after=-1", "", 400, "not a position"},
+		{"retry", `{"client":"mail"}`, 400, "say which waiting events"},
+		{"give-up", `{"client":"mail","ids":["93"]}`, 400, "not an event ID"},
+		{"give-up", `{"client":"mial","all":true}`, 404, "did you mean"},
 		{"flow?id=93", "", 400, "not an event ID"},
 		{"tail?after=yesterday", "", 400, "not a cursor"},
 		{"events?q=" + strings.Repeat("a", 3000), "", 400, "at most"},

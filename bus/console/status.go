@@ -49,7 +49,7 @@ func (c *console) status(r *http.Request) (consoleapi.Status, error) {
 func describeClient(s bus.Stats, m manifest.Module, hasPublisher map[string]bool) consoleapi.Client {
 	client := consoleapi.Client{
 		Name: s.Client, Publishes: []string{}, Subscribes: []string{}, Orphaned: append([]string{}, s.Orphaned...),
-		Backlog: s.Backlog, OldestSeconds: s.OldestAge.Seconds(), Dead: s.Dead, MaxBacklog: s.MaxBacklog,
+		Backlog: s.Backlog, OldestSeconds: s.OldestAge.Seconds(), Waiting: &s.Waiting, Dead: s.Dead, MaxBacklog: s.MaxBacklog,
 		Off: s.Off, Running: s.Running, Handled: s.Handled, Retried: s.Retried, Dropped: s.Dropped,
 	}
 	for _, p := range m.Publishes {
@@ -75,6 +75,7 @@ func problems(s bus.Stats, failing bool) []consoleapi.Problem {
 		}
 	}
 	note(consoleapi.Stuck, s.Stuck)
+	note(consoleapi.Probing, s.Probing)
 	note(consoleapi.Failing, failing)
 	note(consoleapi.DeadLetters, s.Dead > 0)
 	note(consoleapi.Crowded, s.MaxBacklog > 0 && s.Backlog+s.Dead >= backlog.HighWaterMark(s.MaxBacklog))

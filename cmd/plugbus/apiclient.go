@@ -84,6 +84,9 @@ func apiCall[T any](ctx context.Context, f *consoleFlags, method, route string, 
 	case !isConsole || decoder.Decode(&failure) != nil || failure.Error == "":
 		return answer, exitWith(exitUnreachable, "%s does not answer as a console (HTTP status %d); set --console to the address of the console's page", console.Redacted(), response.StatusCode)
 	}
+	if strings.HasPrefix(failure.Error, consoleapi.NoRoute) {
+		return answer, fmt.Errorf("the console at %s is older than this command, and has no api/%s; build the app with a newer plugbus", console.Redacted(), route)
+	}
 	switch text := oneLine(failure.Error); response.StatusCode {
 	case http.StatusBadRequest:
 		return answer, exitWith(exitUsage, "%s", text)

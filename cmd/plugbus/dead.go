@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net/url"
 	"slices"
-	"strconv"
 
 	"github.com/alecthomas/kong"
 
@@ -22,67 +21,20 @@ type deadCommands struct {
 	Discard deadDiscardCommand `cmd:"" help:"Delete dead letters for good."`
 }
 
-type deadListCommand struct {
-	consoleFlags
-	Module string `arg:"" optional:"" help:"The module or client. The default is all."`
-}
+var deadLetters = eventKind{command: "dead", noun: "dead letter"}
+
+type deadListCommand struct{ listArguments }
 
 func (c *deadListCommand) Run(ctx context.Context, command *kong.Context) error {
-	t, listed := newTable(command.Stdout), 0
-	err := c.eachLetter(ctx, func(l consoleapi.Letter) error {
-		if c.JSON {
-			return printJSON(command.Stdout, l)
-		}
-		if listed++; listed == 1 {
-			t.row("MODULE", "ID", "TOPIC", "KEY", "ATTEMPTS", "DIED", "ERROR")
-		}
-		t.row(l.Client, l.ID, l.Topic, shortened(l.Key, 60), l.Attempts, localTime(l.DiedAt), shortened(l.Error, 100))
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	if listed == 0 && !c.JSON {
-		t.row("No dead letters.")
-	}
-	return t.Flush()
-}
-
-func (c *deadListCommand) eachLetter(ctx context.Context, visit func(consoleapi.Letter) error) error {
-	clients, err := c.clients(ctx)
-	if err != nil {
-		return err
-	}
-	for _, client := range clients {
-		query := url.Values{"client": {client}}
-		for more := true; more; {
-			page, err := apiGet[consoleapi.Letters](ctx, &c.consoleFlags, "dead", query)
-			if err != nil {
-				return err
-			}
-			for _, letter := range page.Letters {
-				if err := visit(letter); err != nil {
-					return err
-				}
-			}
-			query.Set("after", strconv.FormatInt(page.Next, 10))
-			more = page.Next > 0
-		}
-	}
-	return nil
-}
-
-func (c *deadListCommand) clients(ctx context.Context) (names []string, err error) {
-	if c.Module != "" {
-		return []string{c.Module}, nil
-	}
-	status, err := apiGet[consoleapi.Status](ctx, &c.consoleFlags, "status", nil)
-	for _, client := range status.Clients {
-		if client.Dead > 0 {
-			names = append(names, client.Name)
-		}
-	}
-	return names, err
+	return listing[consoleapi.Letters, consoleapi.Letter]{
+		kind:    deadLetters,
+		mayHave: func(client consoleapi.Client) bool { return client.Dead > 0 },
+		unpack:  func(page consoleapi.Letters) ([]consoleapi.Letter, int64) { return page.Letters, page.Next },
+		header:  []any{"MODULE", "ID", "TOPIC", "KEY", "ATTEMPTS", "DIED", "ERROR"},
+		row: func(l consoleapi.Letter) []any {
+			return []any{l.Client, l.ID, l.Topic, shortened(l.Key, 60), l.Attempts, localTime(l.DiedAt), shortened(l.Error, 100)}
+		},
+	}.print(ctx, command.Stdout, &c.listArguments)
 }
 
 type deadShowCommand struct {
@@ -126,46 +78,14 @@ func printLetter(out io.Writer, l consoleapi.Letter) error {
 	return err
 }
 
-// letterSelection is what redrive and discard act on.
-type letterSelection struct {
-	consoleFlags
-	Module string   `arg:"" help:"The module or client."`
-	IDs    []bus.ID `arg:"" optional:"" name:"id" help:"The events' IDs."`
-	All    bool     `help:"Take all the module's dead letters."`
-}
-
-type deadRedriveCommand struct{ letterSelection }
+type deadRedriveCommand struct{ selection }
 
 func (c *deadRedriveCommand) Run(ctx context.Context, command *kong.Context) error {
-	return c.apply(ctx, command.Stdout, "redrive", "Redrove")
+	return c.apply(ctx, command.Stdout, deadLetters, "redrive", "Redrove")
 }
 
-type deadDiscardCommand struct{ letterSelection }
+type deadDiscardCommand struct{ selection }
 
 func (c *deadDiscardCommand) Run(ctx context.Context, command *kong.Context) error {
-	return c.apply(ctx, command.Stdout, "discard", "Discarded")
-}
-
-func (s *letterSelection) apply(ctx context.Context, out io.Writer, route, done string) error {
-	if s.All == (len(s.IDs) > 0) {
-		return exitWith(exitUsage, "say which dead letters to %s, with either IDs or --all", route)
-	}
-	change := consoleapi.Change{Client: s.Module, All: s.All}
-	for _, id := range s.IDs {
-		change.IDs = append(change.IDs, id.String())
-	}
-	change.IDs = slices.Compact(slices.Sorted(slices.Values(change.IDs)))
-	changed, err := apiPost(ctx, &s.consoleFlags, route, change)
-	if err != nil {
-		return err
-	}
-	if s.JSON {
-		err = printJSON(out, changed)
-	} else {
-		_, err = fmt.Fprintf(out, "%s %d of the dead letters of %s.\n", done, changed.Count, oneLine(s.Module))
-	}
-	if missing := len(change.IDs) - changed.Count; err == nil && missing > 0 {
-		return exitWith(exitNotFound, "%q has no dead letter for %d of the %d IDs; `plugbus dead list` shows what there is", s.Module, missing, len(change.IDs))
-	}
-	return err
+	return c.apply(ctx, command.Stdout, deadLetters, "discard", "Discarded")
 }

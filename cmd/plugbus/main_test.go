@@ -23,7 +23,10 @@ func TestMistakeShowsTheFormOfItsCommand(t *testing.T) {
 }
 
 func TestNoCommandAndHelpPrintTheHelp(t *testing.T) {
-	for typed, want := range map[string]string{"": "dead redrive", "help": "dead redrive", "help new": "--subscribes"} {
+	for typed, want := range map[string]string{
+		"": "dead redrive", "help": "dead redrive", "help new": "--subscribes",
+		"help dead discard": "module's dead letters", "help waiting give-up": "module's waiting events",
+	} {
 		var out strings.Builder
 		parser := kong.Must(&commands{}, kong.Writers(&out, &out), kong.Exit(func(code int) { panic(code) }))
 		require.PanicsWithValue(t, 0, func() { _, _ = parse(parser, strings.Fields(typed)) })

@@ -4,9 +4,16 @@ import "fmt"
 
 // operatorCommands talk to a running app through its console's JSON API.
 type operatorCommands struct {
-	Status statusCommand `cmd:"" help:"Show each module's queue. Exits with 3 if one needs attention."`
-	Tail   tailCommand   `cmd:"" help:"Follow events and attempts as they happen."`
-	Dead   deadCommands  `cmd:"" help:"List, show, redrive or discard dead letters."`
+	Status  statusCommand   `cmd:"" help:"Show each module's queue. Exits with 3 if one needs attention."`
+	Tail    tailCommand     `cmd:"" help:"Follow events and attempts as they happen."`
+	Waiting waitingCommands `cmd:"" set:"events=waiting events" help:"List, retry or give up events that wait for another attempt."`
+	Dead    deadCommands    `cmd:"" set:"events=dead letters" help:"List, show, redrive or discard dead letters."`
+}
+
+// eventKind is dead letters or waiting events, whose commands work alike.
+type eventKind struct {
+	command string // also the route that lists them
+	noun    string // in the singular
 }
 
 // The operator commands' exit codes. Any other failure is 1.

@@ -35,11 +35,15 @@ type mailApp struct {
 }
 
 func startMailApp(t *testing.T, options console.Options) *mailApp {
+	return startMailAppWith(t, options, bus.ClientOptions{Retry: bus.Retry{Attempts: 1}}, func(err error) error { return err })
+}
+
+func startMailAppWith(t *testing.T, options console.Options, mailOptions bus.ClientOptions, wrap func(error) error) *mailApp {
 	b, err := bus.New(bus.Options{Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	a := &mailApp{t: t, bus: b}
 	topic := bus.NewTopic[string]("order").KeyedBy(func(key string) string { return key })
-	mail, err := b.NewClient("mail", bus.ClientOptions{Retry: bus.Retry{Attempts: 1}})
+	mail, err := b.NewClient("mail", mailOptions)
 	require.NoError(t, err)
 	a.orders, err = bus.NewPublisher(mail, topic)
 	require.NoError(t, err)
@@ -47,7 +51,7 @@ func startMailApp(t *testing.T, options console.Options) *mailApp {
 		if a.mended.Load() {
 			return nil
 		}
-		return errors.New("cannot send " + e.Payload)
+		return wrap(errors.New("cannot send " + e.Payload))
 	})
 	require.NoError(t, err)
 
@@ -68,13 +72,18 @@ func startMailApp(t *testing.T, options console.Options) *mailApp {
 	return a
 }
 
-func (a *mailApp) publish(keys ...string) (ids []string) {
+func (a *mailApp) publish(keys ...string) []string {
+	ids := a.enqueue(keys...)
+	require.NoError(a.t, a.bus.Flush(a.t.Context()))
+	return ids
+}
+
+func (a *mailApp) enqueue(keys ...string) (ids []string) {
 	for _, key := range keys {
 		id := bus.NewID()
 		require.NoError(a.t, a.orders.Publish(a.t.Context(), key, bus.WithID(id), bus.WithHeader("tenant", "acme")))
 		ids = append(ids, id.String())
 	}
-	require.NoError(a.t, a.bus.Flush(a.t.Context()))
 	return ids
 }
 
@@ -146,7 +155,7 @@ func TestDeadLettersAreShownRedrivenAndDiscarded(t *testing.T) {
 	assert.Regexp(t, `(?s)Discarded 1 .*1 of the 2 IDs`, a.expect(exitNotFound, "dead", "discard", "mail", ids[0], ids[1]))
 	assert.JSONEq(t, `{"count":2}`, a.expect(0, "dead", "redrive", "mail", "--all", "--json"))
 	a.publish()
-	assert.Regexp(t, `mail +ok +0 +- +0 +3 +0 +1\n`, a.expect(0, "status"))
+	assert.Regexp(t, `mail +ok +0 +- +0 +3 +0 +1 +0\n`, a.expect(0, "status"))
 }
 
 func TestControlCharactersNeverReachTheTerminal(t *testing.T) {

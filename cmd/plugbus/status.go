@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"time"
 
@@ -39,7 +40,8 @@ func (c *statusCommand) Run(ctx context.Context, command *kong.Context) error {
 
 func printClients(out io.Writer, clients []consoleapi.Client) error {
 	t := newTable(out)
-	t.row("MODULE", "STATE", "BACKLOG", "OLDEST", "DEAD", "HANDLED", "RETRIED", "DROPPED")
+	// A new column goes last, for scripts that count them.
+	t.row("MODULE", "STATE", "BACKLOG", "OLDEST", "DEAD", "HANDLED", "RETRIED", "DROPPED", "WAITING")
 	for _, c := range clients {
 		var problems []string
 		for _, p := range c.Problems {
@@ -49,11 +51,15 @@ func printClients(out io.Writer, clients []consoleapi.Client) error {
 		if c.Backlog > 0 {
 			oldest = (time.Duration(c.OldestSeconds) * time.Second).String()
 		}
+		waiting := "-"
+		if c.Waiting != nil {
+			waiting = strconv.Itoa(*c.Waiting)
+		}
 		state := cmp.Or(strings.Join(problems, ","), "ok")
 		if c.Off {
 			state = "off"
 		}
-		t.row(c.Name, state, c.Backlog, oldest, c.Dead, c.Handled, c.Retried, c.Dropped)
+		t.row(c.Name, state, c.Backlog, oldest, c.Dead, c.Handled, c.Retried, c.Dropped, waiting)
 	}
 	for _, c := range clients {
 		if c.Error != "" {

@@ -4,6 +4,7 @@ import { clock, count, duration, indented, plural } from "./format.js";
 // For each problem of a client: its tone, its label, and what to do about it.
 const problems = {
   stuck: ["bad", "stuck", () => "A handler has run for over 30 seconds. The app's log says which; a Timeout would end its context."],
+  probing: ["bad", "probing", () => "Many events have failed in a row, as in an outage. New ones start only as probes, until one succeeds."],
   failing: ["bad", "failing", (c) => c.error],
   "dead-letters": ["bad", "dead letters", (c) => `It gave up on ${plural(c.dead, "event")}.`],
   crowded: ["warn", "nearly full", (c) => `It holds ${count(c.backlog + c.dead)} of ${count(c.maxBacklog)} events. At the limit, publishing fails.`],

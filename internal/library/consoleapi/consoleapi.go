@@ -27,6 +27,7 @@ type Client struct {
 
 	Backlog       int      `json:"backlog"`
 	OldestSeconds float64  `json:"oldestSeconds"`
+	Waiting       *int     `json:"waiting,omitempty"` // nil from an older console, which does not count them
 	Dead          int      `json:"dead"`
 	MaxBacklog    int      `json:"maxBacklog"`
 	Orphaned      []string `json:"orphaned"`
@@ -42,6 +43,7 @@ type Problem string
 // The problems, from the gravest.
 const (
 	Stuck       Problem = "stuck"
+	Probing     Problem = "probing"
 	Failing     Problem = "failing"
 	DeadLetters Problem = "dead-letters"
 	Crowded     Problem = "crowded"
@@ -150,7 +152,26 @@ type Letter struct {
 	DiedAt   time.Time `json:"diedAt"`
 }
 
-// Change is the body of every POST. Redrive and discard take either IDs or All.
+// WaitingEvents answers GET api/waiting.
+type WaitingEvents struct {
+	Events []WaitingEvent `json:"events"`
+	Next   int64          `json:"next,omitempty"` // the next page's "after", if there is one
+}
+
+// WaitingEvent is a client's bus.WaitingEvent.
+type WaitingEvent struct {
+	Client      string    `json:"client"`
+	ID          string    `json:"id"`
+	Topic       string    `json:"topic"`
+	Key         string    `json:"key"`
+	Source      string    `json:"source"`
+	PublishedAt time.Time `json:"publishedAt"`
+	Attempts    int       `json:"attempts"`
+	Error       string    `json:"error"`
+	RetryAt     time.Time `json:"retryAt"`
+}
+
+// Change is the body of every POST. All but pause and resume take either IDs or All.
 type Change struct {
 	Client string   `json:"client"`
 	IDs    []string `json:"ids,omitempty"`
@@ -159,8 +180,12 @@ type Change struct {
 
 // Changed answers a POST.
 type Changed struct {
-	Count int `json:"count"` // dead letters redriven or discarded
+	Count int `json:"count"` // the dead letters or waiting events that were acted on
 }
+
+// NoRoute begins the Error for a route that the console lacks. Its status is also that of an
+// unknown client, so the command knows an older console by this text, which must not change.
+const NoRoute = "the API has no route"
 
 // Failure is the body of every answer whose status is 400 or more.
 type Failure struct {
