@@ -99,24 +99,24 @@ func (c *console) describeTraces(g *gathering, traces []*trace) consoleapi.Trace
 }
 
 func (g *gathering) state(t *trace, client string) consoleapi.State {
-	var last observe.Outcome
+	var last attempt
 	if attempts := t.attempts[client]; len(attempts) > 0 {
-		last = attempts[len(attempts)-1].outcome
+		last = attempts[len(attempts)-1]
 	}
 	// Stores do not list their queues. An event that is older than the oldest one queued has left.
 	queue := g.queues[client]
 	oldest := queue.Oldest.Add(-releaseLag)
 	queued := queue.Backlog > 0 && (oldest.Before(t.event.PublishedAt()) || oldest.Before(t.due))
 	switch {
-	case slices.Contains(t.dead, client), last == observe.Dead && slices.Contains(g.unread, client):
+	case slices.Contains(t.dead, client), last.outcome == observe.Dead && slices.Contains(g.unread, client):
 		return consoleapi.Dead
-	case last == observe.Handled:
+	case last.outcome == observe.Handled:
 		return consoleapi.Handled
-	case last == observe.Dropped:
+	case last.outcome == observe.Dropped:
 		return consoleapi.Dropped
-	case last == observe.Dead:
+	case last.outcome == observe.Dead:
 		return consoleapi.Cleared
-	case last == observe.Retried && queue.Backlog > 0:
+	case last.outcome == observe.Retried && queue.Waiting > 0 && oldest.Before(last.end): // or an operator has given it up
 		return consoleapi.Retrying
 	case t.due.After(time.Now()):
 		return consoleapi.Delayed

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -152,10 +153,19 @@ func (t *trace) addAttempt(a attempt) {
 	t.attempts[a.client] = attempts[max(0, len(attempts)-maxAttempts):]
 }
 
-// addLetter also adds the letter's last attempt, unless the history has it.
+// givenUp stands in a flow where an operator made a dead letter, which takes no attempt.
+const givenUp observe.Outcome = "given-up"
+
+// addLetter also adds how the letter came about, unless the history has that.
 func (t *trace) addLetter(client string, letter driver.DeadLetter) {
 	t.dead = append(t.dead, client)
-	if known := t.attempts[client]; len(known) == 0 || known[len(known)-1].outcome != observe.Dead {
-		t.addAttempt(attempt{client: client, number: letter.Attempts, end: letter.DiedAt, outcome: observe.Dead, text: letter.Error, stack: letter.Stack})
+	known := t.attempts[client]
+	if len(known) > 0 && known[len(known)-1].outcome == observe.Dead {
+		return
 	}
+	outcome := observe.Dead
+	if strings.HasPrefix(letter.Error, driver.GivenUp) {
+		outcome = givenUp
+	}
+	t.addAttempt(attempt{client: client, number: letter.Attempts, end: letter.DiedAt, outcome: outcome, text: letter.Error, stack: letter.Stack})
 }

@@ -35,9 +35,10 @@ func (c *console) status(r *http.Request) (consoleapi.Status, error) {
 	}
 	for _, s := range all {
 		client := describeClient(s, manifests[s.Client], hasPublisher)
-		// Another process may have settled the failed event. Then nothing that old is queued.
+		// An operator or another process may have settled the failed event. Then none waits, or nothing that old is queued.
 		f, failed := failing[s.Client]
-		if failed = failed && (f.outcome == observe.Dropped || s.Backlog > 0 && s.OldestAge >= status.Time.Sub(f.end)); failed {
+		failed = failed && (f.outcome == observe.Dropped || s.Waiting > 0 && s.OldestAge >= status.Time.Sub(f.end))
+		if failed {
 			client.Error = f.text
 		}
 		client.Problems = problems(s, failed)

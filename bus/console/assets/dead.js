@@ -30,7 +30,7 @@ function DeadLetters({ status, query, data, change }) {
         : html`<span class="muted">To redrive or discard here, the app must set AllowChanges.</span>`)}
     </div>
     ${total === 0 && letters.length === 0 && html`
-      <${Empty} title=${client ? `${client} has no dead letters` : "No dead letters"}>An event lands here when a handler has failed on its last attempt.<//>`}
+      <${Empty} title=${client ? `${client} has no dead letters` : "No dead letters"}>An event lands here when a handler has failed on its last attempt, or an operator has given it up.<//>`}
     <div>${letters.map((letter, i) => html`
       <article class="card padded letter" key=${letter.id}>
         <div class="bar">

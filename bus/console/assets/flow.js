@@ -82,6 +82,19 @@ const Publication = ({ event, place, chosen }) => html`
 
 const took = (attempt) => attempt.start && duration(instant(attempt.end) - instant(attempt.start));
 
+// The API lists no more of one delivery's attempts than this.
+const maxAttempts = 50;
+
+const isAttempt = (a) => a.outcome !== "given-up";
+
+// A number repeats after RetryAfter, so the last one does not tell how many attempts a full list has lost.
+function attemptCount(attempts) {
+  const listed = attempts.filter(isAttempt).length;
+  const { number } = attempts.at(-1);
+  const unknown = attempts.length === maxAttempts && listed > number;
+  return `${unknown ? "at least " : ""}${plural(Math.max(number, listed), "attempt")}`;
+}
+
 function Delivery({ event, delivery, place, change }) {
   const { client, attempts = [] } = delivery;
   const last = attempts.at(-1);
@@ -92,12 +105,12 @@ function Delivery({ event, delivery, place, change }) {
       <span class="label">
         <strong>${client}</strong>
         <${Badge} ...${state(delivery.state)} />
-        <span class="muted">${!last ? state(delivery.state).explanation : failure ? plural(Math.max(last.number, attempts.length), "attempt") : took(last)}</span>
+        <span class="muted">${!last ? state(delivery.state).explanation : failure ? attemptCount(attempts) : took(last)}</span>
         ${delivery.state === "dead" && change && html`<${Remedies} client=${client} id=${event.id} change=${change} />`}
       </span>
       <span class="track">
         ${last && html`<i class="wait" style=${between(event.publishedAt, last.end)} />`}
-        ${attempts.map((a) => html`<i class="attempt ${a.outcome}" style=${between(a.start ?? a.end, a.end)} title="Attempt ${a.number}: ${a.outcome}" />`)}
+        ${attempts.map((a) => html`<i class="attempt ${a.outcome}" style=${between(a.start ?? a.end, a.end)} title=${isAttempt(a) ? `Attempt ${a.number}: ${a.outcome}` : "Given up by an operator"} />`)}
       </span>
     </div>
     ${failure && html`
@@ -107,7 +120,7 @@ function Delivery({ event, delivery, place, change }) {
           <summary>Each attempt</summary>
           <table><tbody>${attempts.map((a) => html`
             <tr>
-              <td class="number">${a.number}</td><td><${Time} at=${a.start ?? a.end} /></td><td class="number">${took(a)}</td><td>${a.outcome}</td>
+              <td class="number">${isAttempt(a) && a.number}</td><td><${Time} at=${a.start ?? a.end} /></td><td class="number">${took(a)}</td><td>${a.outcome}</td>
               <td class="wide"><code>${a.error}</code><${Stack} stack=${a.stack} /></td>
             </tr>`)}
           </tbody></table>

@@ -23,11 +23,11 @@ const states = {
   handled: ["good", "handled", "The handler succeeded."],
   waiting: ["warn", "waiting", "It is in the queue, or with a handler now."],
   delayed: ["plain", "delayed", "It is not due yet."],
-  retrying: ["warn", "retrying", "An attempt failed, and another will follow."],
-  dead: ["bad", "dead letter", "The client gave up on it."],
+  retrying: ["warn", "retrying", "An attempt failed or asked for a later one, and another will follow."],
+  dead: ["bad", "dead letter", "The client or an operator gave up on it."],
   dropped: ["bad", "dropped", "Its only attempt failed, and the client keeps no dead letters."],
   cleared: ["plain", "redriven or discarded", "It was a dead letter, and this process has seen no attempt since."],
-  unseen: ["plain", "not queued", "Probably handled earlier, or by another process."],
+  unseen: ["plain", "not queued", "Probably handled earlier or by another process, unless an operator removed it."],
 };
 
 export function state(name) {

@@ -108,12 +108,13 @@ const (
 	Unseen   State = "unseen"  // it is neither queued nor dead, and the history does not hold its end
 )
 
-// Attempt is one finished call of a handler.
+// Attempt is one finished call of a handler. Its Number repeats after bus.RetryAfter.
+// The outcome given-up is no call: it tells when an operator made the event a dead letter.
 type Attempt struct {
 	Number  int       `json:"number"`
 	Start   time.Time `json:"start,omitzero"` // unknown if only a dead letter tells of it
 	End     time.Time `json:"end"`
-	Outcome string    `json:"outcome"` // handled, retried, dead or dropped
+	Outcome string    `json:"outcome"` // handled, retried, dead, dropped or given-up
 	Error   string    `json:"error,omitempty"`
 	Stack   string    `json:"stack,omitempty"`
 }
