@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/codes"
 
@@ -51,7 +52,7 @@ func TestEachRetryAfterIsAnAttemptAndGivingUpIsNone(t *testing.T) {
 		require.NoError(t, a.Start(t.Context()))
 		require.NoError(t, p.Publish(t.Context(), "93", bus.WithID(id)))
 		time.Sleep(150 * time.Second)
-		require.Subset(t, a.scrape(), map[string]float64{"plugbus_waiting mail": 1, "plugbus_probing mail": 0})
+		assert.Subset(t, a.scrape(), map[string]float64{"plugbus_waiting mail": 1, "plugbus_probing mail": 0})
 
 		_, err := a.GiveUp(t.Context(), "mail", id)
 		require.NoError(t, err)

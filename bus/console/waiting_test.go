@@ -66,6 +66,7 @@ func TestWaitingEventsComeInPages(t *testing.T) {
 		second := get[consoleapi.WaitingEvents](r, "waiting?client=billing&after="+strconv.FormatInt(first.Next, 10))
 		assert.Len(t, first.Events, 100)
 		assert.Len(t, second.Events, 100)
+		assert.NotContains(t, second.Events, first.Events[99])
 		assert.Zero(t, second.Next)
 	})
 }
