@@ -32,12 +32,13 @@ package natsstore
 //
 // Publishing: reserve capacity, then send directly or through the outbox
 //	publish.go     Publish, Stage and Commit
-//	capacity.go    backlog estimates, for MaxBacklog
+//	capacity.go    backlog estimates, for MaxBacklog; count.go renews them
 //	outbox.go      writing to the outbox; relay.go sends it on
 //	key.go         idempotency keys across databases
 //
 // A client's record: one message with its subscriptions, processes and cursors
 //	client.go      its format; records.go reads and updates it
+//	directory.go   a cache of all records, to find a client by name or topic
 //	subscribe.go   Subscribe and Unsubscribe
 //	member.go      sync, which stores heartbeats and progress, and rebalances partitions
 //

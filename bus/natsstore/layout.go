@@ -105,6 +105,14 @@ func (l layout) filter(client string, at topicPartition) string {
 	return l.eventSubject(at.Topic, at.partition)
 }
 
+// filterAll is filter for all partitions together.
+func (l layout) filterAll(client string, s subscription) string {
+	if s.Topic == redriveTopic {
+		return l.subject("redrive", client, "*")
+	}
+	return l.subject("event", s.Topic, "*")
+}
+
 func (l layout) streams() []string { return []string{l.events(), l.clients(), l.dead(), l.keys()} }
 
 // openStreams checks the streams that exist, creates the others, and returns the names of those that it created.

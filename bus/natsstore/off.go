@@ -57,8 +57,7 @@ func (q *queue) switchOffIfUnused(ctx context.Context) error {
 	if switched {
 		s.Log.Info("module is switched off; it keeps its backlog and dead letters, and gets no new events", "client", q.Name)
 	}
-	s.capacity.invalidate()
-	s.capacity.refresh(ctx) // now, as NATS may be down by the first Publish
+	s.capacity.clientChanged(ctx, q.recordID())
 	return q.sync(ctx)
 }
 

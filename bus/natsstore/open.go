@@ -97,8 +97,12 @@ func Open(ctx context.Context, conn *nats.Conn, db *sql.DB, options Options) (bu
 	if err != nil {
 		return public, fmt.Errorf("natsstore: reading the outbox: %w", err)
 	}
+	if err := s.followChanges(); err != nil {
+		return public, err
+	}
 	if !s.setup.pending() {
-		if err := s.capacity.count(ctx); err != nil {
+		if err := s.capacity.countAll(ctx); err != nil {
+			s.EndGoroutines()
 			return public, err
 		}
 	}
@@ -126,9 +130,10 @@ func newStore(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Option
 		return nil, err
 	}
 	s := &store{
-		Base: durable.New(db), server: server{conn, js}, options: options,
-		process: rand.Text()[:processLength], queues: map[string]*queue{}, pruneNow: notify.NewSignal(),
+		Base: durable.New(db), server: newServer(conn, js), options: options,
+		process: rand.Text()[:processLength], pruneNow: notify.NewSignal(),
+		queues: map[string]*queue{}, subscribed: map[string]*queue{},
 	}
-	s.capacity = newCapacity(s)
+	s.directory, s.capacity = newDirectory(s), newCapacity(s)
 	return s, nil
 }

@@ -205,6 +205,16 @@ type cable struct {
 	deaf atomic.Bool // what the server sends is lost
 	mute atomic.Bool // what the process sends is lost
 	trap atomic.Pointer[trap]
+	tap  atomic.Pointer[func(sent []byte)] // sees each write first, and may delay it
+}
+
+func (c *cable) onWrite(tap func(sent []byte)) { c.tap.Store(&tap) }
+
+// count counts how often the process sends the text from now on.
+func (c *cable) count(text string) *atomic.Int64 {
+	var n atomic.Int64
+	c.onWrite(func(sent []byte) { n.Add(int64(bytes.Count(sent, []byte(text)))) })
+	return &n
 }
 
 // trap is what happens just before the process first sends a certain text.
@@ -249,6 +259,9 @@ func (c cableConn) Write(data []byte) (int, error) {
 	if t := c.cable.trap.Load(); t != nil && bytes.Contains(data, []byte(t.text)) {
 		c.cable.trap.Store(nil)
 		t.spring()
+	}
+	if tap := c.cable.tap.Load(); tap != nil {
+		(*tap)(data)
 	}
 	if c.cable.mute.Load() {
 		return len(data), nil

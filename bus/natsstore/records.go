@@ -130,7 +130,20 @@ func (s *store) notifyMembers(id string) {
 }
 
 // listClients returns the current records of all clients.
-func (s *store) listClients(ctx context.Context) (all []*record, err error) {
+func (s *store) listClients(ctx context.Context) ([]*record, error) {
+	ids, err := s.listClientIDs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	all, err := inParallel(ctx, ids, s.currentRecord)
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+// listClientIDs returns the IDs of all records, sorted.
+func (s *store) listClientIDs(ctx context.Context) ([]string, error) {
 	reply, err := s.server.api(ctx, "INFO", s.layout.clients(), query{Subjects: ">"})
 	if err != nil {
 		return nil, err
@@ -143,14 +156,7 @@ func (s *store) listClients(ctx context.Context) (all []*record, err error) {
 		ids[q.recordID()] = true // the server may have lost it
 	}
 	delete(ids, "")
-	for _, id := range slices.Sorted(maps.Keys(ids)) {
-		r, err := s.currentRecord(ctx, id)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, r)
-	}
-	return all, nil
+	return slices.Sorted(maps.Keys(ids)), nil
 }
 
 // findClient returns the record of the client that has or had the name. For
@@ -163,7 +169,7 @@ func (s *store) findClient(ctx context.Context, name string) (*record, error) {
 	if err != nil || byID.Version > 0 {
 		return byID, err
 	}
-	all, err := s.listClients(ctx)
+	all, err := s.directory.list(ctx, time.Now())
 	if err != nil {
 		return nil, err
 	}
@@ -173,7 +179,7 @@ func (s *store) findClient(ctx context.Context, name string) (*record, error) {
 	}
 	for _, name := range names {
 		if i := slices.IndexFunc(all, func(r *record) bool { return slices.Contains(r.Names, name) }); i >= 0 {
-			return all[i], nil
+			return s.currentRecord(ctx, all[i].id)
 		}
 	}
 	if q == nil {

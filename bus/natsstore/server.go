@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 )
 
 // maxParallel is how many requests one job has under way.
@@ -22,6 +23,12 @@ var errOffline = errors.New("natsstore: not connected to NATS")
 type server struct {
 	conn *nats.Conn
 	js   jetstream.JetStream
+	// counting bounds the counts under way, as each takes one of the connection's subscriptions.
+	counting *semaphore.Weighted
+}
+
+func newServer(conn *nats.Conn, js jetstream.JetStream) server {
+	return server{conn, js, semaphore.NewWeighted(2 * maxParallel)}
 }
 
 // response is the union of the server's replies, as far as the store reads them.
@@ -134,19 +141,24 @@ func (s server) count(ctx context.Context, stream, filter string, seq uint64) (c
 	if !s.conn.IsConnected() {
 		return c, errOffline
 	}
+	if err := s.counting.Acquire(ctx, 1); err != nil {
+		return c, err
+	}
+	defer s.counting.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	request := query{Seq: seq + 1, Next: filter, Batch: 1}.message("DIRECT.GET", stream)
-	replies, err := s.conn.SubscribeSync(s.conn.NewInbox())
+	replies := make(chan *nats.Msg, 2) // SubscribeSync would allocate half a MiB
+	inbox, err := s.conn.ChanSubscribe(s.conn.NewInbox(), replies)
 	if err != nil {
 		return c, err
 	}
-	defer replies.Unsubscribe() //nolint:errcheck // fails only if the connection is closed
-	if err := s.conn.PublishRequest(request.Subject, replies.Subject, request.Data); err != nil {
+	defer inbox.Unsubscribe() //nolint:errcheck // fails only if the connection is closed
+	if err := s.conn.PublishRequest(request.Subject, inbox.Subject, request.Data); err != nil {
 		return c, err
 	}
 
-	first, err := replies.NextMsgWithContext(ctx)
+	first, err := nextReply(ctx, replies)
 	if err != nil {
 		return c, err
 	}
@@ -154,7 +166,7 @@ func (s server) count(ctx context.Context, stream, filter string, seq uint64) (c
 	if len(stamps) == 0 && first.Header.Get("Status") == "404" {
 		return c, nil
 	} else if len(stamps) == 0 {
-		return c, errors.New(first.Header.Get("Description"))
+		return c, statusError(first)
 	}
 	// The server's headers come after the message's own.
 	oldest, err := time.Parse(time.RFC3339Nano, stamps[len(stamps)-1])
@@ -162,12 +174,29 @@ func (s server) count(ctx context.Context, stream, filter string, seq uint64) (c
 		return c, err
 	}
 
-	end, err := replies.NextMsgWithContext(ctx)
+	end, err := nextReply(ctx, replies)
 	if err != nil {
 		return c, err
 	}
 	left, err := strconv.Atoi(end.Header.Get("Nats-Num-Pending"))
 	return messageCount{left + 1, oldest}, err
+}
+
+func nextReply(ctx context.Context, replies <-chan *nats.Msg) (*nats.Msg, error) {
+	select {
+	case m := <-replies:
+		return m, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// statusError describes a reply that is a status, and no message of a stream.
+func statusError(m *nats.Msg) error {
+	if m.Header.Get("Status") == "503" {
+		return nats.ErrNoResponders
+	}
+	return errors.New(m.Header.Get("Description"))
 }
 
 // seqs has the sequence number of one message for each topic and partition that has any.
@@ -208,4 +237,10 @@ func inParallel[In, Out any](ctx context.Context, inputs []In, job func(context.
 		})
 	}
 	return results, group.Wait()
+}
+
+// forEach is inParallel for jobs without a result.
+func forEach[In any](ctx context.Context, inputs []In, job func(context.Context, In) error) error {
+	_, err := inParallel(ctx, inputs, func(ctx context.Context, input In) (struct{}, error) { return struct{}{}, job(ctx, input) })
+	return err
 }

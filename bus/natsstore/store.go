@@ -20,36 +20,29 @@ import (
 // store implements driver.Store and driver.Archive.
 type store struct {
 	*durable.Base
-	server   server
-	layout   layout
-	options  Options
-	backup   backup
-	process  string // names this store among a client's members
-	outbox   *outbox
-	capacity *capacity
-	setup    deferredSetup
-	pruneNow notify.Signal // JetStream has refused a message for lack of space
-	messages atomic.Uint64 // numbers the message IDs
+	server    server
+	layout    layout
+	options   Options
+	backup    backup
+	process   string // names this store among a client's members
+	outbox    *outbox
+	directory *directory
+	capacity  *capacity
+	setup     deferredSetup
+	pruneNow  notify.Signal // JetStream has refused a message for lack of space
+	messages  atomic.Uint64 // numbers the message IDs
 
 	recreatedByOpen []string // see logRecreated
 
-	mu     sync.Mutex        // guards queues; no other lock is taken under it
-	queues map[string]*queue // by the client's name
+	mu         sync.Mutex        // guards the rest; no other lock is taken under it
+	queues     map[string]*queue // by the client's name
+	subscribed map[string]*queue // those that have a record, by its ID
 }
 
 func (s *store) Start(ctx context.Context) error {
 	if err := s.checkLimits(ctx); err != nil {
 		return err
 	}
-	// See notifyMembers.
-	changes, err := s.server.conn.Subscribe(s.layout.subject("changed", "*"), func(m *nats.Msg) { s.requestSync(nameIn(m.Subject)) })
-	if err != nil {
-		return fmt.Errorf("natsstore: %w", err)
-	}
-	s.Go(func(ctx context.Context) {
-		<-ctx.Done()
-		_ = changes.Unsubscribe() // fails only if the connection is closed
-	})
 	s.outbox.wake()
 	s.Go(s.keepPruning)
 	// The clients' cursors are in JetStream, so a database that loses commits does not take them back.
@@ -57,6 +50,22 @@ func (s *store) Start(ctx context.Context) error {
 		s.WatchDatabase(ctx, func(err error) { s.warn("the database cannot be checked", err) }, slog.LevelError,
 			"if it lost commits, handlers' work is gone while their events count as handled, "+
 				"so call Replay for each client from a time before the loss, and Once will skip what has survived")
+	})
+	return nil
+}
+
+// followChanges listens to notifyMembers until the store closes. It begins at Open, as clients may subscribe and publish before Start.
+func (s *store) followChanges() error {
+	changes, err := s.server.conn.Subscribe(s.layout.subject("changed", "*"), func(m *nats.Msg) {
+		id := nameIn(m.Subject)
+		s.directory.markChanged(id)
+		s.requestSync(id)
+	})
+	if err != nil {
+		return fmt.Errorf("natsstore: %w", err)
+	}
+	context.AfterFunc(s.Life, func() {
+		_ = changes.Unsubscribe() // fails only if the connection is closed
 	})
 	return nil
 }
@@ -78,11 +87,12 @@ func (s *store) Close(ctx context.Context) error {
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 	defer cancel()
-	for _, q := range s.allQueues() {
+	_ = forEach(context.WithoutCancel(ctx), s.allQueues(), func(_ context.Context, q *queue) error {
 		if err := q.leave(ctx); err != nil {
 			s.Log.Warn("latest progress not stored; some events may come again", "client", q.Name, "error", err)
 		}
-	}
+		return nil // every queue must leave, even after a failure or the timeout
+	})
 	// Back up the final cursors, so that restoring a lost record repeats no event.
 	for _, q := range s.allQueues() {
 		if err := q.backUp(ctx); err != nil {
@@ -114,12 +124,15 @@ func (s *store) queueNamed(name string) *queue {
 
 // queueOf returns the queue that has subscribed to a record, or nil.
 func (s *store) queueOf(id string) *queue {
-	for _, q := range s.allQueues() {
-		if q.recordID() == id {
-			return q
-		}
-	}
-	return nil
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.subscribed[id]
+}
+
+func (s *store) addSubscribed(q *queue) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.subscribed[q.recordID()] = q
 }
 
 // requestSync has this process read the record soon, if it has subscribed to it.

@@ -85,6 +85,7 @@ func (q *queue) storeSubscriptions(ctx context.Context, start checkpoint, subscr
 
 	q.startSyncing.Do(func() {
 		q.cached.Store(r.clone())
+		s.addSubscribed(q)
 		q.backUpNow.Send()
 		s.Go(q.keepInSync)
 		s.Go(q.keepBackingUp)
@@ -92,11 +93,13 @@ func (q *queue) storeSubscriptions(ctx context.Context, start checkpoint, subscr
 	if err := q.sync(ctx); err != nil {
 		q.syncNow.Send()
 	}
-	s.capacity.invalidate()
-	s.capacity.refresh(ctx) // now, as NATS may be down by the first Publish
+	s.directory.markChanged(r.id)
+	s.capacity.clientChanged(ctx, r.id)
 	if r.Version > before.Version {
 		// An owner that has not seen a new topic would go past its events, and so break the order.
 		s.awaitSeen(ctx, r)
+	} else if r.name() != before.name() {
+		s.notifyMembers(r.id) // for the directories of other processes
 	}
 	return nil
 }

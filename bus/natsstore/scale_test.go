@@ -1,0 +1,122 @@
+package natsstore_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/natsstore"
+	"github.com/plugbus/plugbus/internal/testenv/natstest"
+)
+
+const recordRead = "MSG.GET.plugbus_clients"
+
+// addIdle adds clients that each have a topic of their own, which nobody publishes.
+func (p *process) addIdle(n int, options bus.ClientOptions) {
+	p.Helper()
+	for i := range n {
+		p.handleAs(fmt.Sprint("idle-", i), options, new(recorder).record, fmt.Sprint("quiet-", i))
+	}
+}
+
+// refuses reports whether the topic is full. It publishes nothing.
+func (p *process) refuses(name string) bool {
+	err := bus.Transact(p.ctx, p.db, func(ctx context.Context, _ *sql.Tx) error {
+		return errors.Join(p.publisher(name).Publish(ctx, note{}), errBroken)
+	})
+	return errors.Is(err, bus.ErrFull)
+}
+
+func TestADrainedBacklogTakesEventsAgainHoweverSlowTheCount(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		idle  int
+		delay time.Duration
+	}{
+		"ManyModules":   {40, 5 * time.Millisecond},
+		"DistantServer": {0, 150 * time.Millisecond},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			url, options := natstest.New(t).URL(), bus.ClientOptions{MaxBacklog: 20}
+			newProcess(t, url, natsstore.Options{}).addIdle(c.idle, options)
+			listener := newProcess(t, url, natsstore.Options{})
+			listener.handle(options, new(recorder).record, "a")
+			p := newProcess(t, url, natsstore.Options{})
+			p.publish("a", numbers(20)...)
+			require.True(t, p.refuses("a"))
+
+			p.cable.onWrite(func([]byte) { time.Sleep(c.delay) })
+			listener.start()
+			listener.flush()
+			require.Eventually(t, func() bool { return !p.refuses("a") }, 10*time.Second, 10*time.Millisecond)
+		})
+	}
+}
+
+func TestAStartReadsEachRecordOnlyAFewTimes(t *testing.T) {
+	t.Parallel()
+	const modules = 60
+	url := natstest.New(t).URL()
+	for _, run := range []string{"first start", "restart"} {
+		p := newProcess(t, url, natsstore.Options{Partitions: 1})
+		reads := p.cable.count(recordRead)
+		p.addIdle(modules, bus.ClientOptions{})
+		p.start()
+		require.Less(t, reads.Load(), int64(20*modules), run)
+		p.stop()
+	}
+}
+
+func TestIdleModulesAddNothingToAnEventsCost(t *testing.T) {
+	t.Parallel()
+	requests := func(idle int) uint64 {
+		url, options := natstest.New(t).URL(), bus.ClientOptions{MaxBacklog: 100}
+		others := newProcess(t, url, natsstore.Options{Partitions: 2})
+		others.addIdle(idle, options)
+		others.handle(options, new(recorder).record, "a")
+		others.publish("unheard", numbers(100)...) // so the stream's size alone rules out no full backlog
+
+		p := newProcess(t, url, natsstore.Options{})
+		before := p.conn.Stats().OutMsgs
+		for range 10 {
+			p.publish("a", "x")
+			p.flush() // the next Publish counts again
+		}
+		return p.conn.Stats().OutMsgs - before
+	}
+	require.InDelta(t, requests(1), requests(30), 25)
+}
+
+func TestAPublisherLearnsOfANewSubscriptionOfAClientThatItKnows(t *testing.T) {
+	t.Parallel()
+	for _, missed := range []bool{false, true} {
+		t.Run(fmt.Sprint("disconnected=", missed), func(t *testing.T) {
+			t.Parallel()
+			url := natstest.New(t).URL()
+			other := newProcess(t, url, natsstore.Options{Partitions: 1})
+			other.addIdle(10, bus.ClientOptions{})
+			c := other.client("last", bus.ClientOptions{MaxBacklog: 1})
+			_, err := bus.Subscribe(other.ctx, c, topic("a"), new(recorder).record)
+			require.NoError(t, err)
+			p := newProcess(t, url, natsstore.Options{})
+			if missed {
+				p.disconnect()
+			}
+			_, err = bus.Subscribe(other.ctx, c, topic("b"), new(recorder).record)
+			require.NoError(t, err)
+			other.publish("b", "x")
+			if missed {
+				p.mend()
+			}
+			p.flush()
+			require.True(t, p.refuses("b"))
+		})
+	}
+}
