@@ -67,18 +67,35 @@ func readDeadLetter(m *storedMessage) (incoming, failureInfo) {
 }
 
 // eachDeadLetter visits the letters on a subject that lie after one position and up to another.
+//
+// It finds the next letter before a visit can delete the present one. A search with a wildcard that
+// begins at the stream's first message makes the server go through all subjects, and each letter has its own.
 func (s *store) eachDeadLetter(ctx context.Context, filter string, after, upTo uint64, visit func(*storedMessage) (more bool, err error)) error {
-	for {
-		m, err := s.server.get(ctx, s.layout.dead(), query{Seq: after + 1, Next: filter})
-		if m == nil || m.Seq > upTo {
+	m, err := s.nextDeadLetter(ctx, filter, after, upTo)
+	for m != nil {
+		next, err := s.nextDeadLetter(ctx, filter, m.Seq, upTo)
+		if err != nil {
 			return err
 		}
 		more, err := visit(m)
 		if !more || err != nil {
 			return err
 		}
-		after = m.Seq
+		m = next
 	}
+	return err
+}
+
+// nextDeadLetter returns the first letter that eachDeadLetter would visit, or nil.
+func (s *store) nextDeadLetter(ctx context.Context, filter string, after, upTo uint64) (*storedMessage, error) {
+	if after >= upTo {
+		return nil, nil
+	}
+	m, err := s.server.get(ctx, s.layout.dead(), query{Seq: after + 1, Next: filter})
+	if m == nil || m.Seq > upTo {
+		return nil, err
+	}
+	return m, nil
 }
 
 func (s *store) DeadLetters(ctx context.Context, client string, after int64, limit int) (page []driver.DeadLetter, err error) {
