@@ -45,7 +45,8 @@ package natsstore
 // Delivery: reader → Fetch → dispatcher → handler → Settle → sync
 //	queue.go       this process's state for one client
 //	partition.go   the claim on a partition, and Fetch
-//	reader.go      reading a partition from JetStream
+//	reader.go      reading a partition from JetStream; pull.go makes its requests
+//	budget.go      the limit on reading ahead, for the whole process
 //	settle.go      recording an attempt's outcome
 //	once.go        the marks of Once
 //	drop.go        counting each dropped event once

@@ -56,6 +56,7 @@ func (q *queue) confirmSkipped(stored *record) {
 func (q *queue) markDeleted(messages ...*message) {
 	for _, m := range messages {
 		m.Ref.deleted = true
+		m.Ref.finish(m) // the dispatcher reports only those that a worker has
 		q.dispatcher.Deleted(m)
 	}
 }

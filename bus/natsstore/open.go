@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -132,6 +133,7 @@ func newStore(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Option
 	s := &store{
 		Base: durable.New(db), server: newServer(conn, js), options: options,
 		process: rand.Text()[:processLength], pruneNow: notify.NewSignal(),
+		budget: newBudget(), starting: semaphore.NewWeighted(maxStarting),
 		queues: map[string]*queue{}, subscribed: map[string]*queue{},
 	}
 	s.directory, s.capacity = newDirectory(s), newCapacity(s)

@@ -29,6 +29,7 @@ type messageRef struct {
 	storedAt     time.Time
 	event        incoming
 
+	held      bool // it counts against the read-ahead budget
 	deleted   bool // the stored record no longer has it queued, so it will not come again
 	acked     bool // its attempt has ended, and the bus counts the outcome
 	abandoned bool // the store closed during its attempt, and counted it as dropped
@@ -41,13 +42,28 @@ type message = dispatch.Message[messageRef]
 func (c *claim) configure(subscriptions subscriptionList, revoked bool) {
 	if revoked != c.revoked || !slices.Equal(subscriptions, c.subscriptions) {
 		c.subscriptions, c.revoked = subscriptions, revoked
-		c.stopReader()
-		c.queue.dispatcher.Reload(c.partition)
+		c.restartReader()
 	}
 }
 
 // revoke lets no further attempt begin in the partition.
 func (c *claim) revoke() { c.configure(c.subscriptions, true) }
+
+// restartReader discards what was read ahead. Fetch then starts another reader, unless the claim is revoked.
+func (c *claim) restartReader() {
+	c.stopReader()
+	c.queue.dispatcher.Reload(c.partition)
+}
+
+func (q *queue) restartReaders() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, c := range q.claims {
+		if c != nil && c.reader != nil {
+			c.restartReader()
+		}
+	}
+}
 
 func (c *claim) stopReader() {
 	if c.reader != nil {
@@ -75,11 +91,14 @@ func (q *queue) Fetch(_ context.Context, request dispatch.Request) (batch dispat
 		if c != nil && !c.revoked && slices.Contains(request.Rewind, p) {
 			c.startReader()
 		}
-		if c == nil || c.reader == nil || slices.Contains(request.Full, p) {
+		if c == nil || c.reader == nil {
 			continue
 		}
 		for _, m := range c.reader.takeBuffer() {
 			c.prepare(m)
+			if m.Unroutable || !m.RetryAt.IsZero() {
+				c.reader.returnSlot() // it may wait for long, and the other partitions must not
+			}
 			batch.Messages = append(batch.Messages, m)
 		}
 	}
@@ -116,10 +135,11 @@ func (c *claim) hasPassed(m *message) bool {
 }
 
 // obsolete reports whether the next message gets no attempt, because it is
-// settled, or because its client is AtMostOnce and over MaxBacklog.
+// settled, or because its client is AtMostOnce and over MaxBacklog. Either way, it is no longer read ahead.
 func (q *queue) obsolete(m *message) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	m.Ref.release(m)
 	backlog := 0
 	for _, c := range q.claims {
 		if q.AtMostOnce && c != nil && c.reader != nil && !c.hasGapAhead() {

@@ -1,9 +1,12 @@
 package natsstore
 
 import (
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -15,6 +18,7 @@ type queue struct {
 	driver.Client
 	store      *store
 	dispatcher *dispatch.Dispatcher[messageRef]
+	slots      *semaphore.Weighted // see budget.go
 
 	// cached is the record as this process last stored it, and blank before the first
 	// subscription. It is never changed, and apply replaces it under mu.
@@ -45,11 +49,12 @@ func (s *store) Queue(client driver.Client) (driver.Queue, error) {
 	q := &queue{
 		Client: client, store: s, declared: driver.Subscriptions{}, claims: make([]*claim, s.layout.partitions),
 		syncNow: notify.NewSignal(), syncSoon: notify.NewSignal(), backUpNow: notify.NewSignal(), syncing: notify.NewMutex(),
+		slots: semaphore.NewWeighted(int64(client.Workers)),
 	}
 	q.cached.Store(&record{})
 	q.dispatcher = dispatch.New(q, dispatch.Options[messageRef]{
-		Client: client, Partitions: s.layout.partitions, Health: s, Isolation: &s.Isolation, Obsolete: q.obsolete,
-		ReadAhead: dispatch.ReadAhead{Messages: bufferMessages, Bytes: bufferBytes, PerPartition: true},
+		Client: client, Partitions: s.layout.partitions, Health: s, Isolation: &s.Isolation, Obsolete: q.obsolete, Finished: q.finished,
+		ReadAhead: dispatch.ReadAhead{Messages: math.MaxInt, Bytes: math.MaxInt}, // the readers keep to the budget
 	})
 	s.Track(q.dispatcher)
 	s.mu.Lock()

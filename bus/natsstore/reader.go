@@ -6,24 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
-// A partition's read-ahead is at most one pull, the reader's buffer, and two buffers
-// in the dispatcher, which takes a whole one as soon as it is below its limit.
-// Together they stay under the documented 512 events and 2 MiB.
-const (
-	// One pull asks for this much.
-	pullMessages, pullBytes = 256, 1 << 20
-	// This is the limit of a reader's buffer, and the dispatcher's for each partition.
-	bufferMessages, bufferBytes = 80, 256 << 10
-)
+// maxStarting is how many readers make their consumers at once. If thousands did, their requests would time out, and be made again.
+const maxStarting = 128
 
 // reader buffers one partition's messages for Fetch.
 //
@@ -35,12 +28,11 @@ type reader struct {
 	subscriptions subscriptionList
 	filters       []string
 	stop          context.CancelFunc
-	emptied       notify.Signal
 	after         uint64 // the latest message read
 
 	// Guarded by queue.mu.
+	allowance
 	buffer  []*message
-	bytes   int
 	waiting int // for an AtMostOnce client, messages that are read, and neither begun nor dropped
 	unread  int // messages that the server had left after the latest one read
 }
@@ -51,7 +43,8 @@ func (c *claim) startReader() {
 	q := c.queue
 	q.readers++
 	ctx, stop := context.WithCancel(q.store.Life)
-	r := &reader{claim: c, number: q.readers, subscriptions: c.subscriptions, stop: stop, emptied: notify.NewSignal(), after: math.MaxUint64}
+	r := &reader{claim: c, number: q.readers, subscriptions: c.subscriptions, stop: stop, after: math.MaxUint64}
+	r.allowance = allowance{share: q.store.budget.currentShare(), freed: notify.NewSignal()}
 	_, takesAll := c.subscriptions.find(driver.AllTopics)
 	for _, subscribed := range c.subscriptions {
 		r.after = min(r.after, c.cursor(subscribed))
@@ -66,38 +59,23 @@ func (c *claim) startReader() {
 // takeBuffer needs queue.mu.
 func (r *reader) takeBuffer() []*message {
 	taken := r.buffer
-	if r.full() {
-		r.emptied.Send()
-	}
-	r.buffer, r.bytes = nil, 0
+	r.buffer = nil
 	return taken
 }
 
-func (r *reader) full() bool { return len(r.buffer) >= bufferMessages || r.bytes >= bufferBytes }
-
-// waitForSpace reports whether the buffer has space, or gets some within the limit.
-func (r *reader) waitForSpace(ctx context.Context, limit time.Duration) bool {
-	for ctx.Err() == nil {
-		r.claim.queue.mu.Lock()
-		full := r.full()
-		r.claim.queue.mu.Unlock()
-		if !full {
-			return true
-		}
-		if !r.emptied.Wait(ctx, limit) {
-			break
-		}
-	}
-	return false
-}
-
 func (r *reader) run(ctx context.Context) {
+	defer r.returnAll()
 	q := r.claim.queue
-	for r.waitForSpace(ctx, notify.Forever) {
-		err := r.consume(ctx)
+	for {
+		first, err := r.awaitPull(ctx)
+		if err != nil {
+			return
+		}
+		err = r.consume(ctx, first)
 		if err == nil || ctx.Err() != nil {
 			continue
 		}
+		r.pulled(pullResult{})
 		what := "a consumer was lost and is made again"
 		if _, refused := errors.AsType[*jetstream.APIError](err); refused {
 			what = "the server refuses a consumer, so events wait"
@@ -107,8 +85,8 @@ func (r *reader) run(ctx context.Context) {
 	}
 }
 
-// consume reads through one consumer, until it fails or the buffer stays full.
-func (r *reader) consume(ctx context.Context) error {
+// consume reads through one consumer, until it fails or the reader has no space for so long that the server would remove it.
+func (r *reader) consume(ctx context.Context, next pull) error {
 	s, name := r.claim.queue.store, rand.Text()
 	conn := s.server.conn
 	if !conn.IsConnected() {
@@ -120,40 +98,64 @@ func (r *reader) consume(ctx context.Context) error {
 			_ = conn.PublishRequest(jetstream.DefaultAPIPrefix+"CONSUMER.DELETE."+s.layout.events()+"."+name, conn.NewInbox(), nil)
 		}
 	}()
+	consumer, err := r.start(ctx, name)
+	if err != nil {
+		return err
+	}
+	puller, err := s.server.newPuller(consumer)
+	if err != nil {
+		return err
+	}
+	defer puller.close()
+
+	var received uint64
+	receive := func(m *nats.Msg) error {
+		received++
+		return r.push(m, received)
+	}
+	for {
+		began := time.Now()
+		if err := r.pull(ctx, puller, next, receive); err != nil {
+			return err
+		}
+		waiting, cancel := context.WithDeadline(ctx, began.Add(maxPullGap))
+		next, err = r.awaitPull(waiting)
+		cancel()
+		if err != nil {
+			return nil
+		}
+	}
+}
+
+func (r *reader) pull(ctx context.Context, puller *puller, limits pull, receive func(*nats.Msg) error) error {
+	if limits.large() {
+		largePulls := r.claim.queue.store.budget.largePulls
+		if err := largePulls.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer largePulls.Release(1)
+	}
+	result, err := puller.pull(ctx, limits, receive)
+	r.pulled(result)
+	return err
+}
+
+// start makes the consumer, and checks that the reader's place in the stream still holds.
+func (r *reader) start(ctx context.Context, name string) (*jetstream.ConsumerInfo, error) {
+	q := r.claim.queue
+	if err := q.store.starting.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer q.store.starting.Release(1)
 	consumer, err := r.createConsumer(ctx, name)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	q.mu.Lock()
+	r.unread = int(consumer.CachedInfo().NumPending)
+	q.mu.Unlock()
 	// Check for lost messages only now. A server that loses some later loses the consumer too, so the check runs again.
-	if err := s.verifyCheckpoints(ctx, r.claim.queue.recordID()); err != nil {
-		return err
-	}
-
-	batch := pullMessages
-	if limit := consumer.CachedInfo().Config.MaxRequestBatch; limit > 0 {
-		batch = min(batch, limit)
-	}
-	// One pull at a time: the iterator's channel has no space for the status messages of two.
-	messages, err := consumer.Messages(jetstream.PullMaxMessagesWithBytesLimit(batch, pullBytes), jetstream.PullThresholdMessages(1), jetstream.PullExpiry(pullExpiry))
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
-	detach := context.AfterFunc(ctx, messages.Stop) // cheaper than a context for each call of Next
-	defer detach()
-	for number := uint64(1); r.waitForSpace(ctx, maxFullWait); number++ {
-		m, err := messages.Next()
-		if errors.Is(err, jetstream.ErrNoHeartbeat) {
-			return fmt.Errorf("the server does not answer: %w", context.DeadlineExceeded)
-		}
-		if err != nil {
-			return err
-		}
-		if err := r.push(m, number); err != nil {
-			return err
-		}
-	}
-	return nil
+	return consumer.CachedInfo(), q.store.verifyCheckpoints(ctx, q.recordID())
 }
 
 func (r *reader) createConsumer(ctx context.Context, name string) (jetstream.Consumer, error) {
@@ -180,7 +182,7 @@ func (r *reader) createConsumer(ctx context.Context, name string) (jetstream.Con
 }
 
 // push buffers a message. It fails unless the consumer has given it the expected number, as a gap means a loss in transit.
-func (r *reader) push(received jetstream.Msg, number uint64) error {
+func (r *reader) push(received *nats.Msg, number uint64) error {
 	meta, err := received.Metadata()
 	switch {
 	case err != nil:
@@ -190,21 +192,19 @@ func (r *reader) push(received jetstream.Msg, number uint64) error {
 	case meta.Sequence.Stream <= r.after:
 		return nil
 	}
-	q, header := r.claim.queue, received.Headers()
+	q, header := r.claim.queue, received.Header
 	r.after = meta.Sequence.Stream
-	topic, subscribed := q.store.layout.topicOf(received.Subject(), header)
-	e := decode(topic, header, received.Data(), r.after, meta.Timestamp)
-	m := &message{Event: e.Event, Err: e.malformed, Seq: int64(r.after), Version: [2]int64{r.number}, Size: len(received.Data())}
-	for _, values := range header {
-		m.Size += len(strings.Join(values, ""))
-	}
+	topic, subscribed := q.store.layout.topicOf(received.Subject, header)
+	e := decode(topic, header, received.Data, r.after, meta.Timestamp)
+	m := &message{Event: e.Event, Err: e.malformed, Seq: int64(r.after), Version: [2]int64{r.number}, Size: received.Size()}
 	m.Ref = messageRef{reader: r, storedAt: meta.Timestamp.UTC(), event: e}
 	m.Ref.subscription, _ = r.subscriptions.match(subscribed)
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if r.claim.reader == r { // else it has just been stopped
-		r.buffer, r.bytes = append(r.buffer, m), r.bytes+m.Size
+		r.buffer = append(r.buffer, m)
+		r.hold(m)
 		r.waiting, r.unread = r.waiting+1, int(meta.NumPending)
 		q.newest.raise(checkpoint{r.after, m.Ref.storedAt})
 		if len(r.buffer) == 1 {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/plugbus/plugbus/bus/internal/durable"
 	"github.com/plugbus/plugbus/bus/internal/notify"
@@ -28,6 +29,8 @@ type store struct {
 	outbox    *outbox
 	directory *directory
 	capacity  *capacity
+	budget    *budget
+	starting  *semaphore.Weighted // see maxStarting
 	setup     deferredSetup
 	pruneNow  notify.Signal // JetStream has refused a message for lack of space
 	messages  atomic.Uint64 // numbers the message IDs

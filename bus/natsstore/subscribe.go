@@ -86,6 +86,9 @@ func (q *queue) storeSubscriptions(ctx context.Context, start checkpoint, subscr
 	q.startSyncing.Do(func() {
 		q.cached.Store(r.clone())
 		s.addSubscribed(q)
+		if !q.Elsewhere {
+			s.reserveReadAhead()
+		}
 		q.backUpNow.Send()
 		s.Go(q.keepInSync)
 		s.Go(q.keepBackingUp)

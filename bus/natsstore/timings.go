@@ -27,11 +27,15 @@ const (
 const (
 	// saveWithin is how long acknowledgements are batched. A crash repeats about this much work.
 	saveWithin = 50 * time.Millisecond
-	// pullExpiry is how long a pull waits. If the server is silent for as long, the consumer counts as lost.
-	pullExpiry = 4 * time.Second
-	// consumerIdle is when the server removes a consumer that nobody pulls from.
-	// A reader whose buffer stays full deletes its consumer before that, after maxFullWait.
-	consumerIdle, maxFullWait = 30 * time.Second, 15 * time.Second
+	// pullExpiry is how long a pull waits for messages. One for a large event, which is known to be there, waits for largePullExpiry.
+	pullExpiry, largePullExpiry = 20 * time.Second, time.Second
+	// The server sends a heartbeat while a pull waits. If it is silent for maxPullSilence, the consumer counts as lost.
+	pullHeartbeat, maxPullSilence = 2 * time.Second, 2 * pullHeartbeat
+	// consumerIdle is how long after the start of the latest pull the server may remove a consumer.
+	// A reader that has no space deletes its consumer before that, after maxPullGap, which must exceed pullExpiry.
+	consumerIdle, maxPullGap = 30 * time.Second, 25 * time.Second
+	// maxLoanStall is how long a reader keeps a loan while no worker takes its messages.
+	maxLoanStall = 10 * time.Second
 	// relayPoll is how soon the relay finds what another process left in a shared database.
 	relayPoll = time.Second
 	// The pause between Flush's looks at a client's progress doubles from minFlushPoll to maxFlushPoll.

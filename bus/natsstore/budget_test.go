@@ -1,0 +1,87 @@
+package natsstore_test
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/natsstore"
+	"github.com/plugbus/plugbus/internal/testenv/natstest"
+)
+
+// publishSized sends events of about that size, each with a key of its own.
+func (p *process) publishSized(name string, events, size int) {
+	p.Helper()
+	text := strings.Repeat("x", size)
+	for key := range events {
+		require.NoError(p, p.publisher(name).Publish(p.ctx, note{strconv.Itoa(key), text}))
+	}
+}
+
+// This test is not parallel, as it moves much data.
+func TestStuckModulesShareOneReadAheadLimitAndStarveNoOther(t *testing.T) {
+	const modules, limit = 30, 32 << 20
+	for _, c := range []struct {
+		events, size int
+		startFirst   bool
+	}{{600, 8 << 10, false}, {24, 500 << 10, false}, {600, 8 << 10, true}} {
+		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
+			p := newProcess(t, natstest.New(t).URL(), natsstore.Options{})
+			if c.startFirst {
+				p.start()
+			}
+			stuck := p.gate()
+			for i := range modules {
+				p.handleAs(fmt.Sprint("stuck-", i), bus.ClientOptions{}, func(context.Context, event) error {
+					stuck.wait()
+					return nil
+				}, "a")
+			}
+			var handled atomic.Int64
+			p.handle(bus.ClientOptions{}, func(context.Context, event) error {
+				handled.Add(1)
+				return nil
+			}, "a")
+			p.publishSized("a", c.events, c.size)
+			p.start()
+			p.until("each has an event, and the healthy one has had all", func() bool {
+				return stuck.entered.Load() == modules && handled.Load() == int64(c.events)
+			})
+
+			received := p.conn.Stats()
+			require.Zero(t, received.Reconnects)
+			require.Less(t, int(received.InBytes), limit+(c.events+2*modules)*c.size)
+		})
+	}
+}
+
+func TestLargeEventsThatWaitForARetryHoldUpNoOtherPartition(t *testing.T) {
+	t.Parallel()
+	const events, size = 4, 500 << 10
+	url, options := natstest.New(t).URL(), bus.ClientOptions{Retry: bus.Retry{Attempts: 2, Min: time.Hour, Max: time.Hour}}
+	for _, run := range []string{"the attempt fails", "the retry is stored"} {
+		p := newProcess(t, url, natsstore.Options{})
+		var handled atomic.Int64
+		p.handle(options, func(_ context.Context, e event) error {
+			if e.Key == "k" {
+				return errBroken
+			}
+			handled.Add(1)
+			return nil
+		}, "a")
+		large := strings.Repeat("x", size)
+		p.publish("a", large, large, large)
+		p.start()
+		p.until(run, func() bool { return p.conn.Stats().InBytes > size })
+		p.publishSized("a", events, size) // none of these keys shares a partition with "k"
+		p.until("the other keys are handled", func() bool { return handled.Load() == events })
+		p.stop()
+	}
+}
