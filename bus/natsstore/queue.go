@@ -22,7 +22,8 @@ type queue struct {
 
 	// cached is the record as this process last stored it, and blank before the first
 	// subscription. It is never changed, and apply replaces it under mu.
-	cached atomic.Pointer[record]
+	cached    atomic.Pointer[record]
+	lastWrite atomic.Pointer[recordWrite]
 
 	startFetching, startSyncing sync.Once
 	syncNow, syncSoon           notify.Signal

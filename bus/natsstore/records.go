@@ -64,6 +64,15 @@ func (s *store) addLocalProgress(r *record) {
 
 // updateRecord reads, changes and stores the record, and starts again if another write came first.
 func (s *store) updateRecord(ctx context.Context, id string, change func(*record) error) (*record, error) {
+	if r := s.takeLastWrite(id); r != nil {
+		// Only a write shows whether this copy is still the latest. So after a refusal, or without a change, read after all.
+		if change(r) == nil {
+			result, err := s.writeRecord(ctx, r)
+			if err != nil || result == written {
+				return r, err
+			}
+		}
+	}
 	for pause := conflictPause; ; pause = min(pause+conflictPause, maxConflictPause) {
 		r, err := s.readRecord(ctx, id)
 		if err != nil {
@@ -75,22 +84,68 @@ func (s *store) updateRecord(ctx context.Context, id string, change func(*record
 		if err := change(r); err != nil {
 			return nil, err
 		}
-		data, err := json.Marshal(r)
-		if err != nil || bytes.Equal(data, r.raw) {
-			return r, err
-		}
-		stored, err := s.server.compareAndSet(ctx, s.layout.subject("client", id), r.seq, nats.Header{}, data)
+		result, err := s.writeRecord(ctx, r)
 		if err != nil {
-			return nil, fmt.Errorf("natsstore: storing the state of %q: %w", r.name(), err)
+			return nil, err
 		}
-		if stored && r.restored {
-			s.Log.Error("natsstore: the server has lost the latest record of a client, and this process has stored it again", "client", r.name())
-		}
-		if stored {
+		if result != overtaken {
 			return r, nil
 		}
 		notify.Sleep(ctx, rand.N(pause))
 	}
+}
+
+type writeResult int
+
+const (
+	unchanged writeResult = iota // there was nothing to write
+	written
+	overtaken // another write came first
+)
+
+// writeRecord stores the record in place of the message that it was read from.
+func (s *store) writeRecord(ctx context.Context, r *record) (writeResult, error) {
+	data, err := json.Marshal(r)
+	if err != nil || bytes.Equal(data, r.raw) {
+		return unchanged, err
+	}
+	began := time.Now()
+	seq, err := s.server.replace(ctx, s.layout.subject("client", r.id), r.seq, nats.Header{}, data)
+	if err != nil {
+		return overtaken, fmt.Errorf("natsstore: storing the state of %q: %w", r.name(), err)
+	}
+	if seq == 0 {
+		return overtaken, nil
+	}
+	if r.restored {
+		s.Log.Error("natsstore: the server has lost the latest record of a client, and this process has stored it again", "client", r.name())
+	}
+	if q := s.queueOf(r.id); q != nil && len(r.Members) == 1 {
+		stored := r.clone()
+		stored.seq, stored.raw, stored.restored = seq, data, false
+		q.lastWrite.Store(&recordWrite{stored, began})
+	}
+	return written, nil
+}
+
+// recordWrite is a record as this process has stored it, while it had no other member
+// whose heartbeats would replace it. The next write can start from it, and save a read.
+type recordWrite struct {
+	record *record
+	at     time.Time
+}
+
+// takeLastWrite returns each recordWrite once, so that a write which got no answer is followed by a read.
+func (s *store) takeLastWrite(id string) *record {
+	q := s.queueOf(id)
+	if q == nil {
+		return nil
+	}
+	last := q.lastWrite.Swap(nil)
+	if last == nil || time.Since(last.at) > lastWriteLifetime {
+		return nil
+	}
+	return last.record
 }
 
 // announce stores a change that must be in force when the call returns, so it waits for the working members to see it.

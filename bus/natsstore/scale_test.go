@@ -1,10 +1,12 @@
 package natsstore_test
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -92,6 +94,20 @@ func TestIdleModulesAddNothingToAnEventsCost(t *testing.T) {
 		return p.conn.Stats().OutMsgs - before
 	}
 	require.InDelta(t, requests(1), requests(30), 25)
+}
+
+func TestAnIdleModuleReadsNothingForItsHeartbeats(t *testing.T) {
+	t.Parallel()
+	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{Partitions: 1})
+	p.listen("a")
+	var writesInARow atomic.Int64
+	p.cable.onWrite(func(sent []byte) {
+		writesInARow.Add(int64(bytes.Count(sent, []byte("PUB plugbus.client.c "))))
+		if bytes.Contains(sent, []byte(recordRead)) {
+			writesInARow.Store(0)
+		}
+	})
+	p.until("two heartbeats follow each other", func() bool { return writesInARow.Load() >= 2 })
 }
 
 func TestAPublisherLearnsOfANewSubscriptionOfAClientThatItKnows(t *testing.T) {

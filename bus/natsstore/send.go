@@ -102,11 +102,20 @@ func enlargeRemedy(stream string) string { return fmt.Sprintf("raise max_bytes o
 
 // compareAndSet stores data under the subject only if its latest message is seq, or it has none and seq is zero.
 func (s server) compareAndSet(ctx context.Context, subject string, seq uint64, header nats.Header, data []byte) (stored bool, err error) {
+	next, err := s.replace(ctx, subject, seq, header, data)
+	return next > 0, err
+}
+
+// replace is compareAndSet, but returns the number of the new message, or zero.
+func (s server) replace(ctx context.Context, subject string, seq uint64, header nats.Header, data []byte) (uint64, error) {
 	const changed, changing = jetstream.JSErrCodeStreamWrongLastSequence, 10164
 	header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(seq, 10))
-	_, err = s.send(ctx, &nats.Msg{Subject: subject, Header: header, Data: data})
-	if hasCode(err, changed) || hasCode(err, changing) {
-		return false, nil
+	ack, err := s.send(ctx, &nats.Msg{Subject: subject, Header: header, Data: data})
+	switch {
+	case hasCode(err, changed), hasCode(err, changing):
+		return 0, nil
+	case err != nil:
+		return 0, err
 	}
-	return err == nil, err
+	return ack.Seq, nil
 }

@@ -8,8 +8,11 @@ const (
 	heartbeatEvery = time.Second
 	// minHeartbeatGap lets a sync that has nothing else to store skip its write.
 	minHeartbeatGap = heartbeatEvery / 2
-	leaseLength     = 6 * time.Second
-	evictAfter      = 9 * time.Second
+	// lastWriteLifetime is how long a write may start from the previous one, without a read. It is
+	// short, as a server that loses data gives that write's number to another message in time.
+	lastWriteLifetime = heartbeatEvery + minHeartbeatGap
+	leaseLength       = 6 * time.Second
+	evictAfter        = 9 * time.Second
 	// absentAfter is when a silent member no longer counts as declaring its topics, even if
 	// no process was running to evict it. Only this comparison needs the clocks to agree.
 	absentAfter = 30 * time.Second
