@@ -85,3 +85,19 @@ func TestLargeEventsThatWaitForARetryHoldUpNoOtherPartition(t *testing.T) {
 		p.stop()
 	}
 }
+
+// Before it reads, a partition checks the stream by fetching the event at which its client subscribed.
+func TestAStartDoesNotFetchALargeEventForEachPartition(t *testing.T) {
+	const modules, partitions, size = 4, 64, 500 << 10
+	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{Partitions: partitions})
+	p.publishSized("earlier", 1, size)
+	p.addIdle(modules, bus.ClientOptions{})
+	p.publish("earlier", "x")
+	pulls := p.cable.count("CONSUMER.MSG.NEXT")
+	p.start()
+	p.until("all partitions are read", func() bool { return pulls.Load() >= modules*partitions })
+
+	received := p.conn.Stats()
+	require.Zero(t, received.Reconnects)
+	require.Less(t, int(received.InBytes), modules*partitions*size/2)
+}

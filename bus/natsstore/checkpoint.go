@@ -101,6 +101,21 @@ func (s *store) verifyCheckpoints(ctx context.Context, id string) error {
 	return nil
 }
 
+// verifyAfter is verifyCheckpoints, unless one has begun after the given time and passed. So readers that start together share one.
+func (q *queue) verifyAfter(ctx context.Context, after time.Time) error {
+	return q.verifying.Do(ctx, func() error {
+		if q.verifiedAt.After(after) {
+			return nil
+		}
+		began := time.Now()
+		if err := q.store.verifyCheckpoints(ctx, q.recordID()); err != nil {
+			return err
+		}
+		q.verifiedAt = began
+		return nil
+	})
+}
+
 // rewindAfterLoss makes the client go on from the first message that came after
 // the loss, unless another process has rewound it since checked was read.
 func (s *store) rewindAfterLoss(ctx context.Context, checked *record, lost checkpoint) error {

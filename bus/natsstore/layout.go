@@ -40,6 +40,11 @@ func (l layout) keys() string    { return l.name + "_keys" }
 // isEventStream tells the stream of events from the bus's others. No bus's name has an underscore.
 func isEventStream(stream string) bool { return !strings.Contains(stream, "_") }
 
+// holdsEvents reports whether the stream is that of the events, or of the dead letters.
+func holdsEvents(stream string) bool {
+	return isEventStream(stream) || strings.HasSuffix(stream, "_dead")
+}
+
 // subject joins tokens below the bus's name. A dot within one becomes a tilde,
 // which no name contains.
 func (l layout) subject(tokens ...string) string {

@@ -29,6 +29,9 @@ type queue struct {
 	syncNow, syncSoon           notify.Signal
 	backUpNow                   notify.Signal // the database's copy of the record is older than cached
 
+	verifying  notify.Mutex // guards verifiedAt; see verifyAfter
+	verifiedAt time.Time
+
 	syncing       notify.Mutex // locked for a whole sync; it guards the next five
 	lastSeen      map[string]lastSeen
 	syncedAt      time.Time
@@ -50,7 +53,7 @@ func (s *store) Queue(client driver.Client) (driver.Queue, error) {
 	q := &queue{
 		Client: client, store: s, declared: driver.Subscriptions{}, claims: make([]*claim, s.layout.partitions),
 		syncNow: notify.NewSignal(), syncSoon: notify.NewSignal(), backUpNow: notify.NewSignal(), syncing: notify.NewMutex(),
-		slots: semaphore.NewWeighted(int64(client.Workers)),
+		verifying: notify.NewMutex(), slots: semaphore.NewWeighted(int64(client.Workers)),
 	}
 	q.cached.Store(&record{})
 	q.dispatcher = dispatch.New(q, dispatch.Options[messageRef]{

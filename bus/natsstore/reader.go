@@ -155,7 +155,7 @@ func (r *reader) start(ctx context.Context, name string) (*jetstream.ConsumerInf
 	r.unread = int(consumer.CachedInfo().NumPending)
 	q.mu.Unlock()
 	// Check for lost messages only now. A server that loses some later loses the consumer too, so the check runs again.
-	return consumer.CachedInfo(), q.store.verifyCheckpoints(ctx, q.recordID())
+	return consumer.CachedInfo(), q.verifyAfter(ctx, time.Now())
 }
 
 func (r *reader) createConsumer(ctx context.Context, name string) (jetstream.Consumer, error) {

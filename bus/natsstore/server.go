@@ -23,12 +23,13 @@ var errOffline = errors.New("natsstore: not connected to NATS")
 type server struct {
 	conn *nats.Conn
 	js   jetstream.JetStream
-	// counting bounds the counts under way, as each takes one of the connection's subscriptions.
-	counting *semaphore.Weighted
+	// loading bounds the requests whose reply is a whole event. Too many large
+	// ones would make the connection a slow consumer. A count also takes a subscription.
+	loading *semaphore.Weighted
 }
 
 func newServer(conn *nats.Conn, js jetstream.JetStream) server {
-	return server{conn, js, semaphore.NewWeighted(2 * maxParallel)}
+	return server{conn, js, semaphore.NewWeighted(maxParallel)}
 }
 
 // response is the union of the server's replies, as far as the store reads them.
@@ -106,6 +107,12 @@ func (s server) api(ctx context.Context, verb, stream string, q query) (response
 // get returns a message, or nil if there is none or the request fails. It asks the
 // stream's leader, whereas nats.go would accept the answer of a replica that lags.
 func (s server) get(ctx context.Context, stream string, q query) (*storedMessage, error) {
+	if holdsEvents(stream) {
+		if err := s.loading.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer s.loading.Release(1)
+	}
 	r, err := s.api(ctx, "MSG.GET", stream, q)
 	if hasCode(err, jetstream.JSErrCodeMessageNotFound) {
 		return nil, nil
@@ -141,10 +148,10 @@ func (s server) count(ctx context.Context, stream, filter string, seq uint64) (c
 	if !s.conn.IsConnected() {
 		return c, errOffline
 	}
-	if err := s.counting.Acquire(ctx, 1); err != nil {
+	if err := s.loading.Acquire(ctx, 1); err != nil {
 		return c, err
 	}
-	defer s.counting.Release(1)
+	defer s.loading.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	request := query{Seq: seq + 1, Next: filter, Batch: 1}.message("DIRECT.GET", stream)
