@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/backlog"
@@ -54,14 +55,21 @@ func (c *capacity) takeDue(topic string, all []*record) (ids []string) {
 	}
 	for id, version := range versions {
 		client := c.estimateOf(id)
-		full := len(client.subscriptions) > 0 && client.Refuses(false)
 		outdated := client.version < version || client.countedAt.Before(c.invalidatedAt) || time.Since(client.askedAt) > countEvery
-		if full || outdated {
+		if client.full() || outdated {
 			client.askedAt = time.Now()
 			ids = append(ids, id)
 		}
 	}
 	return ids
+}
+
+func (e *estimate) full() bool { return len(e.subscriptions) > 0 && e.Refuses(false) }
+
+func (c *capacity) isFull(id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.estimateOf(id).full()
 }
 
 // estimateOf needs c.mu.
@@ -76,26 +84,27 @@ func (c *capacity) estimateOf(id string) *estimate {
 type countStart struct {
 	at     time.Time
 	sent   map[string]int
-	stored int // events and dead letters, of all clients
+	stored func() (int, error) // events and dead letters of all clients, read at the first call
 }
 
 // count replaces the clients' estimates, each as soon as it is counted.
 func (c *capacity) count(ctx context.Context, ids []string) error {
-	if len(ids) == 0 {
-		return nil
-	}
-	s := c.store
 	c.mu.Lock()
 	start := countStart{at: time.Now(), sent: maps.Clone(c.sent)}
 	c.mu.Unlock()
+	start.stored = sync.OnceValues(func() (int, error) { return c.store.countStored(ctx) })
+	return forEach(ctx, ids, func(ctx context.Context, id string) error { return c.countClient(ctx, id, start) })
+}
+
+func (s *store) countStored(ctx context.Context) (total int, err error) {
 	for _, stream := range []string{s.layout.events(), s.layout.dead()} {
 		state, err := s.server.state(ctx, stream)
 		if err != nil {
-			return err
+			return 0, err
 		}
-		start.stored += int(state.Msgs)
+		total += int(state.Msgs)
 	}
-	return forEach(ctx, ids, func(ctx context.Context, id string) error { return c.countClient(ctx, id, start) })
+	return total, nil
 }
 
 func (c *capacity) countClient(ctx context.Context, id string, start countStart) error {
@@ -124,8 +133,12 @@ func (c *capacity) boundBacklog(ctx context.Context, r *record, start countStart
 		defer c.mu.Unlock()
 		return size+c.reserved+c.sentSince(start, r.Subscriptions) >= backlog.HighWaterMark(r.MaxBacklog)
 	}
-	if !nearLimit(start.stored) {
-		return start.stored, 0, nil
+	// If the client was full, the streams are unlikely to be small, and a publisher may be waiting.
+	if !c.isFull(r.id) {
+		stored, err := start.stored()
+		if err != nil || !nearLimit(stored) {
+			return stored, 0, err
+		}
 	}
 
 	// Events first: one that becomes a dead letter meanwhile is then counted twice, and not missed.
