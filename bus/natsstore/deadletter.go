@@ -8,6 +8,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -136,10 +137,14 @@ func (s *store) removeDeadLetters(ctx context.Context, client string, which driv
 		return n, err
 	}
 
+	filters, err := s.deadLetterFilters(ctx, client, which.IDs)
+	if err != nil {
+		return 0, err
+	}
 	// Only the positions are gathered, as the letters may be large.
 	var positions []uint64
-	for _, id := range which.IDs {
-		err := s.eachDeadLetter(ctx, s.layout.subject("dead", client, "*", id.String()), 0, state.LastSeq, func(m *storedMessage) (bool, error) {
+	for _, filter := range filters {
+		err := s.eachDeadLetter(ctx, filter, 0, state.LastSeq, func(m *storedMessage) (bool, error) {
 			positions = append(positions, m.Seq)
 			return true, nil
 		})
@@ -149,11 +154,41 @@ func (s *store) removeDeadLetters(ctx context.Context, client string, which driv
 	}
 	slices.Sort(positions)
 	for _, seq := range slices.Compact(positions) {
-		if err := s.eachDeadLetter(ctx, ">", seq-1, seq, remove); err != nil {
+		m, err := s.server.get(ctx, s.layout.dead(), query{Seq: seq})
+		if m != nil {
+			_, err = remove(m)
+		}
+		if err != nil {
 			return n, err
 		}
 	}
 	return n, nil
+}
+
+// deadLetterFilters returns subjects that match the client's letters with those IDs. A wildcard for
+// the topic makes the server go through all subjects for each ID, so for many IDs it lists them once instead.
+func (s *store) deadLetterFilters(ctx context.Context, client string, ids []driver.ID) (filters []string, err error) {
+	const fewIDs = 10
+	wanted := map[string]bool{}
+	for _, id := range ids {
+		wanted[id.String()] = true
+		filters = append(filters, s.layout.subject("dead", client, "*", id.String()))
+	}
+	if len(ids) <= fewIDs {
+		return filters, nil
+	}
+	listed, err := s.server.api(ctx, "INFO", s.layout.dead(), query{Subjects: s.layout.subject("dead", client, "*", "*")})
+	if err != nil || listed.Total > len(listed.State.Subjects) { // a second page could skip some, if others delete letters meanwhile
+		return filters, err
+	}
+	var subjects []string
+	for subject := range listed.State.Subjects {
+		id := subject[strings.LastIndex(subject, ".")+1:]
+		if wanted[id] {
+			subjects = append(subjects, subject)
+		}
+	}
+	return subjects, nil
 }
 
 // deleteDeadLetter reports whether this call deleted the letter, and not another process.

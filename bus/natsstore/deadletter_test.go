@@ -17,7 +17,7 @@ import (
 // countFullSearches counts the searches for dead letters that make the server go through all its
 // subjects: those with a wildcard that begin at the stream's start. Letters must be deleted in order.
 func (p *process) countFullSearches() *atomic.Int64 {
-	request := regexp.MustCompile(`MSG\.(GET|DELETE)\.plugbus_dead .*\r\n\{"seq":(\d+)(.*\*)?`)
+	request := regexp.MustCompile(`MSG\.(GET|DELETE)\.plugbus_dead .*\r\n\{"seq":(\d+)(.*(?:\*|\\u003e))?`) // JSON escapes ">"
 	var searches atomic.Int64
 	first := 1
 	p.cable.onWrite(func(sent []byte) {
@@ -39,6 +39,17 @@ func TestRemovingDeadLettersSearchesThemOnlyOnce(t *testing.T) {
 	for name, remove := range map[string]func(*bus.Bus, context.Context, string) (int, error){
 		"RedriveAll": (*bus.Bus).RedriveAll,
 		"DiscardAll": (*bus.Bus).DiscardAll,
+		"ManyIDs": func(b *bus.Bus, ctx context.Context, client string) (int, error) {
+			all, err := b.DeadLetters(ctx, client, bus.Page{})
+			if err != nil {
+				return 0, err
+			}
+			ids := []bus.ID{{1}} // which has no letter
+			for _, letter := range all {
+				ids = append(ids, letter.ID)
+			}
+			return b.Discard(ctx, client, ids...)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -93,7 +93,7 @@ func TestIdleModulesAddNothingToAnEventsCost(t *testing.T) {
 		}
 		return p.conn.Stats().OutMsgs - before
 	}
-	require.InDelta(t, requests(1), requests(30), 25)
+	require.Less(t, requests(30), 2*requests(1))
 }
 
 func TestAnIdleModuleReadsNothingForItsHeartbeats(t *testing.T) {
@@ -117,7 +117,7 @@ func TestAPublisherLearnsOfANewSubscriptionOfAClientThatItKnows(t *testing.T) {
 			t.Parallel()
 			url := natstest.New(t).URL()
 			other := newProcess(t, url, natsstore.Options{Partitions: 1})
-			other.addIdle(10, bus.ClientOptions{})
+			other.addIdle(30, bus.ClientOptions{}) // reading one record a second in turn would take too long
 			c := other.client("last", bus.ClientOptions{MaxBacklog: 1})
 			_, err := bus.Subscribe(other.ctx, c, topic("a"), new(recorder).record)
 			require.NoError(t, err)
@@ -131,8 +131,7 @@ func TestAPublisherLearnsOfANewSubscriptionOfAClientThatItKnows(t *testing.T) {
 			if missed {
 				p.mend()
 			}
-			p.flush()
-			require.True(t, p.refuses("b"))
+			require.Eventually(t, func() bool { return p.refuses("b") }, 20*time.Second, 10*time.Millisecond)
 		})
 	}
 }

@@ -40,6 +40,7 @@ type response struct {
 	Config    jetstream.StreamConfig `json:"config"`
 	Stream    string                 `json:"stream"`
 	Seq       uint64                 `json:"seq"`
+	Total     int                    `json:"total"` // subjects that match, of which State may list only the first
 	Duplicate bool                   `json:"duplicate"`
 }
 
