@@ -3,6 +3,8 @@ package bus
 import (
 	"math/bits"
 	"sync/atomic"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // block is the contexts of a worker's next 61 attempts, in one allocation. It
@@ -15,6 +17,12 @@ type block struct {
 	latest        atomic.Uint32 // the latest attempt's index and state; see pack
 	failures      atomic.Uint64 // a bit for each attempt that failed
 	attempts      [61]attempt   // which fills an allocation of 1,024 bytes
+}
+
+// needsNewBlock reports whether the event is large. Each such event begins a block, so that a worker keeps at most one.
+func needsNewBlock(e *driver.Event) bool {
+	const large = 4 << 10
+	return e.Extra != nil && len(e.Data) > large
 }
 
 // pack puts an index and a state in one word, so that they change together.

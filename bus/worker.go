@@ -86,7 +86,7 @@ func (w *worker) begin(b *Bus, d *driver.Delivery) *attempt {
 	}
 	current := w.block.Load()
 	w.index++
-	if current != nil && w.index < len(current.attempts) {
+	if current != nil && w.index < len(current.attempts) && !needsNewBlock(d.Event) {
 		current.attempts[w.index] = attempt{current, d.Event}
 		current.latest.Store(pack(w.index, open))
 	} else {
