@@ -45,8 +45,13 @@ func (q *queue) acknowledge(outcome settlement) error {
 }
 
 // pendingAcks returns the pending acks of this client. It needs store.mu.
-func (q *queue) pendingAcks() []ack {
-	return slices.DeleteFunc(slices.Clone(q.store.acks), func(a ack) bool { return a.client != q.id })
+func (q *queue) pendingAcks() (acks []ack) {
+	for _, a := range q.store.acks {
+		if a.client == q.id {
+			acks = append(acks, a)
+		}
+	}
+	return acks
 }
 
 // keepAcknowledging stores the acks that no other commit has stored within ackWithin.

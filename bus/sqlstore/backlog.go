@@ -13,7 +13,7 @@ import (
 
 // accountsOf returns the accounts that the topic's events count against. It needs s.mu.
 func (s *store) accountsOf(topic string) (accounts []*backlog.Account) {
-	for _, c := range s.clients {
+	for _, c := range s.subscribersOf(topic) {
 		if c.takesCapacity(topic) {
 			accounts = append(accounts, &c.account)
 		}
@@ -91,7 +91,7 @@ func (s *store) countRows(rows []newRow, err error) {
 // as queued until the write ends, so that concurrent writes cannot overfill them. It needs s.mu.
 func (s *store) planRow(e *driver.Event) newRow {
 	row := newRow{Event: e}
-	for _, c := range s.clients {
+	for _, c := range s.subscribersOf(e.Topic) {
 		switch {
 		case !c.atMostOnce || !c.takesCapacity(e.Topic):
 		case c.account.Overflows():
@@ -106,7 +106,7 @@ func (s *store) planRow(e *driver.Event) newRow {
 
 // countStored counts a stored event as queued or dropped, and wakes the goroutine that takes it next. It needs s.mu.
 func (s *store) countStored(row newRow) {
-	for _, c := range s.clients {
+	for _, c := range s.subscribersOf(row.Topic) {
 		switch {
 		case !c.takesCapacity(row.Topic):
 		case !c.isIn(row.missedBy):
@@ -122,6 +122,7 @@ func (s *store) countStored(row newRow) {
 	if s.DB.OneWriter {
 		s.wakeSubscribers(row.Topic)
 	} else {
+		s.unreleased[row.Topic]++
 		s.releaseNow.Send()
 	}
 }

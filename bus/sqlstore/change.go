@@ -4,9 +4,11 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 
 	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -38,12 +40,28 @@ func (s *store) withClientIDs(ctx context.Context, transact func(context.Context
 	return try()
 }
 
-// changeQueues changes subscriptions or queues, with all other writers of them locked out.
+// limitWaits follows a lock that other processes need, in a transaction of several round trips.
+const limitWaits sqldb.Query = "LimitWaits"
+
+// writeLocked runs fn under LockOutbox, LockQueues and any further locks. Nobody gets new events
+// meanwhile. So if fn has to wait, as for rows that a frozen process has, it gives way and tries again.
+func (s *store) writeLocked(ctx context.Context, fn txFunc, further ...sqldb.Query) error {
+	locks := append([]sqldb.Query{sqldb.LockOutbox, limitWaits, sqldb.LockQueues}, further...)
+	for {
+		err := s.DB.Write(ctx, fn, locks...)
+		if !sqldb.GaveWay(err) {
+			return err
+		}
+		if !notify.Sleep(ctx, giveWayPause) {
+			return fmt.Errorf("%w (%w)", ctx.Err(), err)
+		}
+	}
+}
+
+// changeQueues changes subscriptions or queues, with releases and other such changes locked out.
 // It first releases the outbox, so that a new subscription gets no event published before it.
 func (s *store) changeQueues(ctx context.Context, change txFunc) error {
-	locked := func(ctx context.Context, fn txFunc) error {
-		return s.DB.Write(ctx, fn, sqldb.LockOutbox, sqldb.LockQueues)
-	}
+	locked := func(ctx context.Context, fn txFunc) error { return s.writeLocked(ctx, fn) }
 	return s.withClientIDs(ctx, locked, func(tx sqldb.Session) error {
 		if err := releaseAll(tx); err != nil {
 			return err

@@ -50,6 +50,15 @@ func (m member) declares(topic string) bool {
 }
 
 func readRecords(tx sqldb.Session) (map[int64]*record, error) {
+	return queryRecords(tx, "ReadClients", "ReadMembers")
+}
+
+// readRecord is readRecords for one client.
+func readRecord(tx sqldb.Session, id int64) (map[int64]*record, error) {
+	return queryRecords(tx, "ReadClient", "ReadClientMembers", id)
+}
+
+func queryRecords(tx sqldb.Session, clients, members sqldb.Query, args ...any) (map[int64]*record, error) {
 	records := map[int64]*record{}
 	err := tx.Each(func(rows driver.Rows) error {
 		r := &record{subscriptions: map[string]int64{}}
@@ -65,7 +74,7 @@ func readRecords(tx sqldb.Session) (map[int64]*record, error) {
 			records[r.id].subscriptions[topic.String] = id.Int64
 		}
 		return nil
-	}, "ReadClients")
+	}, clients, args...)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +87,7 @@ func readRecords(tx sqldb.Session) (map[int64]*record, error) {
 			r.members = append(r.members, m)
 		}
 		return err
-	}, "ReadMembers")
+	}, members, args...)
 }
 
 // applyRevision reloads the queue if its stored client has changed, and passes
@@ -97,9 +106,17 @@ func (s *store) setClients(records map[int64]*record) {
 	for id, c := range s.clients {
 		if records[id] == nil {
 			delete(s.clients, id)
+			s.indexSubscriptions(c, nil)
 			c.account.Freed.Notify() // a publisher may be waiting at its full backlog
 		}
 	}
+	s.mu.Unlock()
+	s.updateClients(records)
+}
+
+// updateClients is setClients for some of the clients.
+func (s *store) updateClients(records map[int64]*record) {
+	s.mu.Lock()
 	skipped := map[string][]string{}
 	for id, r := range records {
 		c := s.clients[id]
@@ -116,6 +133,7 @@ func (s *store) setClients(records map[int64]*record) {
 		if r.off && !c.off {
 			c.account.Freed.Notify() // as above
 		}
+		s.indexSubscriptions(c, r.subscriptions)
 		c.record = *r
 		c.account.Name, c.account.Limit, c.account.AtMostOnce = r.name, r.maxBacklog, r.atMostOnce
 		topics := c.updateOrphans(s.started && !s.closed())
@@ -132,12 +150,47 @@ func (s *store) setClients(records map[int64]*record) {
 	}
 }
 
-// queueOf returns this process's queue for a stored client, or nil. It needs s.mu.
-func (s *store) queueOf(id int64) *queue {
-	for _, q := range s.queues {
-		if q.id == id {
-			return q
+// indexSubscriptions updates s.subscribers for a client that is about to get these subscriptions. It needs s.mu.
+func (s *store) indexSubscriptions(c *client, subscriptions map[string]int64) {
+	for topic := range c.subscriptions {
+		if _, kept := subscriptions[topic]; kept {
+			continue
+		}
+		s.subscribers[topic] = slices.DeleteFunc(s.subscribers[topic], func(other *client) bool { return other == c })
+		if len(s.subscribers[topic]) == 0 {
+			delete(s.subscribers, topic)
 		}
 	}
-	return nil
+	for topic := range subscriptions {
+		if _, had := c.subscriptions[topic]; had {
+			continue
+		}
+		s.subscribers[topic] = append(s.subscribers[topic], c)
+		if c.queue != nil {
+			c.queue.dispatcher.Wake() // the topic's events have not woken it so far
+		}
+	}
+}
+
+// subscribersOf returns the stored clients that get the topic's events. It needs s.mu.
+func (s *store) subscribersOf(topic string) []*client {
+	clients := slices.Clip(s.subscribers[topic])
+	for _, c := range s.subscribers[driver.AllTopics] {
+		if _, listed := c.subscriptions[topic]; !listed {
+			clients = append(clients, c)
+		}
+	}
+	return clients
+}
+
+// queueOf returns this process's queue for a stored client, or nil. It needs s.mu.
+func (s *store) queueOf(id int64) *queue { return s.queuesByID[id] }
+
+// setID records which stored client the queue is. It needs store.mu.
+func (q *queue) setID(id int64) {
+	byID := q.store.queuesByID
+	if byID[q.id] == q { // after a failover, another queue may already have taken its former id
+		delete(byID, q.id)
+	}
+	q.id, byID[id] = id, q
 }

@@ -52,10 +52,9 @@ func (s *store) countBacklogs(ctx context.Context) (map[int64]counts, error) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := map[int64]counts{}
+	all := s.sumByClient(rows)
 	for c, ended := range endedBefore {
-		n, account := c.sum(rows), &c.account
-		all[c.id] = n
+		n, account := all[c.id], &c.account
 		// The count races with local publishes and acks. Correct the account only by what exceeds those in flight.
 		inFlight := c.changesBegun - ended + account.Reserved()
 		counted := n.due - n.exempt + n.delayed + n.dead
@@ -66,20 +65,30 @@ func (s *store) countBacklogs(ctx context.Context) (map[int64]counts, error) {
 	return all, nil
 }
 
-// sum adds up the client's own rows, and those of the events in the outbox that it will get.
-func (c *client) sum(rows []countRow) (total counts) {
+// sumByClient adds up each client's own rows, and those of the events in the outbox that it will get. It needs s.mu.
+func (s *store) sumByClient(rows []countRow) map[int64]counts {
+	all := map[int64]counts{}
 	for _, row := range rows {
-		incoming := row.client == 0 && c.takesCapacity(row.topic) && !c.isIn(row.missedBy)
-		if row.client != c.id && !incoming {
+		if row.client != 0 {
+			all[row.client] = all[row.client].plus(row.counts)
 			continue
 		}
-		if row.due > 0 && (total.oldest == 0 || row.oldest < total.oldest) {
-			total.oldest = row.oldest
+		for _, c := range s.subscribersOf(row.topic) {
+			if c.takesCapacity(row.topic) && !c.isIn(row.missedBy) {
+				all[c.id] = all[c.id].plus(row.counts)
+			}
 		}
-		total.due += row.due
-		total.delayed += row.delayed
-		total.dead += row.dead
-		total.exempt += row.exempt
 	}
-	return total
+	return all
+}
+
+func (n counts) plus(more counts) counts {
+	if more.due > 0 && (n.oldest == 0 || more.oldest < n.oldest) {
+		n.oldest = more.oldest
+	}
+	n.due += more.due
+	n.delayed += more.delayed
+	n.dead += more.dead
+	n.exempt += more.exempt
+	return n
 }

@@ -17,6 +17,7 @@ package sqlstore
 //	writer.go      group commit of the store's own writes
 //	row.go         inserts events
 //	release.go     numbers the outbox's events, and adds a row to each subscriber's queue
+//	poll.go        wakes the subscribers of the events that any process has released
 //	fetch.go       reads queue rows for the client's dispatcher, which queue.go sets up
 //	settle.go      stores the outcome of each attempt
 //	ack.go         deletes the rows of handled events, in batches
@@ -26,6 +27,7 @@ package sqlstore
 //
 //	lease.go       the heartbeat, which renews the lease
 //	rebalance.go   decides which partitions this process claims
+//	claim.go       stores those claims
 //	checkpoint.go  detects a lost lease, a failover or a restore
 //	join.go        takes a new lease, and stores again what the database has lost
 //	crash.go       tells the next owner of partitions that the last one crashed

@@ -16,6 +16,8 @@ const (
 	readAheadRows, readAheadBytes = 4096, 8 << 20
 	// A read grows from firstRead to maxRead rows, unless they are large.
 	firstRead, maxRead, maxReadBytes = 16, 512, 4 << 20
+	// So many queues are read at a time. At a start all are due, and the pool may have no limit.
+	maxReaders = 16
 )
 
 // cursor is how far Fetch has come.
@@ -93,6 +95,8 @@ func (q *queue) readPage(rewind bool, readRows rowReader) (p page, err error) {
 				return err
 			}
 		}
+		s.reading <- struct{}{}
+		defer func() { <-s.reading }()
 		if rewind { // as it is after each new claim
 			if err := q.recoverCrashed(ctx, id, parts); err != nil {
 				return err

@@ -19,7 +19,7 @@ func (s *store) join(ctx context.Context) error {
 	former := s.dropClaims()
 	var taken lease
 	var restored []lostClient
-	err := s.DB.Write(ctx, func(tx sqldb.Session) (err error) {
+	err := s.writeLocked(ctx, func(tx sqldb.Session) (err error) {
 		restored, err = s.findLostClients(tx, former)
 		if err != nil {
 			return err
@@ -31,7 +31,7 @@ func (s *store) join(ctx context.Context) error {
 		}
 		taken, err = replaceLease(tx, former.id)
 		return err
-	}, sqldb.LockOutbox, sqldb.LockQueues, sqldb.LockClaims)
+	}, sqldb.LockClaims)
 	if err != nil {
 		return err
 	}
@@ -40,7 +40,7 @@ func (s *store) join(ctx context.Context) error {
 	s.dropAcks()
 	s.lease = taken
 	for _, c := range restored {
-		c.queue.id = c.newID
+		c.queue.setID(c.newID)
 	}
 	for _, c := range s.clients {
 		c.revision = 0 // the stored one may have gone back
@@ -114,7 +114,7 @@ func (s *store) findLostClients(tx sqldb.Session, former lease) (lost []lostClie
 			continue
 		case r == nil:
 			c.deletedID = q.id
-		case q.id != cmp.Or(findByName(records, q.Name)): // its id now belongs to another client
+		case r.name != q.Name && q.id != cmp.Or(findByName(records, q.Name)): // its id now belongs to another client
 		case !r.hasAll(q.subscribedAt):
 		case !hasRenewal && (r.maxBacklog != q.MaxBacklog || r.atMostOnce != q.AtMostOnce):
 		default:

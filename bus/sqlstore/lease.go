@@ -24,10 +24,7 @@ type lease struct {
 func (s *store) currentLease() (current lease, needed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, q := range s.queues {
-		needed = needed || q.id != 0
-	}
-	return s.lease, needed && !s.closed()
+	return s.lease, len(s.queuesByID) > 0 && !s.closed()
 }
 
 func (s *store) keepRenewing(life context.Context) {
@@ -78,29 +75,22 @@ func (s *store) loadClients(ctx context.Context) error {
 	return err
 }
 
-// renewLease extends this process's lease, deletes the expired leases of others, and
-// rebalances. It returns dispatch.ErrClaimLost if the process has no lease or has lost it.
+// renewLease extends this process's lease, and reads the clients. It takes no lock that others need, unless
+// claims have to change. It returns dispatch.ErrClaimLost if the process has no lease or has lost it.
 func (s *store) renewLease(ctx context.Context) error {
 	var began time.Time
 	var renewed lease
-	var expired []int64
+	var anyExpired bool
 	var records map[int64]*record
 	err := s.DB.Write(ctx, func(tx sqldb.Session) (err error) {
 		began = time.Now()
-		current, _ := s.currentLease() // only now, as the checkpoint may move during the wait for the lock
-		renewed, err = current.raiseExpiry(tx, "RenewLease", "RenewLeaseAndEvent")
+		renewed, err = s.renewIn(tx)
 		if err != nil {
 			return err
 		}
-		expired, err = sqldb.Column[int64](tx, "DeleteExpiredLeases", current.id)
+		anyExpired, err = tx.Bool("AnyExpiredLease")
 		if err != nil {
 			return err
-		}
-		for _, lease := range expired {
-			tx.Do("RecordCrash", lease)
-		}
-		if len(expired) > 0 {
-			tx.Do("DeleteFormerMembers")
 		}
 		records, err = readRecords(tx)
 		if err != nil {
@@ -110,46 +100,34 @@ func (s *store) renewLease(ctx context.Context) error {
 		if clientGone {
 			return dispatch.ErrClaimLost
 		}
-		for _, m := range s.rebalanceAll(records, current.id) {
-			tx.Do("SaveMember", m.lease, m.client, m.topics, m.elsewhere, m.runs, int64(m.parts))
-		}
 		return nil
-	}, sqldb.LockClaims)
+	})
 	if err != nil {
 		return err
 	}
 	s.advanceCheckpoint(renewed)
 	s.setClients(records)
-	s.useClaims(began)
-	if len(expired) > 0 {
-		// The open Once transactions of those leases can never commit. But while their process is
-		// frozen or cut off, the next attempt at their events would wait for their locks.
-		s.warn("ending the transactions of a lost replica", s.DB.OnPool(ctx).Exec("EndOnces", sqldb.List(expired)))
+	s.extendLease(began)
+	changed := s.rebalanceAll(records, renewed.id)
+	if anyExpired || len(changed) > 0 {
+		return s.changeClaims(ctx, readRecords)
 	}
+	s.useClaims(records)
 	return nil
 }
 
-// rebalanceAll rebalances each client of this process, and returns the members to store.
-func (s *store) rebalanceAll(records map[int64]*record, lease int64) (changed []member) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for id, r := range records {
-		if q := s.queueOf(id); q != nil {
-			changed = append(changed, q.rebalance(r, lease)...)
-		}
-	}
-	return changed
+// renewIn raises the lease's expiry in a transaction. After the commit, give the result to advanceCheckpoint.
+func (s *store) renewIn(tx sqldb.Session) (lease, error) {
+	current, _ := s.currentLease() // only now, as the checkpoint may move during the wait for a lock
+	return current.raiseExpiry(tx, "RenewLease", "RenewLeaseAndEvent")
 }
 
-// useClaims starts delivery from the partitions that a renewal, begun at the given time, has committed.
-func (s *store) useClaims(began time.Time) {
+// extendLease lets attempts begin for the length of a lease, from the time at which a renewal began.
+func (s *store) extendLease(began time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lease.renewedAt = began
 	s.setLeaseEnd(began.Add(s.DB.LeaseLength))
-	for _, q := range s.queues {
-		q.setOwned(q.wanted)
-	}
 }
 
 // dropClaims stops delivery from all partitions, and returns the lease that they were claimed under.
@@ -178,9 +156,8 @@ func (s *store) endLease(ctx context.Context) error {
 		if ended.id == 0 {
 			return nil
 		}
-		return s.DB.Write(ctx, func(tx sqldb.Session) error {
-			tx.Do("DeleteLease", ended.id)
-			return tx.Exec("DeleteFormerMembers")
-		}, sqldb.LockClaims)
+		_, err := s.DB.WriteAtOnce(ctx, sqldb.LockClaims,
+			sqldb.Step{Query: "DeleteLease", Numbers: []int64{ended.id}}, sqldb.Step{Query: "DeleteFormerMembers"})
+		return err
 	})
 }

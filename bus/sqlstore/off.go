@@ -51,7 +51,7 @@ func (s *store) applySwitches(ctx context.Context) error {
 
 // applySwitch reads the client again, now that it is locked. It returns what to log of its change, if it makes one.
 func (q *queue) applySwitch(tx sqldb.Session, id int64) (change string, err error) {
-	records, err := readRecords(tx)
+	records, err := readRecord(tx, id)
 	if err != nil || !q.needsSwitch(records[id]) {
 		return "", err
 	}

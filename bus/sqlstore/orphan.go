@@ -2,8 +2,8 @@ package sqlstore
 
 import (
 	"context"
-	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -19,12 +19,18 @@ type orphan struct {
 // orphaned returns, sorted, the stored topics that neither a live process
 // nor q declares. Unless q is nil, it needs store.mu.
 func (r *record) orphaned(q *queue) (topics []string) {
-	for _, topic := range slices.Sorted(maps.Keys(r.subscriptions)) {
-		declared := slices.ContainsFunc(r.members, func(m member) bool { return m.live && m.declares(topic) })
-		if !declared && (q == nil || q.handlers.For(topic) == nil) {
+	declared := map[string]bool{}
+	for _, m := range r.members {
+		for topic := range strings.SplitSeq(m.topics, ",") {
+			declared[topic] = declared[topic] || m.live
+		}
+	}
+	for topic := range r.subscriptions {
+		if !declared[topic] && !declared[driver.AllTopics] && (q == nil || q.handlers.For(topic) == nil) {
 			topics = append(topics, topic)
 		}
 	}
+	slices.Sort(topics)
 	return topics
 }
 
@@ -84,7 +90,7 @@ func (c *client) updateOrphans(started bool) (skipped []string) {
 
 func (s *store) Forget(ctx context.Context, name string) (int, error) {
 	return s.changeClient(ctx, name, func(tx sqldb.Session, id int64) (lost int, err error) {
-		records, err := readRecords(tx)
+		records, err := readRecord(tx, id)
 		if err != nil {
 			return 0, err
 		}

@@ -86,12 +86,15 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 		return err
 	})
 	measure("prune", pruneBatch, func(tx sqldb.Session) error {
-		_, _, err := pruneAfter(tx, 0, time.Now())
+		found, err := findPrunable(tx, 0, time.Now())
+		for _, step := range found.deletion() {
+			tx.Do(step.Query, found.after, found.last, found.cutoff, sqldb.List(step.List))
+		}
 		return err
 	})
 	measure("release", releaseBatch, func(tx sqldb.Session) error {
-		topics, err := release(tx)
-		assert.Len(t, topics, releaseBatch)
+		n, err := release(tx)
+		assert.Equal(t, releaseBatch, n)
 		return err
 	})
 }

@@ -24,6 +24,7 @@ type queue struct {
 
 	owned      partitions            // those that it delivers from
 	wanted     partitions            // what to own once the claims are committed
+	claimed    partitions            // what the claims then are; a busy one may be claimed and no longer wanted
 	revokeBy   time.Time             // see revoke
 	unroutable map[partitions]string // by partition, a topic without a handler here that blocks one of its keys
 }
@@ -65,7 +66,9 @@ func (q *queue) Worker() driver.Worker {
 	if !q.hasWorkers {
 		q.hasWorkers = true
 		s.Go(q.dispatcher.Run)
-		s.renewNow.Send()
+		if q.id != 0 { // otherwise Subscribe claims its partitions
+			s.renewNow.Send()
+		}
 	}
 	return worker{q.dispatcher.NewWorker(), s}
 }

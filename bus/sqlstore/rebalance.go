@@ -30,7 +30,8 @@ func (p partitions) first(n int) (some partitions) {
 // members to match, and returns those that have changed. The process stops delivering from a
 // partition at once, but starts on a new one only after the commit. It needs store.mu.
 func (q *queue) rebalance(r *record, lease int64) (changed []member) {
-	before := slices.Clone(r.members)
+	before := r.members
+	r.members = slices.Clone(before) // the stored client shares them, and these may never be committed
 	i, found := slices.BinarySearchFunc(r.members, lease, func(m member, lease int64) int { return cmp.Compare(m.lease, lease) })
 	if !found {
 		r.members = slices.Insert(r.members, i, member{client: r.id, lease: lease})
@@ -58,9 +59,9 @@ func (q *queue) rebalance(r *record, lease int64) (changed []member) {
 	// deploy: evening out would then undo the moves of unroutable partitions below.
 	// Busy partitions leave too, or keys that are never idle would never be shared. Those with a
 	// long attempt leave last, as their other keys would have to wait for that attempt.
-	_, slow := q.busy()
 	var leaving partitions
-	if excess := me.parts.size() - quota; sameTopics || !me.runs {
+	if excess := me.parts.size() - quota; excess > 0 && (sameTopics || !me.runs) {
+		_, slow := q.busy()
 		leaving = (me.parts &^ slow).first(excess)
 		leaving |= (me.parts & slow).first(excess - leaving.size())
 	}
@@ -72,14 +73,17 @@ func (q *queue) rebalance(r *record, lease int64) (changed []member) {
 
 	// Stop delivery from the leaving partitions before asking which are busy, so that no attempt begins in between.
 	q.setOwned(q.owned & q.wanted)
-	busy, _ := q.busy()
+	var busy partitions
+	if q.wanted != me.parts {
+		busy, _ = q.busy()
+	}
 	me.parts &^= q.revoke(leaving, busy)
 	for part, target := range targets {
 		if me.parts&^busy&part != 0 {
 			me.parts, target.parts = me.parts&^part, target.parts|part
-			delete(q.unroutable, part) // if the partition comes back, its key no longer waits for that topic
 		}
 	}
+	q.claimed = me.parts
 	return slices.DeleteFunc(slices.Clone(r.members), func(m member) bool { return slices.Contains(before, m) })
 }
 

@@ -55,6 +55,7 @@ func TestPartitionThatIsHandedBackIsReadAgain(t *testing.T) {
 	r := &record{members: []member{{lease: me, parts: all}, {lease: other, topics: "b", runs: true, live: true}}}
 	q.rebalance(r, me)
 	require.Equal(t, partitions(1), r.members[1].parts)
+	q.useClaims()
 
 	r.members[0].parts, r.members[1].parts = all, 0
 	q.rebalance(r, me)

@@ -12,17 +12,22 @@ import (
 // former names into it, and returns its id. A renamed client keeps its id, and so its
 // queue and its Once marks. Replicas that still use a former name share them.
 func (q *queue) register(tx sqldb.Session) (id int64, err error) {
-	records, err := readRecords(tx)
-	if err != nil {
-		return 0, err
-	}
 	var ids []int64
 	for _, name := range append([]string{q.Name}, q.FormerNames...) {
-		if id, _ := findByName(records, name); id != 0 && !slices.Contains(ids, id) {
-			ids = append(ids, id)
+		var named int64
+		if err := tx.Row("FindNamed", name).Scan(&named); err != nil {
+			return 0, err
+		}
+		if named != 0 && !slices.Contains(ids, named) {
+			ids = append(ids, named)
 		}
 	}
-	_, renamed := findByName(records, q.Name)
+	var renamed int64
+	if len(ids) == 0 {
+		if err := tx.Row("FindRenamed", ","+q.Name+",").Scan(&renamed); err != nil {
+			return 0, err
+		}
+	}
 	columns := []any{q.Name, strings.Join(q.FormerNames, ","), q.MaxBacklog, q.AtMostOnce}
 	switch {
 	case len(ids) > 0:

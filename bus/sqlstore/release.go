@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/notify"
@@ -12,80 +11,104 @@ import (
 const releaseBatch = 1000
 
 // release moves one batch of due events from the outbox to the queues, and
-// returns their topics. The transaction must hold LockOutbox.
-func release(tx sqldb.Session) (topics []string, err error) {
+// returns their number. The transaction must hold LockOutbox.
+func release(tx sqldb.Session) (n int, err error) {
 	now := time.Now().UnixMicro()
-	topics, err = sqldb.Column[string](tx, "ReleaseDue", now, releaseBatch)
-	if err != nil || len(topics) == 0 {
-		return nil, err
+	n, err = tx.Count("ReleaseDue", now, releaseBatch)
+	if err != nil || n == 0 {
+		return 0, err
 	}
 	tx.Do("DeleteReleased", now, releaseBatch)
-	return topics, tx.Exec("FanOutNewest", len(topics))
+	return n, tx.Exec("FanOutNewest", n)
 }
 
 // releaseAll releases all due events that were committed before the transaction began.
 func releaseAll(tx sqldb.Session) error {
 	for {
-		topics, err := release(tx)
-		if err != nil || len(topics) < releaseBatch {
+		n, err := release(tx)
+		if err != nil || n < releaseBatch {
 			return err
 		}
 	}
 }
 
+// commitRelease is release in a transaction of its own. Unless asked for, delayed events may be left out.
+func (s *store) commitRelease(ctx context.Context, delayed bool) (n int, err error) {
+	if s.DB.OneWriter {
+		err = s.DB.Write(ctx, func(tx sqldb.Session) (err error) {
+			n, err = release(tx)
+			return err
+		})
+		return n, err
+	}
+	step := sqldb.Step{Query: "ReleaseUndelayed", Numbers: []int64{time.Now().UnixMicro(), releaseBatch}}
+	if delayed {
+		step.Query = "ReleaseDue"
+	}
+	return s.DB.WriteAtOnce(ctx, sqldb.LockOutbox, step)
+}
+
 // keepReleasing releases this process's events at once. It polls for delayed events and those of other processes.
 func (s *store) keepReleasing(life context.Context) {
-	var newest int64
+	var seen polledEvent
 	for nextPoll := time.Now(); life.Err() == nil; {
-		var released []string
-		err := s.step("releasing events", func(ctx context.Context) error {
+		var released int
+		err := s.step("releasing events", func(ctx context.Context) (err error) {
+			due := false
 			if !time.Now().Before(nextPoll) {
 				nextPoll = time.Now().Add(pollEvery)
-				due, err := s.poll(ctx, &newest)
-				if err != nil || !due {
+				due, err = s.poll(ctx, &seen)
+				if err != nil {
 					return err
 				}
 			}
-			return s.DB.Write(ctx, func(tx sqldb.Session) (err error) {
-				released, err = release(tx)
-				return err
-			}, sqldb.LockOutbox)
+			own := s.takeUnreleased()
+			if !due && len(own) == 0 {
+				return nil
+			}
+			released, err = s.commitRelease(ctx, due)
+			woken := s.wakeFor(own)
+			if released > woken {
+				nextPoll = time.Now() // only a poll tells the other events' topics
+			}
+			return err
 		})
-		s.mu.Lock()
-		s.wakeSubscribers(released...)
-		s.mu.Unlock()
 		switch {
 		case err != nil:
 			notify.Sleep(life, errorPause)
-		case len(released) == releaseBatch:
-			s.releaseNow.Send()
+		case released == releaseBatch:
+			nextPoll = time.Now()
 		default:
-			notify.Sleep(life, batchPause(len(released)))
+			notify.Sleep(life, batchPause(released))
 		}
 		s.releaseNow.Wait(life, time.Until(nextPoll))
 	}
 }
 
-// poll wakes the dispatchers if any process has released events since the newest
-// one seen, and reports whether some are due in the outbox.
-func (s *store) poll(ctx context.Context, newest *int64) (due bool, err error) {
-	seen := *newest
-	err = s.DB.OnPool(ctx).Row("PollEvents", time.Now().UnixMicro()).Scan(newest, &due)
-	if *newest != seen {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for _, q := range s.queues {
-			q.dispatcher.Wake()
-		}
-	}
-	return due, err
+func (s *store) takeUnreleased() map[string]int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	taken := s.unreleased
+	s.unreleased = map[string]int{}
+	return taken
 }
 
-// wakeSubscribers has the queues that handle any of the topics fetch again. It needs s.mu.
-func (s *store) wakeSubscribers(topics ...string) {
-	for _, q := range s.queues {
-		if slices.ContainsFunc(topics, func(topic string) bool { return q.handlers.For(topic) != nil }) {
-			q.dispatcher.Wake()
+// wakeFor wakes the subscribers of events that are counted by topic, and returns the number of those events.
+func (s *store) wakeFor(events map[string]int) (total int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for topic, n := range events {
+		s.wakeSubscribers(topic)
+		total += n
+	}
+	return total
+}
+
+// wakeSubscribers has the queues that get the topic's events fetch again. It needs s.mu.
+func (s *store) wakeSubscribers(topic string) {
+	for _, c := range s.subscribersOf(topic) {
+		if c.queue != nil {
+			c.queue.dispatcher.Wake()
 		}
 	}
 }

@@ -17,13 +17,19 @@ func (s *store) prune(ctx context.Context) error {
 	cutoff := time.Now().Add(-s.retention)
 	for after, more := int64(0), true; more && !s.closed(); {
 		began := time.Now()
-		err := s.DB.Write(ctx, func(tx sqldb.Session) (err error) {
-			after, more, err = pruneAfter(tx, after, cutoff)
+		var found prunable
+		err := s.DB.Read(ctx, func(tx sqldb.Session) (err error) {
+			found, err = findPrunable(tx, after, cutoff)
 			return err
-		}, sqldb.LockOutbox)
+		})
+		if err == nil && len(found.unused) > 0 {
+			// The lock keeps a replay from queueing the events meanwhile.
+			_, err = s.DB.WriteAtOnce(ctx, sqldb.LockOutbox, found.deletion()...)
+		}
 		if err != nil {
 			return err
 		}
+		after, more = found.last, found.anyOld
 		if more {
 			notify.Sleep(s.Life, time.Since(began)) // SQLite's other writers poll for the lock, so leave them a gap
 		}
@@ -34,22 +40,33 @@ func (s *store) prune(ctx context.Context) error {
 	return s.DB.PruneKeys(ctx)
 }
 
-// pruneAfter prunes the batch of events that follows the given seq. Events are
-// numbered in order of release, so a batch without an old one is the last.
-func pruneAfter(tx sqldb.Session, after int64, cutoff time.Time) (last int64, more bool, err error) {
-	var unused []int64
-	err = tx.Each(func(rows driver.Rows) error {
+// prunable is a batch of events. Those are numbered in order of release, so a batch without an old one is the last.
+type prunable struct {
+	after, last int64 // its range of seqs
+	cutoff      int64
+	anyOld      bool
+	unused      []int64
+}
+
+// findPrunable reads the batch of events that follows the given seq.
+func findPrunable(tx sqldb.Session, after int64, cutoff time.Time) (prunable, error) {
+	found := prunable{after: after, cutoff: cutoff.UnixMicro()}
+	err := tx.Each(func(rows driver.Rows) error {
 		var old, needed bool
-		err := rows.Scan(&last, &old, &needed)
-		more = more || old
+		err := rows.Scan(&found.last, &old, &needed)
+		found.anyOld = found.anyOld || old
 		if old && !needed {
-			unused = append(unused, last)
+			found.unused = append(found.unused, found.last)
 		}
 		return err
-	}, "FindPrunable", after, cutoff.UnixMicro(), pruneBatch)
-	if err != nil || len(unused) == 0 {
-		return last, more, err
+	}, "FindPrunable", after, found.cutoff, pruneBatch)
+	return found, err
+}
+
+func (p prunable) deletion() []sqldb.Step {
+	numbers := []int64{p.after, p.last, p.cutoff}
+	return []sqldb.Step{
+		{Query: "DeleteMarksOfEvents", Numbers: numbers, List: p.unused},
+		{Query: "DeleteEvents", Numbers: numbers, List: p.unused},
 	}
-	tx.Do("DeleteMarksOfEvents", sqldb.List(unused))
-	return last, more, tx.Exec("DeleteEvents", sqldb.List(unused))
 }

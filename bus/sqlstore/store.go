@@ -21,7 +21,8 @@ type store struct {
 
 	publishes, settlements       *writer
 	releaseNow, renewNow, ackNow notify.Signal
-	heartbeatMu                  notify.Mutex // lets one caller at a time read the clients or change the lease
+	heartbeatMu                  notify.Mutex  // lets one caller at a time read the clients or change the lease
+	reading                      chan struct{} // has an entry for each queue that is being read
 	background                   sync.Once
 
 	// The background goroutines run their SQL under this context, and not under Life, so
@@ -31,21 +32,26 @@ type store struct {
 
 	// mu guards the rest, and all queues and clients. It is never held across
 	// I/O, so a caller that has the pool's only connection may take it.
-	mu      sync.Mutex
-	started bool
-	queues  map[string]*queue // this process's clients
-	clients map[int64]*client // the stored clients, as last read
-	topics  backlog.Topics
-	lease   lease
-	acks    []ack     // in the order of handling, all under the current lease
-	ackBy   time.Time // when they are stored at the latest
+	mu          sync.Mutex
+	started     bool
+	queues      map[string]*queue    // this process's clients
+	queuesByID  map[int64]*queue     // those that have subscribed
+	clients     map[int64]*client    // the stored clients, as last read
+	subscribers map[string][]*client // those, by the topics of their subscriptions
+	unreleased  map[string]int       // by topic, how many events this process has put in the outbox since it last began a release
+	topics      backlog.Topics
+	lease       lease
+	acks        []ack     // in the order of handling, all under the current lease
+	ackBy       time.Time // when they are stored at the latest
 }
 
 func newStore(db *sqldb.DB, retention time.Duration) *store {
 	s := &store{
 		Base: durable.New(db), retention: retention,
 		releaseNow: notify.NewSignal(), renewNow: notify.NewSignal(), ackNow: notify.NewSignal(), heartbeatMu: notify.NewMutex(),
-		queues: map[string]*queue{}, clients: map[int64]*client{},
+		queues: map[string]*queue{}, queuesByID: map[int64]*queue{},
+		clients: map[int64]*client{}, subscribers: map[string][]*client{}, unreleased: map[string]int{},
+		reading: make(chan struct{}, maxReaders),
 	}
 	s.topics.Subscribers = s.accountsOf
 	s.statements, s.interrupt = context.WithCancel(sqldb.Background())

@@ -44,14 +44,14 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 		return err
 	}
 	s.mu.Lock()
-	q.id = id
+	q.setID(id)
 	for _, subscription := range toStore {
 		q.subscribedAt[subscription] = time.Now()
 	}
 	q.handlers.Add(subscriptions...)
 	q.dispatcher.Reload()
 	s.mu.Unlock()
-	s.warn("declaring subscriptions", s.heartbeat(ctx))
+	s.warn("declaring subscriptions", s.declare(ctx, id))
 	s.warn("switching a module off or on", s.applySwitches(ctx))
 	return nil
 }

@@ -18,7 +18,7 @@
 --   ReadInstance    returns InstanceName, Identity, the base of the lock numbers and the file to watch
 --   BeginWrite, BeginRead   begin a transaction of the store's own
 --   RaiseCounter    adds 1 to a counter that a rollback to a savepoint takes back, and returns it
---   ReleaseDue      (now, limit) numbers the outbox's due events, in order, and returns their topics
+--   ReleaseDue      (now, limit) numbers the outbox's due events, in order, and changes or returns a row for each
 --   Placeholder     the sign before a parameter's number
 --   LeaseLength     how long a lease lasts without a renewal
 --   Now             the database's clock
@@ -43,6 +43,9 @@
 -- name: LockQueues
 -- name: ShareQueues
 -- name: LockClaims
+-- name: LimitWaits
+-- name: BeginScript
+-- name: ReleaseUndelayed
 -- name: RaiseCounterFrom
 -- name: TakeCounterLock
 -- name: HasCounterLock
@@ -123,14 +126,25 @@ DELETE FROM plugbus_inbox WHERE done_at + 0 < $1 AND {Among event_id, client | p
 INSERT INTO plugbus_outbox ({EventColumns}, due) VALUES {?}
 -- name: InsertEvents (rows)
 INSERT INTO plugbus_events ({EventColumns}) VALUES {?}
--- name: PollEvents (now) returns the newest event's number, and whether any in the outbox is due.
-SELECT coalesce((SELECT max(seq) FROM plugbus_events), 0), coalesce((SELECT min(due) FROM plugbus_outbox) <= $1, FALSE)
+-- name: PollEvents (now, an event's seq, its time)
+-- Returns the newest event's seq and time, whether the given seq is now another event's, and whether any in the outbox is due.
+SELECT coalesce((SELECT seq FROM {Newest}), 0), coalesce((SELECT dated FROM {Newest}), 0),
+    coalesce((SELECT dated FROM plugbus_events WHERE seq = $2) <> $3, FALSE), {AnyDue}
+-- fragment: Newest
+plugbus_events ORDER BY seq DESC LIMIT 1
+-- fragment: AnyDue
+coalesce((SELECT min(due) FROM plugbus_outbox) <= $1, FALSE)
+-- name: TopicsBetween (after, last seq)
+SELECT DISTINCT topic FROM plugbus_events WHERE seq > $1 AND seq <= $2
 -- fragment: DueEvents
 plugbus_outbox WHERE due <= $1 ORDER BY due, id LIMIT $2
 -- fragment: FanOut (events) puts events in their subscribers' queues, except those that are switched off.
 -- Its transaction holds LockOutbox, so a reader that has seen one row has seen all before it.
 -- Just after a failover, an id in missed_by may belong to another client, so only AtMostOnce clients are left out.
-INSERT INTO plugbus_queue (client, seq, part, topic) SELECT s.client, e.seq, e.part, e.topic FROM @1 e CROSS JOIN plugbus_subscriptions s
+-- No index has the subscriptions' topics, so they are searched once for all the events.
+INSERT INTO plugbus_queue (client, seq, part, topic)
+WITH s AS MATERIALIZED (SELECT client, topic FROM plugbus_subscriptions WHERE topic {InRows SELECT topic FROM @1 e UNION SELECT '*'})
+SELECT s.client, e.seq, e.part, e.topic FROM @1 e CROSS JOIN s
 WHERE s.topic IN (e.topic, '*') AND s.client NOT IN (SELECT client FROM plugbus_off) AND (e.missed_by = '' OR e.missed_by NOT LIKE '%,' || s.client || ',%'
     OR NOT (SELECT at_most_once FROM plugbus_clients WHERE id = s.client))
 
@@ -237,23 +251,35 @@ DELETE FROM plugbus_dead WHERE client = $1 AND {Exists plugbus_queue q WHERE q.c
 -- name: RecentEvents (limit)
 SELECT event_id, topic, envelope FROM plugbus_events ORDER BY seq DESC LIMIT $1
 -- name: FindPrunable (after, cutoff, limit) returns each event's seq, whether it is old, and whether a client needs it.
-SELECT seq, dated < $2, {Exists plugbus_clients c {Lookup plugbus_queue | q | q.client = c.id AND q.seq = e.seq}}
-    OR {Exists plugbus_dead d WHERE d.seq = e.seq} FROM plugbus_events e WHERE seq > $1 ORDER BY seq LIMIT $3
--- name: DeleteMarksOfEvents (seqs) keeps a mark while another event has the same ID.
-DELETE FROM plugbus_inbox WHERE event_id {InRows SELECT e.event_id FROM plugbus_events e WHERE e.seq {In $1}
-    AND NOT {Exists plugbus_events o WHERE o.event_id = e.event_id AND NOT o.seq {In $1}}}
--- name: DeleteEvents (seqs)
-DELETE FROM plugbus_events WHERE seq {In $1}
+WITH batch AS MATERIALIZED (SELECT seq, dated FROM plugbus_events WHERE seq > $1 ORDER BY seq LIMIT $3)
+SELECT seq, dated < $2, {Needed $1 | (SELECT max(seq) FROM batch)} FROM batch e ORDER BY seq
+-- fragment: Needed (after | last seq) tests an event e in that range. It looks into each client's queue once for all of them.
+(e.seq {InRows SELECT q.seq FROM plugbus_clients c {Lookup plugbus_queue | q | q.client = c.id AND q.seq > @1 AND q.seq <= @2} GROUP BY q.seq}
+    OR {Exists plugbus_dead d WHERE d.seq = e.seq})
+-- fragment: Unused tests the listed events again, as a replay or a failover may have come since they were found.
+e.seq {In $4} AND e.dated < $3 AND NOT {Needed $1 | $2}
+-- name: DeleteMarksOfEvents (after, last seq, cutoff, seqs) keeps a mark while another event has the same ID.
+WITH unused AS MATERIALIZED (SELECT seq, event_id FROM plugbus_events e WHERE {Unused})
+DELETE FROM plugbus_inbox WHERE event_id {InRows SELECT u.event_id FROM unused u
+    WHERE NOT {Exists plugbus_events o WHERE o.event_id = u.event_id AND NOT o.seq {InRows SELECT seq FROM unused}}}
+-- name: DeleteEvents (the same)
+DELETE FROM plugbus_events AS e WHERE {Unused}
 
 ---- sqlstore: clients and subscriptions
 
 -- name: ReadClients
 SELECT c.id, c.revision, c.name, c.former_names, c.max_backlog, c.at_most_once, c.paused, c.id IN (SELECT client FROM plugbus_off), s.id, s.topic
 FROM plugbus_clients c LEFT JOIN plugbus_subscriptions s ON s.client = c.id
+-- name: ReadClient (client)
+{ReadClients} WHERE c.id = $1
 -- name: ReadRevision (client)
 SELECT revision, paused FROM plugbus_clients WHERE id = $1
 -- name: FindClient (id, name) prefers the id, as a newer replica may have renamed the client.
 SELECT id FROM plugbus_clients WHERE id = $1 OR name = $2 ORDER BY id <> $1 LIMIT 1
+-- name: FindRenamed (name between commas) returns the newest client that had it before a rename.
+SELECT coalesce(max(id), 0) FROM plugbus_clients WHERE former_names <> '' AND replace(',' || former_names || ',', $1, '') <> ',' || former_names || ','
+-- name: FindNamed (name)
+SELECT coalesce((SELECT id FROM plugbus_clients WHERE name = $1), 0)
 -- name: InsertClient (name, former names, backlog limit, at most once)
 INSERT INTO plugbus_clients (name, former_names, max_backlog, at_most_once) VALUES ($1, $2, $3, $4) RETURNING id
 -- name: UpdateClient (the same, client)
@@ -316,12 +342,18 @@ WHERE @1 AND expires_at < {Now} + {LeaseLength} + 2000000 RETURNING expires_at
 SELECT EXISTS (SELECT 1 FROM plugbus_leases WHERE id = $1 AND expires_at >= $2)
 -- name: DeleteLease (lease)
 DELETE FROM plugbus_leases WHERE id = $1
+-- name: AnyExpiredLease
+SELECT EXISTS (SELECT 1 FROM plugbus_leases WHERE expires_at < {Now})
 -- name: DeleteExpiredLeases (own lease) skips those that a commit has locked.
 DELETE FROM plugbus_leases WHERE id IN (SELECT id FROM plugbus_leases WHERE id <> $1 AND expires_at < {Now} {SkipLocked}) RETURNING id
 
 -- name: ReadMembers
+{Members TRUE}
+-- name: ReadClientMembers (client)
+{Members m.client = $1}
+-- fragment: Members (condition)
 SELECT m.client, m.lease, m.topics, m.elsewhere, m.runs, m.parts, l.expires_at >= {Now}
-FROM plugbus_members m JOIN plugbus_leases l ON l.id = m.lease ORDER BY m.lease
+FROM plugbus_leases l {Lookup plugbus_members | m | m.lease = l.id AND @1} ORDER BY l.id
 -- name: SaveMember (lease, client, topics, elsewhere, runs, partitions as bits)
 INSERT INTO plugbus_members (lease, client, topics, elsewhere, runs, parts) VALUES ($1, $2, $3, $4, $5, $6)
 ON CONFLICT (lease, client) DO UPDATE SET topics = excluded.topics, runs = excluded.runs, parts = excluded.parts

@@ -76,10 +76,14 @@ SELECT coalesce((to_jsonb(d) ->> 'sessions_killed')::bigint, 0) FROM pg_stat_dat
 -- and one cached for an empty table would scan it whole. So the store's transactions allow only indexes
 -- and prefer those that give the order, and the forms below leave no other choice. One plan serves all calls.
 
--- name: BeginWrite
-BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {IdleLimit}, set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+-- fragment: UseIndexes
+set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
     set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true), set_config('enable_sort', 'off', true),
-    set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true);
+    set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true)
+-- name: BeginWrite
+BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {IdleLimit}, {UseIndexes};
+-- name: BeginScript. The statements of one message are one transaction, which ends with the message.
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT {UseIndexes};
 -- name: BeginRead
 {BeginWrite}
 -- fragment: Lookup
@@ -92,25 +96,30 @@ ctid {InRows SELECT ctid FROM @2}
 {Among id | @1 WHERE id {In @2} ORDER BY id}
 -- name: Acknowledge. Given a list for the key's second column, PostgreSQL may scan the client's whole backlog.
 DELETE FROM plugbus_queue WHERE revision = $2 AND ctid {InRows SELECT (SELECT ctid FROM plugbus_queue WHERE client = $1 AND seq = n) FROM unnest({Array $3}) n}
--- name: ReleaseDue also deletes the events from the outbox, and queues them.
-WITH taken AS (DELETE FROM plugbus_outbox WHERE {Among id | {DueEvents}} RETURNING *),
+-- name: ReleaseDue
+{Release ctid {InRows SELECT ctid FROM {DueEvents}}}
+-- name: ReleaseUndelayed (the same)
+{ReleaseDue}
+-- fragment: Release (condition) also deletes the events from the outbox, and queues them.
+WITH taken AS (DELETE FROM plugbus_outbox WHERE @1 RETURNING *),
     numbered AS (INSERT INTO plugbus_events ({EventColumns}) SELECT {EventColumns} FROM taken ORDER BY due, id RETURNING seq, part, topic, missed_by),
     queued AS ({FanOut numbered} ORDER BY s.client, e.seq ON CONFLICT DO NOTHING)
-SELECT topic FROM numbered
+SELECT 1 FROM numbered
 
 ---- Locks
--- The four named ones are appended to BeginWrite, with the schema's base as {?}. Their numbers are part of the stored format.
+-- The named ones are appended to BeginWrite, with the schema's base as {?}. Their numbers are part of the stored format.
 
 -- fragment: LockSpace spells "plug".
 1886156135
 -- name: LockOutbox
 SELECT pg_advisory_xact_lock({LockSpace}, {?} + 1);
--- name: LockQueues
+-- name: LockQueues. Processes of format 1 share it while they store outcomes. Later ones lock only the rows.
 SELECT pg_advisory_xact_lock({LockSpace}, {?} + 2);
--- name: ShareQueues
-SELECT pg_advisory_xact_lock_shared({LockSpace}, {?} + 2);
 -- name: LockClaims
 SELECT pg_advisory_xact_lock({LockSpace}, {?} + 3);
+-- name: LimitWaits is for a transaction that has a lock of the whole bus. It must neither wait long for
+-- a frozen process, nor keep the lock long if its own freezes. In a deadlock it gives up before the other.
+SELECT set_config('lock_timeout', '250ms', true), set_config('idle_in_transaction_session_timeout', '2s', true);
 -- fragment: IdleLimit ends the transaction of a frozen process, whose locks would hold up the others for ever.
 set_config('idle_in_transaction_session_timeout', '10s', true)
 -- name: LockLease (checkpoint). A key lock conflicts with the deletion and not with renewals, at every isolation level.

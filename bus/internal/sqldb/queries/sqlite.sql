@@ -45,7 +45,7 @@ BEGIN
 -- name: RaiseCounter
 UPDATE plugbus_published SET events = events + 1 RETURNING events
 -- name: ReleaseDue. SQLite cannot use an INSERT's rows in the same statement, so the next two follow it.
-INSERT INTO plugbus_events ({EventColumns}) SELECT {EventColumns} FROM {DueEvents} RETURNING topic
+INSERT INTO plugbus_events ({EventColumns}) SELECT {EventColumns} FROM {DueEvents}
 -- name: DeleteReleased (now, limit)
 DELETE FROM plugbus_outbox WHERE id IN (SELECT id FROM {DueEvents})
 -- name: FanOutNewest (number of events)
