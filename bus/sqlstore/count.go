@@ -45,13 +45,21 @@ func (s *store) countBacklogs(ctx context.Context) (map[int64]counts, error) {
 	}
 	s.mu.Unlock()
 
-	rows, err := sqldb.Collect(s.DB.OnPool(ctx), (*countRow).fields, "CountBacklogs", sqldb.List(exempt), time.Now().UnixMicro())
+	var rows []countRow
+	err := s.DB.Read(ctx, func(tx sqldb.Session) (err error) {
+		rows, err = sqldb.Collect(tx, (*countRow).fields, "CountBacklogs", sqldb.List(exempt), time.Now().UnixMicro())
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.traffic.delayed = 0
+	for _, row := range rows {
+		s.traffic.delayed += int64(row.delayed)
+	}
 	all := s.sumByClient(rows)
 	for c, ended := range endedBefore {
 		n, account := all[c.id], &c.account

@@ -22,6 +22,7 @@ package sqlstore
 //	settle.go      stores the outcome of each attempt
 //	ack.go         deletes the rows of handled events, in batches
 //	retention.go   deletes old events
+//	floor.go       lets queries pass over the deleted rows that PostgreSQL has to keep
 //
 // Processes share a client's queue by partition. Each has one lease for all its claims:
 //

@@ -33,7 +33,7 @@ type page struct {
 	messages    []*message
 	deliverable []*message // those of them that are for the dispatcher
 	bytes       int
-	lastSeq     int64 // of the client's whole queue, if other processes own some of its partitions
+	lastSeq     int64 // of all events, if other processes own some of the client's partitions
 	revision    int64
 	paused      bool
 }
@@ -49,9 +49,9 @@ func (q *queue) Fetch(life context.Context, request dispatch.Request) (batch dis
 	}
 	p, err := q.readPage(len(request.Rewind) > 0, func(tx sqldb.Session, p *page, client int64, parts partitions) error {
 		if parts.size() < partitionCount {
-			// The cursor can move up to this row, and so skip other processes' backlog. It
+			// The cursor can move up to this event, and so skip other processes' backlog. It
 			// must be read before the page, or it could skip rows that were added in between.
-			if err := tx.Row("LastQueued", client).Scan(&p.lastSeq); err != nil {
+			if err := tx.Row("NewestSeq").Scan(&p.lastSeq); err != nil {
 				return err
 			}
 		}

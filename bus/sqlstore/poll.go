@@ -40,6 +40,7 @@ func (s *store) poll(ctx context.Context, seen *polledEvent) (due bool, err erro
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.traffic.released = newest.seq
 	if anyTopic {
 		for _, q := range s.queues {
 			q.dispatcher.Wake()

@@ -41,9 +41,9 @@ func (s *store) commitRelease(ctx context.Context, delayed bool) (n int, err err
 		})
 		return n, err
 	}
-	step := sqldb.Step{Query: "ReleaseUndelayed", Numbers: []int64{time.Now().UnixMicro(), releaseBatch}}
+	step := sqldb.Step{Query: "ReleaseUndelayed", Numbers: []int64{releaseBatch}}
 	if delayed {
-		step.Query = "ReleaseDue"
+		step = sqldb.Step{Query: "ReleaseDue", Numbers: []int64{time.Now().UnixMicro(), releaseBatch}}
 	}
 	return s.DB.WriteAtOnce(ctx, sqldb.LockOutbox, step)
 }

@@ -29,7 +29,7 @@ func (r newRow) values() []any {
 //
 // In the app's transaction, call it just before the commit. The transaction then has
 // all its locks, so the outbox ids of conflicting transactions are in commit order.
-// Ids still become visible out of order, so the outbox is always read from its start.
+// Ids still become visible out of order, so the outbox is always read from its floor.
 func appendRows(tx sqldb.Session, rows []newRow) error {
 	events := make([]*driver.Event, len(rows))
 	for i, row := range rows {

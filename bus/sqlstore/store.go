@@ -40,6 +40,7 @@ type store struct {
 	subscribers map[string][]*client // those, by the topics of their subscriptions
 	unreleased  map[string]int       // by topic, how many events this process has put in the outbox since it last began a release
 	topics      backlog.Topics
+	traffic     traffic
 	lease       lease
 	acks        []ack     // in the order of handling, all under the current lease
 	ackBy       time.Time // when they are stored at the latest
@@ -77,6 +78,10 @@ func (s *store) runBackground() {
 	s.Go(s.keepAcknowledging)
 	s.repeat("counting the backlogs", countEvery, s.recount)
 	s.repeat("pruning", min(max(s.retention, minPruneEvery), maxPruneEvery), s.prune)
+	if s.DB.Has("RaiseOutboxFloor") {
+		s.Go(s.keepRaisingFloors)
+		s.repeat("checking the floors", checkFloorsEvery, s.checkFloors)
+	}
 	// A process that only publishes has no lease to check, so it needs this to detect a failover.
 	s.Go(func(context.Context) {
 		s.WatchDatabase(s.statements, func(err error) { s.warn("checking the database", err) },

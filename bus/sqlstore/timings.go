@@ -45,6 +45,10 @@ const (
 	countEvery = 500 * time.Millisecond
 	// The pause between prunings is the retention, within these bounds.
 	minPruneEvery, maxPruneEvery = 500 * time.Millisecond, time.Minute
+	// raiseFloorsEvery bounds the deleted rows that a query passes over, to those of about twice this time.
+	raiseFloorsEvery = 250 * time.Millisecond
+	// checkFloorsEvery is the time between searches below the floors, which pass over all deleted rows.
+	checkFloorsEvery = time.Minute
 	// stepTimeout ends a write or a background step whose connection has gone silent.
 	stepTimeout = 30 * time.Second
 	// errorPause is the wait before the database is tried again.

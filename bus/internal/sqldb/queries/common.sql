@@ -59,6 +59,13 @@
 -- name: RenewLeaseAndEvent
 -- name: RaiseLeaseAndEvent
 -- name: EndOnces
+-- name: InsertOutboxMark
+-- name: OutboxWriters
+-- name: AnyStillWriting
+-- name: RaiseOutboxFloor
+-- name: RaiseQueueFloors
+-- name: DeleteWrongOutboxFloor
+-- name: DeleteFormerQueueFloors
 
 ---- Fragments
 
@@ -79,6 +86,16 @@ IN (@1)
 EXISTS (SELECT 1 FROM @1 LIMIT 1 OFFSET 0)
 -- fragment: Subscribed (table) tests that client $1 subscribes to the row's topic.
 {Exists plugbus_subscriptions s WHERE s.client = $1 AND s.topic IN (@1.topic, '*')}
+-- fragment: Outbox (columns | last due time | limit) is a table with at least that many of the first events due by then.
+(SELECT @1 FROM plugbus_outbox WHERE due <= @2)
+-- fragment: WholeOutbox (columns)
+plugbus_outbox
+-- fragment: QueueFloor is a seq below all the rows of client c.
+0
+-- fragment: Queue is the rows q of client c.
+plugbus_queue q WHERE q.client = c.id AND q.seq > {QueueFloor}
+-- fragment: QueueSizes
+SELECT client, count(*) AS size, min(seq) AS head FROM plugbus_queue GROUP BY client
 -- fragment: EventColumns
 event_id, topic, part, dated, missed_by, envelope
 
@@ -129,15 +146,11 @@ INSERT INTO plugbus_events ({EventColumns}) VALUES {?}
 -- name: PollEvents (now, an event's seq, its time)
 -- Returns the newest event's seq and time, whether the given seq is now another event's, and whether any in the outbox is due.
 SELECT coalesce((SELECT seq FROM {Newest}), 0), coalesce((SELECT dated FROM {Newest}), 0),
-    coalesce((SELECT dated FROM plugbus_events WHERE seq = $2) <> $3, FALSE), {AnyDue}
+    coalesce((SELECT dated FROM plugbus_events WHERE seq = $2) <> $3, FALSE), {Exists {Outbox 1 | $1 | 1} o}
 -- fragment: Newest
 plugbus_events ORDER BY seq DESC LIMIT 1
--- fragment: AnyDue
-coalesce((SELECT min(due) FROM plugbus_outbox) <= $1, FALSE)
 -- name: TopicsBetween (after, last seq)
 SELECT DISTINCT topic FROM plugbus_events WHERE seq > $1 AND seq <= $2
--- fragment: DueEvents
-plugbus_outbox WHERE due <= $1 ORDER BY due, id LIMIT $2
 -- fragment: FanOut (events) puts events in their subscribers' queues, except those that are switched off.
 -- Its transaction holds LockOutbox, so a reader that has seen one row has seen all before it.
 -- Just after a failover, an id in missed_by may belong to another client, so only AtMostOnce clients are left out.
@@ -156,26 +169,26 @@ WHERE q.client = $1 AND q.seq > $2 AND (CAST($3 AS BIGINT) >> q.part) & 1 = 1 OR
 -- name: ReadListed (client, seqs, partitions as bits)
 SELECT q.seq, q.revision, q.part, q.attempts, q.retry_at, e.event_id, e.topic, e.envelope FROM {Listed $2} n
 {Lookup plugbus_queue | q | q.client = $1 AND q.seq = n.value} {Lookup plugbus_events | e | e.seq = q.seq} WHERE (CAST($3 AS BIGINT) >> q.part) & 1 = 1
--- name: LastQueued (client)
-SELECT coalesce((SELECT seq FROM plugbus_queue WHERE client = $1 ORDER BY seq DESC LIMIT 1), 0)
+-- name: NewestSeq
+SELECT coalesce((SELECT seq FROM {Newest}), 0)
 -- name: UpdateQueued (client, seq, revision, retry_at, attempts to add)
 UPDATE plugbus_queue SET attempts = attempts + $5, retry_at = $4 WHERE client = $1 AND seq = $2 AND revision = $3
 -- name: Acknowledge (client, revision, seqs)
 DELETE FROM plugbus_queue WHERE revision = $2 AND client = $1 AND seq {In $3}
 -- name: AnythingLeft (subscription ids, now) reports whether any of them has an event due or queued.
-SELECT EXISTS (SELECT 1 FROM plugbus_subscriptions s WHERE s.id {In $1} AND (
-    (SELECT 1 FROM plugbus_outbox o WHERE o.due <= $2 AND s.topic IN (o.topic, '*') LIMIT 1) = 1 OR
-    (SELECT 1 FROM plugbus_queue q WHERE q.client = s.client AND s.topic IN (q.topic, '*') LIMIT 1) = 1))
+SELECT {Exists {Outbox topic | $2 | ALL} o WHERE {Exists plugbus_subscriptions s WHERE s.id {In $1} AND s.topic IN (o.topic, '*')}}
+    OR {Exists {ListedSubscriptions} AND {Exists {Queue} AND s.topic IN (q.topic, '*')}}
+-- fragment: ListedSubscriptions is the subscriptions s whose ids are in $1, with their clients c.
+plugbus_subscriptions s {Lookup plugbus_clients | c | c.id = s.client} WHERE s.id {In $1}
 -- name: CountBacklogs (ids of the subscriptions that take no capacity, now)
 -- Each row has a client (0 in the outbox), a topic and missed_by; the numbers of events that are due, exempt
 -- from the limit, dead and delayed; and the time of the oldest due one.
 SELECT client, '', '', size, 0, 0, 0, coalesce((SELECT dated FROM plugbus_events WHERE seq = q.head), 0)
-    FROM (SELECT client, count(*) AS size, min(seq) AS head FROM plugbus_queue GROUP BY client) q
-UNION ALL SELECT s.client, '', '', 0, (SELECT count(*) FROM plugbus_queue q WHERE q.client = s.client AND q.topic = s.topic), 0, 0, 0
-    FROM plugbus_subscriptions s WHERE s.id {In $1}
+    FROM ({QueueSizes}) q
+UNION ALL SELECT s.client, '', '', 0, (SELECT count(*) FROM {Queue} AND q.topic = s.topic), 0, 0, 0 FROM {ListedSubscriptions}
 UNION ALL SELECT client, '', '', 0, 0, count(*), 0, 0 FROM plugbus_dead GROUP BY client
 UNION ALL SELECT 0, topic, missed_by, count(*) FILTER (WHERE due <= $2), 0, 0, count(*) FILTER (WHERE due > $2),
-    coalesce(min(dated) FILTER (WHERE due <= $2), 0) FROM plugbus_outbox GROUP BY topic, missed_by
+    coalesce(min(dated) FILTER (WHERE due <= $2), 0) FROM {WholeOutbox topic, missed_by, due, dated} o GROUP BY topic, missed_by
 
 -- fragment: Requeue (condition) puts retained events e in client $1's queue, at their old places and with fresh attempts.
 INSERT INTO plugbus_queue (client, seq, revision, part, topic)

@@ -97,14 +97,60 @@ ctid {InRows SELECT ctid FROM @2}
 -- name: Acknowledge. Given a list for the key's second column, PostgreSQL may scan the client's whole backlog.
 DELETE FROM plugbus_queue WHERE revision = $2 AND ctid {InRows SELECT (SELECT ctid FROM plugbus_queue WHERE client = $1 AND seq = n) FROM unnest({Array $3}) n}
 -- name: ReleaseDue
-{Release ctid {InRows SELECT ctid FROM {DueEvents}}}
--- name: ReleaseUndelayed (the same)
-{ReleaseDue}
+{Release ctid {InRows SELECT ctid FROM {Outbox ctid, due, id | $1 | $2} o ORDER BY due, id LIMIT $2}}
+-- name: ReleaseUndelayed (limit) takes less time to plan, which a script does at each call.
+{Release ctid {InRows SELECT ctid FROM {Undelayed coalesce((SELECT first_id FROM {OutboxFloor}), 0)} LIMIT $1}}
 -- fragment: Release (condition) also deletes the events from the outbox, and queues them.
 WITH taken AS (DELETE FROM plugbus_outbox WHERE @1 RETURNING *),
     numbered AS (INSERT INTO plugbus_events ({EventColumns}) SELECT {EventColumns} FROM taken ORDER BY due, id RETURNING seq, part, topic, missed_by),
     queued AS ({FanOut numbered} ORDER BY s.client, e.seq ON CONFLICT DO NOTHING)
 SELECT 1 FROM numbered
+
+---- Floors
+-- Migration 2 says what they mean, and sqlstore/floor.go when they rise.
+
+-- fragment: OutboxFloor
+plugbus_outbox_floor WHERE id = 1 AND instance = {InstanceName}
+-- fragment: Undelayed (floor). Given "due = 0", PostgreSQL may use the primary key, and pass over every delayed event.
+plugbus_outbox WHERE (due, id) > (0, @1) AND due <= 0 ORDER BY due, id
+-- fragment: Outbox. Its last part is the delayed events that are newer than the floor, and due before it.
+(WITH f AS (SELECT coalesce(sum(first_id), 0)::bigint AS first_id, coalesce(sum(first_due), 1)::bigint AS first_due, sum(last_id)::bigint AS last_id FROM {OutboxFloor})
+    (SELECT @1 FROM {Undelayed (SELECT first_id FROM f)} LIMIT @3)
+    UNION ALL (SELECT @1 FROM plugbus_outbox WHERE due >= (SELECT first_due FROM f) AND due <= @2 ORDER BY due, id LIMIT @3)
+    UNION ALL (SELECT @1 FROM plugbus_outbox WHERE id > (SELECT last_id FROM f) AND due + 0 BETWEEN 1 AND least(@2, (SELECT first_due - 1 FROM f)) ORDER BY id))
+-- fragment: Never
+9223372036854775807
+-- fragment: WholeOutbox
+{Outbox @1 | {Never} | ALL}
+-- name: InsertOutboxMark returns the row's id, the table's oid and the ServerMark.
+INSERT INTO plugbus_outbox ({EventColumns}, due) VALUES ('', '', 0, 0, '', '', 0) RETURNING id, tableoid::bigint, {ServerMark}
+-- fragment: Writers is the other transactions that may have changed the table with the oid $1.
+pg_locks WHERE relation::bigint = $1 AND mode = 'RowExclusiveLock' AND pid IS DISTINCT FROM pg_backend_pid()
+    AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+-- name: OutboxWriters (oid)
+SELECT coalesce(string_agg(virtualtransaction, ','), '') FROM {Writers}
+-- name: AnyStillWriting (oid, writers). One that has been prepared for a two-phase commit has no process, and may have another name.
+SELECT {Exists {Writers} AND (pid IS NULL OR virtualtransaction = ANY(string_to_array($2, ',')))}
+-- name: RaiseOutboxFloor (id up to which no more events can appear, ServerMark)
+INSERT INTO plugbus_outbox_floor (id, instance, first_id, first_due, last_id)
+SELECT 1, {InstanceName}, least($1, min(id) FILTER (WHERE due = 0) - 1), coalesce(min(due) FILTER (WHERE due > 0), {Never}), $1
+FROM {Outbox due, id | {Never} | 1} o HAVING {ServerMark} = $2
+ON CONFLICT (id) DO UPDATE SET instance = excluded.instance, first_id = excluded.first_id, first_due = excluded.first_due, last_id = excluded.last_id
+-- name: DeleteWrongOutboxFloor
+DELETE FROM plugbus_outbox_floor f WHERE {Exists plugbus_outbox o WHERE o.due < f.first_due AND o.id + 0 <= CASE o.due WHEN 0 THEN f.first_id ELSE f.last_id END}
+
+-- fragment: QueueFloor. Whatever queues an event again also raises the client's revision.
+coalesce((SELECT f.seq FROM plugbus_queue_floors f WHERE f.client = c.id AND f.revision = c.revision AND f.instance = {InstanceName}), 0)
+-- fragment: QueueSizes
+SELECT c.id AS client, size, head FROM plugbus_clients c, LATERAL (SELECT count(*) AS size, min(seq) AS head FROM {Queue}) n WHERE size > 0
+-- name: RaiseQueueFloors (clients, least rise). Events are queued in order, so an empty queue gets none up to the newest.
+INSERT INTO plugbus_queue_floors (client, instance, revision, seq)
+SELECT c.id, {InstanceName}, c.revision, raised.seq FROM plugbus_clients c,
+    LATERAL (SELECT coalesce((SELECT seq - 1 FROM {Queue} ORDER BY seq LIMIT 1), (SELECT seq FROM {Newest})) AS seq OFFSET 0) raised
+WHERE c.id {In $1} AND raised.seq >= {QueueFloor} + $2 ORDER BY c.id
+ON CONFLICT (client) DO UPDATE SET instance = excluded.instance, revision = excluded.revision, seq = excluded.seq
+-- name: DeleteFormerQueueFloors
+DELETE FROM plugbus_queue_floors f WHERE NOT {Exists plugbus_clients c WHERE c.id = f.client}
 
 ---- Locks
 -- The named ones are appended to BeginWrite, with the schema's base as {?}. Their numbers are part of the stored format.

@@ -44,6 +44,8 @@ BEGIN IMMEDIATE
 BEGIN
 -- name: RaiseCounter
 UPDATE plugbus_published SET events = events + 1 RETURNING events
+-- fragment: DueEvents
+plugbus_outbox WHERE due <= $1 ORDER BY due, id LIMIT $2
 -- name: ReleaseDue. SQLite cannot use an INSERT's rows in the same statement, so the next two follow it.
 INSERT INTO plugbus_events ({EventColumns}) SELECT {EventColumns} FROM {DueEvents}
 -- name: DeleteReleased (now, limit)

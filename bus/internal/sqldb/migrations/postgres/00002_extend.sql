@@ -55,3 +55,24 @@ CREATE TABLE plugbus_crashed (
     parts    BIGINT NOT NULL,
     last_seq BIGINT NOT NULL
 );
+
+-- Floors let queries pass over deleted rows, which stay in the indexes while an older transaction
+-- is open. A floor holds only on the instance of the database that it names. Deleting one is safe.
+--
+-- At most one row. Each event in the outbox has an id above first_id if its due is 0.
+-- Otherwise it has a due from first_due on, or an id above last_id.
+CREATE TABLE plugbus_outbox_floor (
+    id        INTEGER PRIMARY KEY,
+    instance  TEXT NOT NULL,
+    first_id  BIGINT NOT NULL,
+    first_due BIGINT NOT NULL,
+    last_id   BIGINT NOT NULL
+);
+
+-- While the client has this revision, each row of its queue is above seq.
+CREATE TABLE plugbus_queue_floors (
+    client   BIGINT PRIMARY KEY,
+    instance TEXT NOT NULL,
+    revision BIGINT NOT NULL,
+    seq      BIGINT NOT NULL
+);
