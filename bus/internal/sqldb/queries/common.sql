@@ -151,15 +151,14 @@ SELECT coalesce((SELECT seq FROM {Newest}), 0), coalesce((SELECT dated FROM {New
 plugbus_events ORDER BY seq DESC LIMIT 1
 -- name: TopicsBetween (after, last seq)
 SELECT DISTINCT topic FROM plugbus_events WHERE seq > $1 AND seq <= $2
--- fragment: FanOut (events) puts events in their subscribers' queues, except those that are switched off.
+-- fragment: FanOut (subscriptions s and events e) puts events in their subscribers' queues, except those that are switched off.
 -- Its transaction holds LockOutbox, so a reader that has seen one row has seen all before it.
 -- Just after a failover, an id in missed_by may belong to another client, so only AtMostOnce clients are left out.
--- No index has the subscriptions' topics, so they are searched once for all the events.
-INSERT INTO plugbus_queue (client, seq, part, topic)
-WITH s AS MATERIALIZED (SELECT client, topic FROM plugbus_subscriptions WHERE topic {InRows SELECT topic FROM @1 e UNION SELECT '*'})
-SELECT s.client, e.seq, e.part, e.topic FROM @1 e CROSS JOIN s
-WHERE s.topic IN (e.topic, '*') AND s.client NOT IN (SELECT client FROM plugbus_off) AND (e.missed_by = '' OR e.missed_by NOT LIKE '%,' || s.client || ',%'
+INSERT INTO plugbus_queue (client, seq, part, topic) SELECT s.client, e.seq, e.part, e.topic FROM @1
+AND s.topic IN (e.topic, '*') AND s.client NOT IN (SELECT client FROM plugbus_off) AND (e.missed_by = '' OR e.missed_by NOT LIKE '%,' || s.client || ',%'
     OR NOT (SELECT at_most_once FROM plugbus_clients WHERE id = s.client))
+-- fragment: Concerned (events) tests a subscription s. No index has its topic, so this searches once for all the events.
+(s.topic = '*' OR s.topic IN (SELECT topic FROM @1))
 
 ---- sqlstore: queues
 

@@ -77,13 +77,12 @@ SELECT coalesce((to_jsonb(d) ->> 'sessions_killed')::bigint, 0) FROM pg_stat_dat
 -- and prefer those that give the order, and the forms below leave no other choice. One plan serves all calls.
 
 -- fragment: UseIndexes
-set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-    set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true), set_config('enable_sort', 'off', true),
-    set_config('plan_cache_mode', 'force_generic_plan', true), set_config('jit', 'off', true)
+SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
+SET LOCAL enable_sort = off; SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off;
 -- name: BeginWrite
-BEGIN ISOLATION LEVEL READ COMMITTED; SELECT {IdleLimit}, {UseIndexes};
+BEGIN ISOLATION LEVEL READ COMMITTED; {UseIndexes} SELECT {IdleLimit};
 -- name: BeginScript. The statements of one message are one transaction, which ends with the message.
-SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT {UseIndexes};
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {UseIndexes}
 -- name: BeginRead
 {BeginWrite}
 -- fragment: Lookup
@@ -103,7 +102,8 @@ DELETE FROM plugbus_queue WHERE revision = $2 AND ctid {InRows SELECT (SELECT ct
 -- fragment: Release (condition) also deletes the events from the outbox, and queues them.
 WITH taken AS (DELETE FROM plugbus_outbox WHERE @1 RETURNING *),
     numbered AS (INSERT INTO plugbus_events ({EventColumns}) SELECT {EventColumns} FROM taken ORDER BY due, id RETURNING seq, part, topic, missed_by),
-    queued AS ({FanOut numbered} ORDER BY s.client, e.seq ON CONFLICT DO NOTHING)
+    concerned AS MATERIALIZED (SELECT client, topic FROM plugbus_subscriptions s WHERE {Concerned numbered}),
+    queued AS ({FanOut concerned s, numbered e WHERE TRUE} ORDER BY s.client, e.seq ON CONFLICT DO NOTHING)
 SELECT 1 FROM numbered
 
 ---- Floors

@@ -51,7 +51,9 @@ INSERT INTO plugbus_events ({EventColumns}) SELECT {EventColumns} FROM {DueEvent
 -- name: DeleteReleased (now, limit)
 DELETE FROM plugbus_outbox WHERE id IN (SELECT id FROM {DueEvents})
 -- name: FanOutNewest (number of events)
-{FanOut (SELECT seq, part, topic, missed_by FROM plugbus_events ORDER BY seq DESC LIMIT $1)} ON CONFLICT DO NOTHING
+{FanOut plugbus_subscriptions s CROSS JOIN plugbus_events e WHERE e.{AmongNewest} AND {Concerned plugbus_events WHERE {AmongNewest}}} ON CONFLICT DO NOTHING
+-- fragment: AmongNewest. The events of one transaction have consecutive numbers.
+seq > (SELECT max(seq) FROM plugbus_events) - $1
 
 ---- Restores
 -- Nothing marks a restored file. So each commit under a lease raises its expiry, and each read remembers the newest event.
