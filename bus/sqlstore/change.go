@@ -47,9 +47,14 @@ const limitWaits sqldb.Query = "LimitWaits"
 // meanwhile. So if fn has to wait, as for rows that a frozen process has, it gives way and tries again.
 func (s *store) writeLocked(ctx context.Context, fn txFunc, further ...sqldb.Query) error {
 	locks := append([]sqldb.Query{sqldb.LockOutbox, limitWaits, sqldb.LockQueues}, further...)
-	for {
-		err := s.DB.Write(ctx, fn, locks...)
-		if !sqldb.GaveWay(err) {
+	for first := true; ; first = false {
+		cutOff := false // before the commit; lib/pq reports no more than that of a transaction that was idle too long
+		err := s.DB.Write(ctx, func(tx sqldb.Session) error {
+			err := fn(tx)
+			cutOff = first && sqldb.IsDisconnect(err)
+			return err
+		}, locks...)
+		if !sqldb.GaveWay(err) && !cutOff {
 			return err
 		}
 		if !notify.Sleep(ctx, giveWayPause) {

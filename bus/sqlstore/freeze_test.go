@@ -129,3 +129,22 @@ func TestReplayThatWaitsForAFrozenProcessLetsOthersDeliver(t *testing.T) {
 	require.NoError(t, receive(t, done))
 	until(t, "the replay arrives", func() bool { return len(replayed.all()) == 2 })
 }
+
+func TestLeaseIsRenewedWhileAFrozenProcessHasTheClaims(t *testing.T) {
+	t.Parallel()
+	db := testenv.Postgres(t)
+	p := boot(t, db)
+	got := p.listen("c", "a")
+	p.start().publish("a", "before")
+	p.flush()
+	frozen := begin(t, db, `SELECT pg_advisory_xact_lock(1886156135, 3)`)
+	execute(t, db, `INSERT INTO plugbus_leases (id, expires_at) VALUES (1, 0)`) // its deletion needs that lock
+	for range 3 {
+		expiry := number(t, db, `SELECT max(expires_at) FROM plugbus_leases`)
+		until(t, "the lease is renewed", func() bool { return number(t, db, `SELECT max(expires_at) FROM plugbus_leases`) > expiry })
+	}
+	p.publish("a", "during")
+	until(t, "the event arrives", func() bool { return len(got.all()) == 2 })
+	require.NoError(t, frozen.Commit())
+	until(t, "the expired lease is gone", func() bool { return number(t, db, `SELECT count(*) FROM plugbus_leases`) == 1 })
+}

@@ -3,7 +3,10 @@ package sqlstore_test
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/plugbus/plugbus/internal/testenv"
 )
 
 func (p *process) addIdleModules(prefix string, n int) *process {
@@ -51,4 +54,14 @@ func TestSubscribingReadsNothingOfOtherModules(t *testing.T) {
 			p.stop()
 		}
 	})
+}
+
+func TestStartOfManyModulesTakesFewConnections(t *testing.T) {
+	t.Parallel()
+	const modules = 60
+	db := watch(t, "pgx", testenv.PostgresURL(t))
+	p := boot(t, db.DB).addIdleModules("idle", modules)
+	db.answered.Store(new(func(string) { assert.Less(t, db.Stats().InUse, modules/2) }))
+	p.start()
+	until(t, "each has read its queue", func() bool { return db.fetches.Load() >= modules })
 }

@@ -26,6 +26,9 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 	}
 	run(`INSERT INTO plugbus_clients (name, max_backlog, at_most_once) VALUES ('c', 1, FALSE)`)
 	run(`INSERT INTO plugbus_subscriptions (client, topic) VALUES (1, 'a')`)
+	// Idle modules add nothing for each event either.
+	run(`INSERT INTO plugbus_clients (name, max_backlog, at_most_once) SELECT n, 1, FALSE FROM generate_series(2, 100) n`)
+	run(`INSERT INTO plugbus_subscriptions (client, topic) SELECT n, n FROM generate_series(2, 100) n`)
 	for table, fill := range map[string]string{
 		"plugbus_outbox": `(due, ` + eventColumns + `) SELECT 0, int8send(-n), 'a', 0, 0, '', ''`,
 		"plugbus_events": `(` + eventColumns + `) SELECT int8send(n), 'a', 0, 0, '', ''`,
