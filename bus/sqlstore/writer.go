@@ -137,7 +137,7 @@ func (s *store) commitGroup(ctx context.Context, conn sqldb.Conn, group []*write
 			deleteRows(tx, acks)
 		}
 		return applyWrites(tx, group, fenced.id)
-	}, sqldb.ShareQueues)
+	})
 	if err != nil {
 		return err
 	}

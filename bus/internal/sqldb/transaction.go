@@ -7,10 +7,8 @@ import "context"
 const (
 	// LockOutbox lets one process at a time take events out of the outbox.
 	LockOutbox Query = "LockOutbox"
-	// LockQueues is for changing any client's subscriptions or queue. It excludes ShareQueues.
+	// LockQueues is for changing any client's subscriptions or queue.
 	LockQueues Query = "LockQueues"
-	// ShareQueues is for changing the queued events in a process's own partitions.
-	ShareQueues Query = "ShareQueues"
 	// LockClaims lets one process at a time change leases and claims.
 	LockClaims Query = "LockClaims"
 )

@@ -41,7 +41,6 @@
 -- name: CountEndedSessions
 -- name: LockOutbox
 -- name: LockQueues
--- name: ShareQueues
 -- name: LockClaims
 -- name: LimitWaits
 -- name: BeginScript
