@@ -105,17 +105,38 @@ func (m member) handles(topic string) bool { return m.Local && m.declares(topic)
 // progress is how far a client has got in one partition.
 type progress struct {
 	Owner string         `json:"owner,omitzero"`
-	Epoch int            `json:"epoch,omitzero"` // rises with each claim and replay
+	Epoch int            `json:"epoch,omitzero"` // rises with each claim, replay, RetryNow and GiveUp
 	Done  map[int]uint64 `json:"done,omitempty"` // cursors by subscription ID; all up to that message is settled
 	Retry retry          `json:"retry,omitzero"`
 	Needs string         `json:"needs,omitzero"` // the latest topic that an owner had no handler for
+
+	// See crash.go.
+	Mark    mark   `json:"mark,omitzero"`
+	Crashed uint64 `json:"crashed,omitzero"` // the last message that an evicted owner can have had
 }
 
 // retry is the failed attempts at one message.
 type retry struct {
 	Seq      uint64    `json:"seq"`
 	Attempts int       `json:"attempts"`
-	At       time.Time `json:"at"` // when the next is due
+	At       time.Time `json:"at"`             // when the next is due
+	Error    string    `json:"error,omitzero"` // the start of the last one
+}
+
+// mark is how many crashes one message will have seen if its attempt has no outcome.
+type mark struct {
+	Seq     uint64 `json:"seq"`
+	Crashes int    `json:"crashes"`
+}
+
+// clearAttempts forgets the failures and the mark of a message.
+func (p *progress) clearAttempts(seq uint64) {
+	if p.Retry.Seq == seq {
+		p.Retry = retry{}
+	}
+	if p.Mark.Seq == seq {
+		p.Mark = mark{}
+	}
 }
 
 func (p *progress) cursor(s subscription) uint64 {
@@ -208,7 +229,8 @@ func (r *record) rewind(subscriptions subscriptionList, first uint64) {
 	r.Replays++
 	for i := range r.Partitions {
 		p := &r.Partitions[i]
-		p.Epoch, p.Retry = p.Epoch+1, retry{}
+		p.Epoch++
+		p.Retry, p.Mark, p.Crashed = retry{}, mark{}, 0
 		for _, s := range subscriptions {
 			p.setCursor(s, min(p.cursor(s), first-1))
 		}

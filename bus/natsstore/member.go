@@ -50,6 +50,7 @@ func (q *queue) sync(ctx context.Context) error {
 			defer q.mu.Unlock()
 			q.requestHandlers()
 			q.saveProgress(r)
+			q.saveAttempts(r)
 			q.confirmSkipped(r) // an earlier write that got no answer may have arrived
 			q.addSkipReceipt(r)
 			q.reportRemoved(r)
@@ -71,6 +72,7 @@ func (q *queue) sync(ctx context.Context) error {
 		if othersAffected {
 			q.store.notifyMembers(id)
 		}
+		q.store.boundCrashes(ctx, r)
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		q.confirmSkipped(r)
@@ -162,7 +164,16 @@ func (q *queue) saveProgress(r *record) {
 	for _, c := range q.validClaims(r) {
 		stored := &r.Partitions[c.partition]
 		stored.catchUp(&c.progress, r.Subscriptions)
-		stored.Retry, stored.Needs = c.Retry, c.Needs
+		stored.Needs = c.Needs
+	}
+}
+
+// saveAttempts copies the claims' retries and marks. It is no part of saveProgress,
+// so that Waiting lists no event before other processes can find it too.
+func (q *queue) saveAttempts(r *record) {
+	for _, c := range q.validClaims(r) {
+		stored := &r.Partitions[c.partition]
+		stored.Retry, stored.Mark, stored.Crashed = c.Retry, c.Mark, c.Crashed
 	}
 }
 
@@ -187,6 +198,9 @@ func (q *queue) rebalance(r *record) (freed bool) {
 		revoke := stored.Owner == self && !assigned
 		if revoke && c != nil {
 			c.revoke()
+		}
+		if stored.Owner != "" && stored.Owner != self && !ownerAlive { // one that leaves frees its own
+			stored.Crashed = never
 		}
 		if stored.Owner != "" && !ownerAlive || revoke && q.running(p) == nil {
 			stored.Owner, freed = "", true
@@ -217,10 +231,12 @@ func (q *queue) apply(r *record) {
 		}
 		if c == nil && owned {
 			c = &claim{progress: stored, queue: q, partition: p, replays: r.Replays}
+			c.reportCrash()
 		}
 		q.claims[p] = c
 		if c != nil {
 			c.catchUp(&stored, r.Subscriptions) // a new subscription may come with a cursor
+			c.Crashed = min(c.Crashed, stored.Crashed)
 			c.configure(subscriptions, r.assignee(p) != q.store.process)
 		}
 	}

@@ -116,6 +116,9 @@ func (c *claim) prepare(m *message) {
 	if c.Retry.Seq == uint64(m.Seq) {
 		m.Attempts, m.RetryAt = c.Retry.Attempts, c.Retry.At
 	}
+	if c.Mark.Seq == uint64(m.Seq) {
+		m.Crashes = c.Mark.Crashes
+	}
 	m.Subscription = q.declared.For(topic)
 	switch {
 	case m.Subscription != nil:

@@ -16,26 +16,46 @@ import (
 func (q *queue) Settle(ctx context.Context, settlements []dispatch.Settlement[messageRef]) error {
 	defer q.syncSoon.Send() // that sync also frees a revoked partition
 	for _, each := range settlements {
-		if err := q.settle(ctx, each.Message, each.Outcome); err != nil {
+		if err := q.settle(ctx, each); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (q *queue) settle(ctx context.Context, m *message, outcome driver.Outcome) error {
-	if outcome.Action == driver.Begin {
+func (q *queue) settle(ctx context.Context, each dispatch.Settlement[messageRef]) error {
+	m := each.Message
+	switch each.Action {
+	case driver.Begin:
 		return q.beginOnlyAttempt(ctx, m)
+	case driver.Mark:
+		return q.storeMark(ctx, m, each.Mark)
+	case driver.Unmark:
+		return q.unmark(ctx, each)
 	}
-	if len(outcome.Events) == 0 && outcome.Action != driver.Retry && outcome.Action != driver.GiveUp {
+	err := q.recordOutcome(ctx, m, each.Outcome)
+	if err != nil || each.Action == driver.Postpone {
+		q.lowerMark(m, m.Crashes) // the attempt does not count, but it was no crash
+		return err
+	}
+	// The dead letter of a crash loop cannot wait either, or another crash would bring its event back.
+	if each.Immediate || m.Crashes > 0 {
+		q.store.warn("storing a client's progress", q.sync(ctx)) // the cursor has moved, so the outcome stands
+	}
+	return nil
+}
+
+func (q *queue) recordOutcome(ctx context.Context, m *message, outcome driver.Outcome) error {
+	waits := outcome.Action == driver.Retry || outcome.Action == driver.Snooze
+	if len(outcome.Events) == 0 && !waits && outcome.Action != driver.GiveUp {
 		return q.settleInMemory(m, outcome.Action)
 	}
 	// The other outcomes write to the server, which only the partition's owner may do.
 	err := q.checkClaim(m)
 	switch {
 	case err != nil:
-	case outcome.Action == driver.Retry:
-		return q.storeRetry(ctx, m)
+	case waits:
+		return q.storeRetry(ctx, m, outcome)
 	case outcome.Action == driver.GiveUp:
 		err = q.store.addDeadLetter(ctx, q.recordID(), m, outcome.Failure)
 	default:
@@ -71,8 +91,9 @@ func (q *queue) settleInMemory(m *message, action driver.Action) error {
 		m.Ref.waiting--
 	}
 	c.advance(uint64(m.Seq), m.Ref.subscriptions...)
-	if c.Retry.Seq == uint64(m.Seq) {
-		c.Retry = retry{}
+	c.clearAttempts(uint64(m.Seq))
+	if action == driver.Ack {
+		c.Crashed = 0
 	}
 	return nil
 }
@@ -106,11 +127,12 @@ func (q *queue) beginOnlyAttempt(ctx context.Context, m *message) error {
 }
 
 // storeRetry stores the failed attempt. If that fails, the attempt does not count.
-func (q *queue) storeRetry(ctx context.Context, m *message) error {
-	c := m.Ref.claim
+func (q *queue) storeRetry(ctx context.Context, m *message, outcome driver.Outcome) error {
+	c, lastError := m.Ref.claim, q.store.errorToKeep(outcome.Failure)
 	q.mu.Lock()
 	before := c.Retry
-	c.Retry = retry{Seq: uint64(m.Seq), Attempts: m.Attempts + 1, At: m.RetryAt}
+	c.Retry = retry{Seq: uint64(m.Seq), Attempts: m.Attempts + outcome.Action.Attempts(), At: m.RetryAt, Error: lastError}
+	c.Mark, c.Crashed = mark{}, 0
 	q.mu.Unlock()
 	err := q.sync(ctx)
 	if err != nil {
@@ -149,7 +171,11 @@ func (s *store) releaseFollowOns(ctx context.Context, m *message, events []*driv
 // deliveryName is the same for all attempts at the message, in any process.
 func deliveryName(m *message) string {
 	c := m.Ref.claim
-	return fmt.Sprint(c.queue.recordID(), " ", m.Ref.subscription.ID, " ", c.replays, " ", m.Seq)
+	return nameDelivery(c.queue.recordID(), m.Ref.subscription, c.replays, uint64(m.Seq))
+}
+
+func nameDelivery(client string, through subscription, replays int, seq uint64) string {
+	return fmt.Sprint(client, " ", through.ID, " ", replays, " ", seq)
 }
 
 // LastOutage implements dispatch.Health. The store seldom uses its database and could miss an outage, so it pings first.

@@ -19,6 +19,10 @@ func (s *store) Status(ctx context.Context) (all []driver.Status, err error) {
 			return nil, err
 		}
 		status := driver.Status{Client: r.name(), Backlog: queued.messages, Oldest: queued.oldest, Dead: dead, MaxBacklog: r.MaxBacklog, Paused: r.Paused, Off: r.off()}
+		status.Waiting, err = s.countWaiting(ctx, r)
+		if err != nil {
+			return nil, err
+		}
 		if q := s.queueOf(r.id); q != nil {
 			status.Client = q.Name
 		}
