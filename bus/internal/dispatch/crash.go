@@ -1,8 +1,12 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -22,14 +26,18 @@ const suspectAt, deadAt = 2, 3
 // maxMarked ends the marking after a crash, however quick the handlers are. It is above the acks that a store has pending.
 const maxMarked = 8192
 
-var errCrashLoop = errors.New("bus: the process crashed or was killed three times while this event was being handled; " +
+// unmarkGrace is the time for removing marks when Stop has none left.
+const unmarkGrace = 500 * time.Millisecond
+
+// The first crash marks no event, so the letter cannot say that this one was under way in it.
+var errCrashLoop = errors.New("bus: the process crashed or was killed three times, at least twice while this event was being handled; " +
 	"look in its output for a panic in another goroutine, a fatal error or a lack of memory")
 
 // recovery is the time after a crash in which attempts are marked.
 type recovery struct {
 	through  map[int]int64 // by partition, the last Seq that the crashed process can have had
 	attempts int           // marked so far
-	spent    time.Duration // in those, counting each up to ackLag
+	spent    time.Duration // in those that were the oldest under way, counting each up to ackLag
 }
 
 // Recover tells the dispatcher that the last owner of the partitions ended without giving them
@@ -48,17 +56,23 @@ func (d *Dispatcher[R]) Recover(through int64, partitions ...int) {
 
 // Unmark removes the marks of unfinished attempts. Call it after Stop: a
 // process that is killed while it stops was not brought down by an event.
-func (d *Dispatcher[R]) Unmark(ctx context.Context) (err error) {
+// It goes on for unmarkGrace after the context has ended.
+func (d *Dispatcher[R]) Unmark(ctx context.Context) error {
 	d.mu.Lock()
-	var unmarks []Settlement[R]
-	for _, each := range d.marked {
-		unmarks = append(unmarks, each)
-	}
+	unmarks := slices.Collect(maps.Values(d.marked))
 	d.mu.Unlock()
-	for _, each := range unmarks {
-		err = errors.Join(err, d.consumer.Settle(ctx, []Settlement[R]{each}))
+
+	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	detach := context.AfterFunc(ctx, func() { time.AfterFunc(unmarkGrace, cancel) })
+	defer detach()
+	errs := make([]error, len(unmarks))
+	var writes sync.WaitGroup // all at once, so that the store can commit them together
+	for i, each := range unmarks {
+		writes.Go(func() { errs[i] = d.consumer.Settle(writing, []Settlement[R]{each}) })
 	}
-	return err
+	writes.Wait()
+	return cmp.Or(errs...)
 }
 
 // markFor returns what to mark the message's attempt with, or zero. It needs d.mu.
@@ -92,15 +106,28 @@ func (w *Worker[R]) mark(ctx context.Context, m *Message[R]) bool {
 // endMarked follows a marked attempt. The marking ends when each worker has had the time to repeat what
 // the crashed process had finished, which is one long attempt and some short ones, and to start the next. It needs d.mu.
 func (d *Dispatcher[R]) endMarked(m *Message[R], took time.Duration) {
+	_, attempted := d.marked[m.Seq] // an obsolete message leaves before it is marked
 	delete(d.marked, m.Seq)
-	if r := d.recovery; r != nil && m.Crashes == 0 {
+	if r := d.recovery; r != nil && attempted && m.Crashes == 0 {
 		r.attempts++
-		r.spent += min(took, ackLag)
+		if !d.hasMarkBefore(m.Seq) { // the cause may be queued behind that attempt, however much others do meanwhile
+			r.spent += min(took, ackLag)
+		}
 		if r.attempts >= maxMarked || r.spent >= 3*ackLag*time.Duration(d.options.Workers) {
 			d.recovery = nil
 		}
 	}
 	m.Crashes = 0
+}
+
+// hasMarkBefore reports whether an older message's marked attempt has had no outcome yet. It needs d.mu.
+func (d *Dispatcher[R]) hasMarkBefore(seq int64) bool {
+	for other := range d.marked {
+		if other < seq {
+			return true
+		}
+	}
+	return false
 }
 
 // checkCrashes makes a fetched message a dead letter if it has seen too many. It needs d.mu.
