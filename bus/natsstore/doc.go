@@ -48,6 +48,7 @@ package natsstore
 //	reader.go      reading a partition from JetStream; pull.go makes its requests
 //	budget.go      the limit on reading ahead, for the whole process
 //	settle.go      recording an attempt's outcome
+//	crash.go       marking attempts after an owner's crash
 //	once.go        the marks of Once
 //	drop.go        counting each dropped event once
 //	flush.go       Flush
@@ -59,6 +60,7 @@ package natsstore
 //
 // Operating
 //	status.go      Status and Pause
+//	waiting.go     Waiting, RetryNow and GiveUp
 //	deadletter.go  storing, listing, redriving and discarding dead letters
 //	archive.go     Recent, Replay and Forget
 //	prune.go       retention

@@ -26,9 +26,6 @@ const suspectAt, deadAt = 2, 3
 // maxMarked ends the marking after a crash, however quick the handlers are. It is above the acks that a store has pending.
 const maxMarked = 8192
 
-// unmarkGrace is the time for removing marks when Stop has none left.
-const unmarkGrace = 500 * time.Millisecond
-
 // The first crash marks no event, so the letter cannot say that this one was under way in it.
 var errCrashLoop = errors.New("bus: the process crashed or was killed three times, at least twice while this event was being handled; " +
 	"look in its output for a panic in another goroutine, a fatal error or a lack of memory")

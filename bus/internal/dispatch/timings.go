@@ -23,4 +23,6 @@ const (
 	isolationPoll = 20 * time.Millisecond
 	// isolationLapse is when a suspect that has stopped asking no longer keeps others back.
 	isolationLapse = 250 * time.Millisecond
+	// unmarkGrace is the time for removing marks when Stop has none left.
+	unmarkGrace = 500 * time.Millisecond
 )
