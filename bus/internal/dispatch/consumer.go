@@ -27,8 +27,6 @@ type Request struct {
 	// Rewind lists partitions that start again from their first unsettled message.
 	// Others may be read again too, as the dispatcher skips what it has had.
 	Rewind []int
-	// Full lists partitions that are at their own read-ahead limit.
-	Full []int
 }
 
 // Batch is the result of a fetch.
@@ -118,7 +116,6 @@ type Options[R any] struct {
 // pauses. With Options.Refetch, as much again is kept of the messages that wait for a retry.
 type ReadAhead struct {
 	Messages, Bytes int
-	PerPartition    bool // each partition has this limit, so one that is stuck does not hold up the others
 
 	// OnDemand replaces the limit, for a store whose Fetch is quick and cannot fail. A worker
 	// that has nothing to run then calls Fetch itself, and Run is not needed.

@@ -9,9 +9,8 @@ import (
 
 // partition is how far one partition has been fetched.
 type partition struct {
-	inReadAhead usage
-	fetchedTo   int64 // the Seq of the latest message
-	rewind      bool  // its messages were forgotten, and no fetch has begun since
+	fetchedTo int64 // the Seq of the latest message
+	rewind    bool  // its messages were forgotten, and no fetch has begun since
 
 	// inFlight has the messages that workers had when the others were forgotten.
 	// The store returns these again, and they must not be queued twice.
@@ -134,7 +133,7 @@ func (d *Dispatcher[R]) wantsFetch() bool {
 	case limit.OnDemand:
 		return d.ready.Len() == 0 && d.hasFreeWorker()
 	}
-	return limit.PerPartition || !d.inReadAhead.reaches(limit)
+	return !d.inReadAhead.reaches(limit)
 }
 
 func (d *Dispatcher[R]) wantsNew() bool { return d.more && !d.tooManyWait() }
@@ -147,15 +146,8 @@ func (d *Dispatcher[R]) beginFetch() (request Request) {
 			request.Rewind = append(request.Rewind, i)
 			p.rewind = false
 		}
-		if d.isFull(p) {
-			request.Full = append(request.Full, i)
-		}
 	}
 	return request
-}
-
-func (d *Dispatcher[R]) isFull(p *partition) bool {
-	return d.options.ReadAhead.PerPartition && p.inReadAhead.reaches(d.options.ReadAhead)
 }
 
 func (d *Dispatcher[R]) addAll(messages []*Message[R]) {
@@ -182,11 +174,7 @@ func (d *Dispatcher[R]) add(m *Message[R]) {
 // prepare takes in a message from the store.
 func (d *Dispatcher[R]) prepare(m *Message[R]) {
 	d.checkCrashes(m)
-	if d.options.ReadAhead.PerPartition {
-		d.count(m, &d.partitions[m.Partition].inReadAhead)
-	} else {
-		d.count(m, &d.inReadAhead)
-	}
+	d.count(m, &d.inReadAhead)
 }
 
 // count counts the message against a limit.
@@ -198,15 +186,11 @@ func (d *Dispatcher[R]) count(m *Message[R], in *usage) {
 
 // uncount undoes count, if that has been done.
 func (d *Dispatcher[R]) uncount(m *Message[R]) {
-	in, p := m.countedIn, &d.partitions[m.Partition]
+	in := m.countedIn
 	if in == nil {
 		return
 	}
-	wasFull := d.isFull(p)
 	m.countedIn = nil
 	in.messages--
 	in.bytes -= m.Size
-	if wasFull && !d.isFull(p) {
-		d.more = true // fetches have been passing over this partition
-	}
 }

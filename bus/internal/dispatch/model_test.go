@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"testing"
@@ -84,7 +85,7 @@ func (s *store) Fetch(_ context.Context, request dispatch.Request) (batch dispat
 	}
 	for _, r := range s.rows {
 		p := r.partition()
-		if r.removed || !s.owned[p] || r.seq <= s.cursors[p] || slices.Contains(request.Full, p) {
+		if r.removed || !s.owned[p] || r.seq <= s.cursors[p] {
 			continue
 		}
 		if batch.More = len(batch.Messages) == batchSize; batch.More {
@@ -292,11 +293,8 @@ func (m *machine) checkNoWorkerIsWasted(t *rapid.T) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	require.Empty(t, m.broken)
-	limit := m.options.ReadAhead
 	for key := range keys {
-		// Without parking, a busy key's events may hide those of others in its partition.
-		mustRun := len(m.running) == 0 || !limit.PerPartition && len(m.running) < m.options.Workers
-		if r := m.first(key); r != nil && mustRun {
+		if r := m.first(key); r != nil && len(m.running) < m.options.Workers {
 			require.True(t, m.isRunning(key), "%+v is left waiting", *r)
 		}
 	}
@@ -312,6 +310,7 @@ func TestDispatcherFollowsTheModelWhileItsDriverFailsAndLosesPartitions(t *testi
 }
 
 func checkAgainstModel(t *rapid.T) {
+	unlimited := dispatch.ReadAhead{Messages: math.MaxInt, Bytes: math.MaxInt} // as on JetStream, which parks nothing
 	m := &machine{store: &store{owned: [partitions]bool{true, true, true}, rewindsAll: rapid.Bool().Draw(t, "rewinds all")}}
 	m.options = dispatch.Options[*row]{
 		Client: driver.Client{
@@ -320,10 +319,10 @@ func checkAgainstModel(t *rapid.T) {
 		},
 		Partitions: partitions,
 		ReadAhead: rapid.SampledFrom([]dispatch.ReadAhead{
-			{Messages: 4, Bytes: 100}, {Messages: 1, Bytes: 1}, {Messages: 2, Bytes: 100, PerPartition: true}, {OnDemand: true},
+			{Messages: 4, Bytes: 100}, {Messages: 1, Bytes: 1}, {OnDemand: true}, unlimited,
 		}).Draw(t, "read-ahead"),
 	}
-	if limit := m.options.ReadAhead; !limit.OnDemand && !limit.PerPartition {
+	if limit := m.options.ReadAhead; !limit.OnDemand && limit != unlimited {
 		m.options.Refetch = m.refetch
 	}
 	d := dispatch.New(m.store, m.options)
