@@ -99,15 +99,22 @@ func TestIdleModulesAddNothingToAnEventsCost(t *testing.T) {
 func TestAnIdleModuleReadsNothingForItsHeartbeats(t *testing.T) {
 	t.Parallel()
 	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{Partitions: 1})
-	p.listen("a")
-	var writesInARow atomic.Int64
+	const modules = 10
+	p.addIdle(modules, bus.ClientOptions{})
+	p.start()
+	var reads, writes atomic.Int64
 	p.cable.onWrite(func(sent []byte) {
-		writesInARow.Add(int64(bytes.Count(sent, []byte("PUB plugbus.client.c "))))
-		if bytes.Contains(sent, []byte(recordRead)) {
-			writesInARow.Store(0)
-		}
+		reads.Add(int64(bytes.Count(sent, []byte(recordRead))))
+		writes.Add(int64(bytes.Count(sent, []byte("PUB plugbus.client."))))
 	})
-	p.until("two heartbeats follow each other", func() bool { return writesInARow.Load() >= 2 })
+	// The process reads one record a second for itself, and on a busy machine a late heartbeat reads too.
+	p.until("two rounds of heartbeats pass with few reads", func() bool {
+		if writes.Load() < 2*modules {
+			return false
+		}
+		writes.Store(0)
+		return reads.Swap(0) < modules/2
+	})
 }
 
 func TestAPublisherLearnsOfANewSubscriptionOfAClientThatItKnows(t *testing.T) {
