@@ -124,15 +124,19 @@ func (db *DB) countEndedSessions(ctx context.Context) error {
 func (db *DB) refusesConnections(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, discardTimeout)
 	defer cancel()
-	left := db.Pool.Stats().Idle + 1 // a layered pool gets one try, as more might wait while they have its last connection
 	var conn *sql.Conn
-	for ; left > 0 && !db.PoolIsBusy(); left-- {
+	for left := db.Pool.Stats().OpenConnections + 1; left > 0 && !db.PoolIsBusy(); left-- {
+		before := db.Pool.Stats()
 		next, err := db.Pool.Conn(ctx)
 		if err != nil {
 			return ctx.Err() == nil
 		}
 		defer next.Close() // only at the end, or the pool would hand out the same one again
 		conn = next
+		// Others return connections meanwhile, so only a pool that has grown has asked the server for one.
+		if before.Idle == 0 && db.Pool.Stats().OpenConnections > before.OpenConnections {
+			break
+		}
 	}
 	// A pooler takes connections although it has no server for them, and then keeps their statements waiting.
 	return conn != nil && ctx.Err() == nil && Conn{db, conn}.CheckWritable(ctx) != nil
