@@ -232,7 +232,8 @@ func TestEventsGoToTheSQLiteFileThatARestartWillRead(t *testing.T) {
 	p := boot(t, db.DB)
 	p.listen("c", "a")
 	db.Backup()()
-	p.publish("a", "x")
+	publisher := p.publisher("a")
+	until(t, "the old file's connections have gone", func() bool { return publisher.Publish(p.ctx, note{}) == nil })
 
 	reopened, err := sql.Open("sqlite", sqlitePath(t, db.DB)+"?_pragma=busy_timeout(5000)")
 	require.NoError(t, err)

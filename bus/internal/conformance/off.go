@@ -165,6 +165,8 @@ func switchedOffOnAStore() map[string]func(*world) {
 			off.publish("a", "3")
 			next.start()
 			w.publish("a", "4")
+			// The other process may have switched it off just as it subscribed. A heartbeat undoes that, but Flush does not wait for one.
+			w.until("both events arrive", func() bool { return len(after.texts()) >= 2 })
 			next.flush()
 			require.Equal(w, []string{"3", "4"}, after.texts())
 			require.False(w, off.stats("m").Off)
