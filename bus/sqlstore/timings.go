@@ -53,7 +53,7 @@ const (
 	stepTimeout = 30 * time.Second
 	// errorPause is the wait before the database is tried again.
 	errorPause = 250 * time.Millisecond
-	// giveWayPause is how long others may use the locks that a change of clients has given up, before it tries again.
+	// giveWayPause is how long others may use the locks that a transaction has given up, before it tries again.
 	giveWayPause = 500 * time.Millisecond
 	// Close tidies up for as long as Stop has left, within these bounds. If that fails, the lease just runs out.
 	minCloseTime, maxCloseTime = time.Second, 5 * time.Second

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/dispatch"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -121,23 +122,35 @@ func (s *store) commitGroup(ctx context.Context, conn sqldb.Conn, group []*write
 	if rows, ok := oneStatement(s.DB, group); ok {
 		return appendRows(conn.Session(ctx), rows)
 	}
+	if !slices.ContainsFunc(group, (*write).needsLease) {
+		return conn.Write(ctx, func(tx sqldb.Session) error { return applyWrites(tx, group, 0) })
+	}
+	// A long change of a queue, such as a replay, may have one of the rows and need another. If the
+	// outcomes kept theirs, it would have to begin again, and for a busy client it would never end.
+	for {
+		err := s.commitOutcomes(ctx, conn, group)
+		if !sqldb.GaveWay(err) || !notify.Sleep(ctx, giveWayPause) {
+			return err
+		}
+	}
+}
 
+// commitOutcomes is one try of commitGroup, for a group that needs the lease.
+func (s *store) commitOutcomes(ctx context.Context, conn sqldb.Conn, group []*write) error {
 	var fenced lease
 	var acks []rowID
 	err := conn.Write(ctx, func(tx sqldb.Session) (err error) {
-		if slices.ContainsFunc(group, (*write).needsLease) {
-			current, _ := s.currentLease()
-			fenced, err = current.fenceWrite(tx)
-			if errors.Is(err, dispatch.ErrClaimLost) {
-				fenced = lease{} // the writes that need no lease still go ahead
-			} else if err != nil {
-				return err
-			}
-			acks = s.ackRows(fenced.id)
-			deleteRows(tx, acks)
+		current, _ := s.currentLease()
+		fenced, err = current.fenceWrite(tx)
+		if errors.Is(err, dispatch.ErrClaimLost) {
+			fenced = lease{} // the writes that need no lease still go ahead
+		} else if err != nil {
+			return err
 		}
+		acks = s.ackRows(fenced.id)
+		deleteRows(tx, acks)
 		return applyWrites(tx, group, fenced.id)
-	})
+	}, "LimitOutcomeWaits")
 	if err != nil {
 		return err
 	}

@@ -43,6 +43,7 @@
 -- name: LockQueues
 -- name: LockClaims
 -- name: LimitWaits
+-- name: LimitOutcomeWaits
 -- name: BeginScript
 -- name: ReleaseUndelayed
 -- name: RaiseCounterFrom

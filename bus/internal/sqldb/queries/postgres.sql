@@ -164,8 +164,10 @@ SELECT pg_advisory_xact_lock({LockSpace}, {?} + 2);
 -- name: LockClaims
 SELECT pg_advisory_xact_lock({LockSpace}, {?} + 3);
 -- name: LimitWaits is for a transaction that has a lock of the whole bus. It must neither wait long for
--- a frozen process, nor keep the lock long if its own freezes. In a deadlock it gives up before the other.
+-- a frozen process, nor keep the lock long if its own freezes.
 SELECT set_config('lock_timeout', '250ms', true), set_config('idle_in_transaction_session_timeout', '2s', true);
+-- name: LimitOutcomeWaits is for a transaction that stores outcomes. It gives up even sooner, as it is cheap to repeat.
+SELECT set_config('lock_timeout', '100ms', true);
 -- fragment: IdleLimit ends the transaction of a frozen process, whose locks would hold up the others for ever.
 set_config('idle_in_transaction_session_timeout', '10s', true)
 -- name: LockLease (checkpoint). A key lock conflicts with the deletion and not with renewals, at every isolation level.
