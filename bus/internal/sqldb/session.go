@@ -117,7 +117,7 @@ func (s Session) Raw(text string, args ...any) (changed int, err error) {
 		})
 		return changed, err
 	}
-	ctx, call := s.watch(s.ctx, text, s.inApps)
+	ctx, call := s.watch(s.ctx, text, s.inApps, args...)
 	n, err := s.on.Exec(ctx, text, args...)
 	return int(n), s.result(call, err)
 }
@@ -161,7 +161,7 @@ func (s Session) Each(scan func(driver.Rows) error, query Query, args ...any) er
 }
 
 func (s Session) query(scan func(driver.Rows) error, text string, args []any) (err error) {
-	ctx, call := s.watch(s.ctx, text, s.inApps)
+	ctx, call := s.watch(s.ctx, text, s.inApps, args...)
 	defer func() { err = s.result(call, err) }()
 	rows, err := s.on.Query(ctx, text, args...)
 	if err != nil {
@@ -172,7 +172,11 @@ func (s Session) query(scan func(driver.Rows) error, text string, args []any) (e
 		call.hear()
 		err := scan(rows)
 		if errors.Is(err, ErrSkipRest) {
-			return rows.Close()
+			// A server sends the rest anyway, and Close would read it without a sign of life for the watchdog.
+			for call != nil && rows.Next() {
+				call.hear()
+			}
+			return cmp.Or(rows.Close(), rows.Err())
 		}
 		if err != nil {
 			return err

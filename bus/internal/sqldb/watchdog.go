@@ -22,6 +22,9 @@ var errSilent = errors.New("the connection to the database has gone silent, so t
 // maxStatementStart is how much of a statement is looked for at the server, which keeps 100 bytes of it at least.
 const maxStatementStart = 64
 
+// minUploadRate is the slowest link, in bytes a second, on which no statement is taken for silent. The server shows one only when it has all of it.
+const minUploadRate = 128 << 10
+
 type watchdog struct {
 	suspect atomic.Bool // a wait for a connection has timed out, perhaps as the pool was testing a silent one
 
@@ -39,9 +42,10 @@ type call struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	text   string
-	inApps bool        // it is in the app's transaction, where it may wait for another goroutine's statement
-	heard  atomic.Bool // it has begun, or got a row, since the watchdog last looked
-	since  time.Time   // when the watchdog last saw a sign of life
+	upload time.Duration // how long its arguments may take to reach the server
+	inApps bool          // it is in the app's transaction, where it may wait for another goroutine's statement
+	heard  atomic.Bool   // it has begun, or got a row, since the watchdog last looked
+	since  time.Time     // when the watchdog last saw a sign of life
 }
 
 type repeatableKey struct{}
@@ -54,11 +58,11 @@ func Background() context.Context {
 func (db *DB) canGoSilent() bool { return db.Has("IsRunning") }
 
 // watch returns the context for a statement. The call is nil if there is nothing to watch, and its methods allow that.
-func (db *DB) watch(ctx context.Context, text string, inApps bool) (context.Context, *call) {
+func (db *DB) watch(ctx context.Context, text string, inApps bool, args ...any) (context.Context, *call) {
 	if !db.canGoSilent() {
 		return ctx, nil
 	}
-	c := &call{db: db, text: text, inApps: inApps}
+	c := &call{db: db, text: text, upload: uploadTime(args), inApps: inApps}
 	c.ctx, c.cancel = context.WithCancelCause(ctx)
 	c.hear()
 	w := &db.watchdog
@@ -66,6 +70,19 @@ func (db *DB) watch(ctx context.Context, text string, inApps bool) (context.Cont
 	defer w.mu.Unlock()
 	w.calls[c] = struct{}{}
 	return c.ctx, c
+}
+
+func uploadTime(args []any) time.Duration {
+	size := 0
+	for _, arg := range args {
+		switch arg := arg.(type) {
+		case []byte:
+			size += len(arg)
+		case string:
+			size += len(arg)
+		}
+	}
+	return time.Duration(size) * time.Second / minUploadRate
 }
 
 func (c *call) hear() {
@@ -111,7 +128,7 @@ func (w *watchdog) lateCalls() (late []*call) {
 		heard := c.heard.Swap(false)
 		if heard {
 			c.since = time.Now()
-		} else if c.ctx.Err() == nil && time.Since(c.since) >= answerTimeout {
+		} else if c.ctx.Err() == nil && time.Since(c.since) >= answerTimeout+c.upload {
 			late = append(late, c)
 		}
 	}
