@@ -67,6 +67,8 @@ func (db *DB) hasFault(ctx context.Context, reported error) bool {
 		found = db.isFull(ctx)
 	case strings.HasPrefix(state, shutdown):
 		found = db.endedSessions(ctx) || db.refusesConnections(ctx)
+	case state == tooManyConnections && db.Layered:
+		found = db.atConnectionLimit(ctx)
 	default:
 		found = db.refusesConnections(ctx)
 	}
@@ -118,6 +120,12 @@ func (db *DB) countEndedSessions(ctx context.Context) error {
 		return nil
 	}
 	return db.OnPool(ctx).Row("CountEndedSessions").Scan(&db.diagnosis.terminated)
+}
+
+// atConnectionLimit asks the server, as a layered pool does not tell how many connections to take before it opens one.
+func (db *DB) atConnectionLimit(ctx context.Context) bool {
+	atLimit, err := db.OnPool(ctx).Bool("AtConnectionLimit")
+	return atLimit || isDown(ctx, err)
 }
 
 // refusesConnections takes the idle connections and one more, as a server that is out of them still serves those that are open.

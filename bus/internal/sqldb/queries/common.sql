@@ -39,6 +39,7 @@
 -- name: EndIfReadOnly
 -- name: IsRunning
 -- name: CountEndedSessions
+-- name: AtConnectionLimit
 -- name: LockOutbox
 -- name: LockQueues
 -- name: LockClaims

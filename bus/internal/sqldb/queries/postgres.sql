@@ -70,6 +70,12 @@ SELECT EXISTS (SELECT 1 FROM pg_stat_activity WHERE datname = current_database()
     ELSE state = 'active' AND (strpos(lower(query), lower($1::text)) > 0 OR $2::boolean AND query_start < now() - interval '1 second') END)
 -- name: CountEndedSessions. PostgreSQL 13 lacks the column.
 SELECT coalesce((to_jsonb(d) ->> 'sessions_killed')::bigint, 0) FROM pg_stat_database d WHERE datname = current_database()
+-- name: AtConnectionLimit reports whether the server, this database or this role has all the sessions that it may.
+SELECT (count(*) >= current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
+        - coalesce(current_setting('reserved_connections', true)::int, 0)
+    OR count(*) FILTER (WHERE datname = current_database()) >= (SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database())
+    OR count(*) FILTER (WHERE usename = session_user) >= (SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user)) IS TRUE
+FROM pg_stat_activity WHERE datid IS NOT NULL AND usesysid IS NOT NULL
 
 ---- Plans
 -- Queue tables swing between empty and huge faster than their statistics. Every plan then looks free,
