@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
@@ -176,6 +177,33 @@ func TestAJoinThatHasTheOnlyConnectionDoesNotWaitForThoseWhoNeedIt(t *testing.T)
 	}, "a").start().publish("a", "x")
 	p.flush()
 	require.Equal(t, 2, count())
+}
+
+func TestAJoinThatHasTheSpareConnectionDoesNotWaitForThoseWhoNeedItsRow(t *testing.T) {
+	t.Parallel()
+	db := testenv.Postgres(t)
+	db.SetMaxOpenConns(2)
+	p, count := boot(t, db), counter(t, db)
+	inside, enter := gate(t)
+	locked, lock := gate(t)
+	p.handle("once", tries(1), func(ctx context.Context, _ event) error {
+		return bus.Once(ctx, db, func(ctx context.Context, tx *sql.Tx) error {
+			enter()
+			<-locked
+			return increment(ctx, tx)
+		})
+	}, "a").handle("join", tries(1), func(ctx context.Context, _ event) error {
+		<-inside
+		tx, err := db.BeginTx(ctx, nil)
+		if err != nil {
+			return err
+		}
+		assert.NoError(t, increment(ctx, tx))
+		lock()
+		return bus.Join(ctx, func(ctx context.Context, within bus.Within) error { return finishJoin(ctx, within, tx, increment) })
+	}, "a").start().publish("a", "x")
+	p.flush()
+	require.Equal(t, 3, count())
 }
 
 func TestTransactionsOnAnotherDatabaseAreNotLimited(t *testing.T) {

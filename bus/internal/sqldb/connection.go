@@ -64,6 +64,7 @@ func (db *DB) connect(ctx context.Context) (*sql.Conn, error) {
 			return conn, db.noteOutage(err)
 		}
 		db.watchdog.suspect.Store(true)
+		db.gate.noteStarved()
 	}
 }
 

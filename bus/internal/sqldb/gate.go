@@ -15,6 +15,7 @@ type gate struct {
 	inside    []*place
 	queue     []*place
 	lastHeld  time.Duration     // how long the latest to leave was inside
+	starvedAt time.Time         // when the store last waited in vain for a connection
 	storeWork *notify.WaitGroup // the store's work that has begun since a transaction last gave way
 }
 
@@ -37,7 +38,7 @@ func (g *gate) enter(ctx context.Context, p *place) error {
 			g.leave(p)
 			return ctx.Err()
 		}
-		// The app may have begun its transaction before Join, and so have the connection that those inside need.
+		// The app may have begun its transaction before Join, and so have a connection or a lock that those inside need.
 		if p.source.Begin == nil && g.stalled() {
 			g.enterNow(p)
 			break
@@ -46,10 +47,19 @@ func (g *gate) enter(ctx context.Context, p *place) error {
 	return nil
 }
 
-// stalled reports whether all who are inside have long been waiting for their connection.
+func (g *gate) noteStarved() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.starvedAt = time.Now()
+}
+
+// stalled reports whether the store, or else all who are inside, have long been waiting for a connection.
 func (g *gate) stalled() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if time.Since(g.starvedAt) < 2*stalledAfter { // so that no look misses it
+		return true
+	}
 	return !slices.ContainsFunc(g.inside, func(p *place) bool { return p.begun.Load() || time.Since(p.enteredAt) < stalledAfter/2 })
 }
 
