@@ -193,7 +193,7 @@ func (r *reader) hold(m *message) {
 // release stops counting a message, as a worker has taken it. It needs queue.mu.
 func (r *reader) release(m *message) {
 	if !m.Ref.held {
-		return // this is a retry
+		return // a worker has had it before
 	}
 	m.Ref.held = false
 	r.messages--
@@ -213,6 +213,7 @@ func (q *queue) finished(m *message) {
 
 // finish notes that the message will get no further attempt. It needs queue.mu.
 func (r *reader) finish(m *message) {
+	r.release(m) // the dispatcher drops some without calling obsolete
 	r.finishedTo = max(r.finishedTo, m.Seq)
 	r.wakeIfFreed()
 }

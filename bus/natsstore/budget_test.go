@@ -101,3 +101,23 @@ func TestAStartDoesNotFetchALargeEventForEachPartition(t *testing.T) {
 	require.Zero(t, received.Reconnects)
 	require.Less(t, int(received.InBytes), modules*partitions*size/2)
 }
+
+func TestALargeWaitingEventHoldsUpNothingOnceItsClientIsAtMostOnce(t *testing.T) {
+	t.Parallel()
+	url := natstest.New(t).URL()
+	first := newProcess(t, url, natsstore.Options{Partitions: 1})
+	first.handle(bus.ClientOptions{Retry: bus.Retry{Min: time.Hour, Max: time.Hour}}, func(context.Context, event) error { return errBroken }, "a")
+	first.start()
+	first.publish("a", strings.Repeat("x", 500<<10), "behind")
+	first.until("it waits", func() bool { return len(first.waiting()) == 1 })
+	first.stop()
+
+	p := newProcess(t, url, natsstore.Options{})
+	_, err := p.RetryNow(p.ctx, "c", p.waiting()[0].ID)
+	require.NoError(t, err)
+	var r recorder
+	p.handle(bus.ClientOptions{AtMostOnce: true}, r.record, "a")
+	p.start()
+	p.flush()
+	require.Equal(t, []string{"behind"}, r.texts())
+}
