@@ -109,17 +109,24 @@ func (r *reader) awaitPull(ctx context.Context) (pull, error) {
 		if ok {
 			r.ranDry = false
 		}
+		needsSlot := next.large() && !r.rereadsAttempted()
 		q.mu.Unlock()
 		switch {
 		case !ok:
 			r.freed.Wait(ctx, maxLoanStall)
-		case next.large():
+		case needsSlot:
 			return next, r.takeSlot(ctx)
 		default:
 			return next, nil
 		}
 	}
 	return pull{}, ctx.Err()
+}
+
+// rereadsAttempted reports whether the reader has yet to reach an event that waits for a retry, or has a crash mark. That takes
+// no slot: it may wait for long, and once it is due it must not wait for new events, which may start only as probes. It needs queue.mu.
+func (r *reader) rereadsAttempted() bool {
+	return max(r.claim.Retry.Seq, r.claim.Mark.Seq) > r.after
 }
 
 // reviewLoan takes a loan if the share holds the reader back, and returns one that is no longer of use. It needs queue.mu.

@@ -2,6 +2,8 @@ package natsstore_test
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -120,4 +122,79 @@ func TestALargeWaitingEventHoldsUpNothingOnceItsClientIsAtMostOnce(t *testing.T)
 	p.start()
 	p.flush()
 	require.Equal(t, []string{"behind"}, r.texts())
+}
+
+func TestALargeEventIsRetriedAtOnceWhileItsClientProbes(t *testing.T) {
+	t.Parallel()
+	const failing = 16 + 1 // and the first probe, which keeps the next back for 15 s
+	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{Partitions: 32})
+	var r recorder
+	p.handle(bus.ClientOptions{Retry: bus.Retry{Min: time.Hour, Max: time.Hour}}, func(ctx context.Context, e event) error {
+		return errors.Join(r.record(ctx, e), errBroken)
+	}, "a")
+	p.publishSized("a", 40, 260<<10)
+	p.start()
+	p.until("the first probe has run", func() bool { return len(r.events()) == failing })
+
+	first := r.events()[0].ID
+	_, err := p.RetryNow(p.ctx, "c", first)
+	require.NoError(t, err)
+	p.until("another attempt is made", func() bool { return len(r.events()) > failing })
+	require.Equal(t, first, r.events()[failing].ID)
+}
+
+func TestALargeCrashSuspectThatCannotRunYetHoldsUpNoOtherPartition(t *testing.T) {
+	t.Parallel()
+	const size = 500 << 10
+	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{})
+	hanging := p.gate()
+	p.handleAs("other", bus.ClientOptions{}, func(context.Context, event) error {
+		hanging.wait()
+		return nil
+	}, "b")
+	var r recorder
+	p.handle(bus.ClientOptions{}, r.record, "a")
+	require.NoError(t, p.Pause(p.ctx, "c"))
+	p.publish("b", "hangs")
+	p.markLatestAsSuspect("other")
+	p.publish("a", strings.Repeat("x", size))
+	suspect := p.markLatestAsSuspect("c")
+	p.start()
+	p.until("the other module's suspect runs", hanging.reached)
+
+	require.NoError(t, p.Resume(p.ctx, "c"))
+	p.until("the large suspect is read", func() bool { return p.hasRead(suspect) })
+	p.publishSized("a", 1, size)
+	p.until("the large event of another partition is read", func() bool { return p.hasRead(suspect + 1) })
+	require.Empty(t, r.events())
+	hanging.open()
+	p.flush()
+	require.Len(t, r.events(), 2)
+}
+
+// markLatestAsSuspect stores what a second crash leaves of the latest event, and returns that event's number.
+func (p *process) markLatestAsSuspect(client string) uint64 {
+	seq := p.stream().CachedInfo().State.LastSeq
+	stream, err := p.js.Stream(p.ctx, "plugbus_clients")
+	require.NoError(p, err)
+	m, err := stream.GetLastMsgForSubject(p.ctx, "plugbus.client."+client)
+	require.NoError(p, err)
+	var record map[string]any
+	require.NoError(p, json.Unmarshal(m.Data, &record))
+	for _, partition := range record["partitions"].([]any) {
+		partition.(map[string]any)["mark"] = map[string]uint64{"seq": seq, "crashes": 2}
+	}
+	data, err := json.Marshal(record)
+	require.NoError(p, err)
+	_, err = p.js.Publish(p.ctx, m.Subject, data)
+	require.NoError(p, err)
+	return seq
+}
+
+// hasRead reports whether the message is the latest that the server has sent to some reader.
+func (p *process) hasRead(seq uint64) (read bool) {
+	for consumer := range p.stream().ListConsumers(p.ctx).Info() {
+		read = read || consumer.Delivered.Consumer > 0 && consumer.Delivered.Stream == seq
+	}
+	return read
 }

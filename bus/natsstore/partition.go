@@ -96,7 +96,7 @@ func (q *queue) Fetch(_ context.Context, request dispatch.Request) (batch dispat
 		}
 		for _, m := range c.reader.takeBuffer() {
 			c.prepare(m)
-			if m.Unroutable || !m.RetryAt.IsZero() {
+			if m.Unroutable {
 				c.reader.returnSlot() // it may wait for long, and the other partitions must not
 			}
 			batch.Messages = append(batch.Messages, m)
