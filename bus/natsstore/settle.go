@@ -39,22 +39,28 @@ func (q *queue) settle(ctx context.Context, each dispatch.Settlement[messageRef]
 		return err
 	}
 	// The dead letter of a crash loop cannot wait either, or another crash would bring its event back.
-	if each.Immediate || m.Crashes > 0 {
+	// Nor can the end of a wait: another process could still give the event up, and its new epoch would repeat the later ones.
+	endsWait := !m.RetryAt.IsZero() && !waits(each.Outcome)
+	if each.Immediate || m.Crashes > 0 || endsWait {
 		q.store.warn("storing a client's progress", q.sync(ctx)) // the cursor has moved, so the outcome stands
 	}
 	return nil
 }
 
+// waits reports whether the outcome leaves its event waiting for a retry.
+func waits(outcome driver.Outcome) bool {
+	return outcome.Action == driver.Retry || outcome.Action == driver.Snooze
+}
+
 func (q *queue) recordOutcome(ctx context.Context, m *message, outcome driver.Outcome) error {
-	waits := outcome.Action == driver.Retry || outcome.Action == driver.Snooze
-	if len(outcome.Events) == 0 && !waits && outcome.Action != driver.GiveUp {
+	if len(outcome.Events) == 0 && !waits(outcome) && outcome.Action != driver.GiveUp {
 		return q.settleInMemory(m, outcome.Action)
 	}
 	// The other outcomes write to the server, which only the partition's owner may do.
 	err := q.checkClaim(m)
 	switch {
 	case err != nil:
-	case waits:
+	case waits(outcome):
 		return q.storeRetry(ctx, m, outcome)
 	case outcome.Action == driver.GiveUp:
 		err = q.store.addDeadLetter(ctx, q.recordID(), m, outcome.Failure)

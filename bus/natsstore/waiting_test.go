@@ -102,3 +102,25 @@ func (p *process) rewriteAsTheFirstRelease() {
 	_, err = p.js.Publish(p.ctx, m.Subject, data)
 	require.NoError(p, err)
 }
+
+func TestAnotherProcessCannotGiveUpAnEventWhoseRetryHasSucceeded(t *testing.T) {
+	t.Parallel()
+	url := natstest.New(t).URL()
+	p, operator := newProcess(t, url, natsstore.Options{Partitions: 1}), newProcess(t, url, natsstore.Options{})
+	var r recorder
+	p.handle(attempts(2), func(ctx context.Context, e event) error {
+		switch {
+		case e.Payload.Text == "fails once" && e.Attempt == 1:
+			return errBroken
+		case e.Payload.Text == "last":
+			_, err := operator.GiveUp(ctx, "c", r.events()[0].ID)
+			return errors.Join(err, r.record(ctx, e))
+		}
+		return r.record(ctx, e)
+	}, "a")
+	p.publish("a", "fails once", "next", "last")
+	p.start()
+	p.flush()
+	require.Equal(t, []string{"fails once", "next", "last"}, r.texts())
+	require.Empty(t, p.dead())
+}
