@@ -95,11 +95,14 @@ func (q *queue) keepBackingUp(ctx context.Context) {
 	}
 }
 
-// backUp copies the cached record to the database.
+// backUp copies the cached record to the database, and keeps the marks of Once that it asks for.
 func (q *queue) backUp(ctx context.Context) error {
 	s, r := q.store, *q.cached.Load()
 	if r.id == "" {
 		return nil
+	}
+	if err := s.keepMarksOfGivenUp(ctx, &r); err != nil {
+		return err
 	}
 	r.Members, r.Receipts = map[string]member{}, nil
 	if r.AtMostOnce {

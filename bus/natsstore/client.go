@@ -110,6 +110,8 @@ type progress struct {
 	Retry retry          `json:"retry,omitzero"`
 	Needs string         `json:"needs,omitzero"` // the latest topic that an owner had no handler for
 
+	GivenUp string `json:"givenUp,omitzero"` // the ID of the latest event that an operator gave up; see keepMarksOfGivenUp
+
 	// See crash.go.
 	Mark    mark   `json:"mark,omitzero"`
 	Crashed uint64 `json:"crashed,omitzero"` // the last message that an evicted owner can have had

@@ -32,8 +32,7 @@ func (s *store) addDeadLetter(ctx context.Context, client string, m *message, fa
 
 // keepDeadLetter stores the letter. It may be redriven at any time, so the event's marks of Once must never be pruned.
 func (s *store) keepDeadLetter(ctx context.Context, client string, e incoming, messageID driver.ID, info failureInfo) error {
-	err := marks{s.DB.OnPool(ctx), s.backup.localID(client), e.ID}.renew(never)
-	if err != nil {
+	if err := s.keepMarks(ctx, client, e.ID); err != nil {
 		return err
 	}
 	return s.sendDeadLetter(ctx, client, e, messageID, info)

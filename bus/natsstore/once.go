@@ -33,6 +33,11 @@ func (s *store) Once(ctx context.Context, work *driver.UnitOfWork) (first bool, 
 	return first, nil
 }
 
+// keepMarks exempts the event's marks from pruning.
+func (s *store) keepMarks(ctx context.Context, client string, id driver.ID) error {
+	return marks{s.DB.OnPool(ctx), s.backup.localID(client), id}.renew(never)
+}
+
 // ownSource is the prefix for the source of an event that this bus published.
 const ownSource = "="
 

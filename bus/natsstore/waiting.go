@@ -114,12 +114,13 @@ func (s *store) RetryNow(ctx context.Context, client string, ids []driver.ID) (i
 // GiveUp stores each letter before it moves the cursor, so a failure in between loses no event.
 func (s *store) GiveUp(ctx context.Context, client string, ids []driver.ID) (int, error) {
 	return s.changeWaiting(ctx, client, ids, func(r *record, w waitingEvent) (progressChange, error) {
-		seq, through := w.retry.Seq, w.subscription
+		seq, through, id := w.retry.Seq, w.subscription, w.event.ID
 		// The owner would give its own letter the same ID, so if it gives up too, JetStream keeps only one.
 		messageID := derivedID(nameDelivery(r.id, through, r.Replays, seq), w.storedAt.String())
 		info := failureInfo{Attempts: w.retry.Attempts, Error: []byte(driver.GivenUp + w.retry.Error)}
 		err := s.keepDeadLetter(ctx, r.id, w.event, messageID, info)
 		return func(p *progress) {
+			p.GivenUp = id.String()
 			if p.cursor(through) < seq {
 				p.advance(seq, through)
 				p.clearAttempts(seq)
@@ -127,6 +128,21 @@ func (s *store) GiveUp(ctx context.Context, client string, ids []driver.ID) (int
 			}
 		}, err
 	})
+}
+
+// keepMarksOfGivenUp exempts the events' marks of Once from pruning in this
+// database. GiveUp has done so only in that of the process which called it.
+func (s *store) keepMarksOfGivenUp(ctx context.Context, r *record) error {
+	for _, p := range r.Partitions {
+		id, err := driver.ParseID(p.GivenUp)
+		if err != nil {
+			continue // there is none
+		}
+		if err := s.keepMarks(ctx, r.id, id); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // progressChange is applied to the latest progress, in which the event may no longer wait.

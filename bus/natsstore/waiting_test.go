@@ -2,9 +2,11 @@ package natsstore_test
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -123,4 +125,38 @@ func TestAnotherProcessCannotGiveUpAnEventWhoseRetryHasSucceeded(t *testing.T) {
 	p.flush()
 	require.Equal(t, []string{"fails once", "next", "last"}, r.texts())
 	require.Empty(t, p.dead())
+}
+
+func TestOnceKnowsAnEventThatAProcessOnAnotherDatabaseGaveUp(t *testing.T) {
+	t.Parallel()
+	url, options := natstest.New(t).URL(), natsstore.Options{Partitions: 1, Retention: 100 * time.Millisecond}
+	p, operator := newProcess(t, url, options), newProcess(t, url, options)
+	var done recorder
+	var mended atomic.Bool
+	p.handle(bus.ClientOptions{}, func(ctx context.Context, e event) error {
+		err := bus.Once(ctx, p.db, func(ctx context.Context, _ *sql.Tx) error { return done.record(ctx, e) })
+		if e.Payload.Text == "given up" && !mended.Load() {
+			return bus.RetryAfter(time.Hour, errBroken)
+		}
+		return err
+	}, "a")
+	p.start()
+	p.publish("a", "given up", "handled")
+	p.until("it waits", func() bool { return len(p.waiting()) == 1 })
+	_, err := operator.GiveUp(p.ctx, "c", p.waiting()[0].ID)
+	require.NoError(t, err)
+	p.flush()
+
+	_, err = p.db.ExecContext(p.ctx, `UPDATE plugbus_inbox SET done_at = done_at - 7200000000`) // two hours pass
+	require.NoError(t, err)
+	p.until("old marks are pruned", func() bool {
+		var marked int
+		require.NoError(t, p.db.QueryRowContext(p.ctx, `SELECT COUNT(DISTINCT event_id) FROM plugbus_inbox`).Scan(&marked))
+		return marked < 2
+	})
+	mended.Store(true)
+	_, err = operator.RedriveAll(p.ctx, "c")
+	require.NoError(t, err)
+	p.flush()
+	require.Equal(t, []string{"given up", "handled"}, done.texts())
 }
