@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -197,4 +198,26 @@ func (p *process) hasRead(seq uint64) (read bool) {
 		read = read || consumer.Delivered.Consumer > 0 && consumer.Delivered.Stream == seq
 	}
 	return read
+}
+
+func TestAReaderThatStopsReturnsItsLoan(t *testing.T) {
+	t.Parallel()
+	const loans, share = 32, 256 << 10 // a pull for more than the share shows a loan
+	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{Partitions: 1})
+	var borrowed atomic.Bool
+	maxBytes := regexp.MustCompile(`"batch":\d+,"max_bytes":(\d+)`)
+	p.cable.onWrite(func(sent []byte) {
+		for _, pull := range maxBytes.FindAllSubmatch(sent, -1) {
+			if n, _ := strconv.Atoi(string(pull[1])); n > share {
+				borrowed.Store(true)
+			}
+		}
+	})
+	p.listen("a")
+	p.publishSized("a", 1, share)
+	for range loans + 1 {
+		p.until("the reader has a loan", borrowed.Load)
+		borrowed.Store(false)
+		require.NoError(t, p.Replay(p.ctx, "c", time.Time{})) // which starts another reader
+	}
 }
