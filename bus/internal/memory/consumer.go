@@ -9,7 +9,10 @@ import (
 )
 
 // Ref records what has become of a message. Store.mu guards it.
-type Ref struct{ retrying, dead bool }
+type Ref struct {
+	position int64 // in Queue.retrying, or zero
+	dead     bool
+}
 
 type message = dispatch.Message[Ref]
 
@@ -111,16 +114,17 @@ func (c *consumer) Settle(_ context.Context, settlements []dispatch.Settlement[R
 }
 
 func (c *consumer) recordFailure(failed *dispatch.Settlement[Ref]) {
-	c.queue.store.mu.Lock()
-	defer c.queue.store.mu.Unlock()
+	q := c.queue
+	q.store.mu.Lock()
+	defer q.store.mu.Unlock()
 	switch {
 	case failed.Ref.dead: // an operator has given it up during the attempt
 	case failed.Action == driver.GiveUp:
-		c.queue.addDeadLetter(failed.Event, failed.Attempts+1, failed.Failure)
+		q.addDeadLetter(failed.Event, failed.Attempts+1, failed.Failure)
+		q.retrying.remove(failed.Ref.position)
 		failed.Ref.dead = true
 	case failed.Action == driver.Retry, failed.Action == driver.Snooze:
-		c.queue.recordRetry(failed.Event, failed.Attempts, failed.Outcome, failed.RetryAt)
-		failed.Ref.retrying = true
+		failed.Ref.position = q.retrying.record(failed.Ref.position, failed.Event, failed.Attempts, failed.Outcome, failed.RetryAt)
 	}
 }
 
@@ -128,7 +132,10 @@ func (c *consumer) finished(m *message) {
 	c.queue.store.mu.Lock()
 	defer c.queue.store.mu.Unlock()
 	c.refill(m.OrderKey)
-	c.queue.finish(m.Event, m.Ref.dead)
+	// GiveUp cannot mark a message that has already left the dispatcher, but it takes it off the list.
+	givenUp := m.Ref.position != 0 && c.queue.retrying.at(m.Ref.position) == nil
+	c.queue.finish(m.Event, m.Ref.dead || givenUp)
+	c.queue.retrying.remove(m.Ref.position)
 	if len(c.spare) < pageRows && !c.queue.store.options.Manual { // the fake tells messages apart by their address
 		*m = message{}
 		c.spare = append(c.spare, m)
@@ -154,7 +161,14 @@ func (c *consumer) wake() {
 
 func (c *consumer) reclaim() {}
 
-func (c *consumer) firsts() []*driver.Event { return eventsOf(c.dispatcher.Firsts()) }
+func (c *consumer) firsts() (events []*driver.Event) {
+	for _, m := range c.dispatcher.Firsts() {
+		if !m.Ref.dead {
+			events = append(events, m.Event)
+		}
+	}
+	return events
+}
 
 func (c *consumer) drop(subscription *driver.Subscription) (dropped []*driver.Event) {
 	for _, entries := range c.overflow {
@@ -164,31 +178,24 @@ func (c *consumer) drop(subscription *driver.Subscription) (dropped []*driver.Ev
 	removed := c.dispatcher.DeleteFunc(func(m *message) bool { return subscription == nil || m.Subscription == subscription })
 	for _, m := range removed {
 		c.refill(m.OrderKey)
+		c.queue.retrying.remove(m.Ref.position)
+		dropped = append(dropped, m.Event)
 	}
-	return append(dropped, eventsOf(removed)...)
+	return dropped
 }
 
-func (c *consumer) retryNow(match func(*driver.Event) bool) {
-	c.dispatcher.RetryNow(func(m *message) bool { return match(m.Event) })
+func (c *consumer) retryNow(positions map[int64]bool) {
+	c.dispatcher.RetryNow(func(m *message) bool { return positions[m.Ref.position] })
 }
 
-func (c *consumer) giveUp(match func(*driver.Event) bool) {
-	for _, m := range c.dispatcher.Firsts() {
-		m.Ref.dead = m.Ref.dead || m.Ref.retrying && match(m.Event)
-	}
-	for _, m := range c.dispatcher.Withdraw(func(m *message) bool { return m.Ref.dead }) {
+func (c *consumer) giveUp(positions map[int64]bool) {
+	for _, m := range c.dispatcher.Withdraw(func(m *message) bool { return positions[m.Ref.position] }) {
 		c.refill(m.OrderKey)
 		c.queue.finish(m.Event, true)
+	}
+	for _, running := range c.dispatcher.Running() {
+		running.Ref.dead = running.Ref.dead || positions[running.Ref.position]
 	}
 }
 
 func (c *consumer) stop() { c.dispatcher.Stop() }
-
-func eventsOf(messages []*message) (events []*driver.Event) {
-	for _, m := range messages {
-		if !m.Ref.dead {
-			events = append(events, m.Event)
-		}
-	}
-	return events
-}

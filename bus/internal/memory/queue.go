@@ -21,8 +21,7 @@ type Queue struct {
 	dead          deadLetters
 	subscriptions driver.Subscriptions
 	once          map[driver.ID]*driver.Event // unsettled and dead events whose Once has run
-	retrying      map[*driver.Event]driver.WaitingEvent
-	lastRetrying  int64 // the latest Position in retrying
+	retrying      retryList
 }
 
 // scheduler takes a queue's waiting entries to its workers. It is a soloWorker
@@ -38,10 +37,10 @@ type scheduler interface {
 	// drop counts as dropped, and returns, the events that it has taken for the
 	// subscription, or for all if that is nil. A running one is dropped later, unless its attempt succeeds.
 	drop(*driver.Subscription) []*driver.Event
-	// retryNow ends the wait of the retrying events that match.
-	retryNow(match func(*driver.Event) bool)
-	// giveUp lets go of the retrying events that match, which are dead letters now.
-	giveUp(match func(*driver.Event) bool)
+	// retryNow ends the wait of the retrying events at these positions.
+	retryNow(positions map[int64]bool)
+	// giveUp lets go of the retrying events at these positions, which are dead letters now.
+	giveUp(positions map[int64]bool)
 	stop()
 }
 
@@ -51,7 +50,7 @@ func (s *Store) Queue(client driver.Client) (driver.Queue, error) {
 		return nil, fmt.Errorf("bus: module %q cannot run in another process while events stay in this one's memory; give the bus a durable store", client.Name)
 	}
 	q := &Queue{
-		store: s, client: client, subscriptions: driver.Subscriptions{}, retrying: map[*driver.Event]driver.WaitingEvent{},
+		store: s, client: client, subscriptions: driver.Subscriptions{},
 		account: backlog.Account{Name: client.Name, Limit: client.MaxBacklog, AtMostOnce: client.AtMostOnce},
 	}
 	if client.Workers == 1 && !s.options.Manual {
@@ -104,7 +103,6 @@ func (q *Queue) finish(e *driver.Event, dead bool) {
 		q.store.finished(1) // the dead letter still counts against the limit, and keeps its Once mark
 		return
 	}
-	delete(q.retrying, e)
 	q.forgetOnce(e)
 	q.remove(1)
 }
@@ -118,7 +116,6 @@ func (s *Store) finished(n int) {
 
 func (q *Queue) addDeadLetter(e *driver.Event, attempts int, failure driver.Failure) {
 	q.dead.add(driver.DeadLetter{Event: e, Attempts: attempts, Error: failure.Text, Stack: failure.Stack, DiedAt: q.store.options.Clock.Now()})
-	delete(q.retrying, e)
 	q.account.Queued--
 	q.account.Dead++
 }
@@ -136,7 +133,6 @@ func (q *Queue) drop(subscription *driver.Subscription) {
 	waiting := q.waiting.remove(subscription)
 	q.client.Dropped(len(waiting)) // the scheduler has counted its own
 	for _, e := range append(taken, waiting...) {
-		delete(q.retrying, e)
 		q.forgetOnce(e)
 	}
 	q.remove(len(taken) + len(waiting))
@@ -144,7 +140,7 @@ func (q *Queue) drop(subscription *driver.Subscription) {
 
 func (q *Queue) status() driver.Status {
 	q.scheduler.reclaim()
-	status := driver.Status{Client: q.client.Name, Backlog: q.account.Queued, Waiting: len(q.retrying), Dead: q.account.Dead, MaxBacklog: q.account.Limit, Paused: q.paused}
+	status := driver.Status{Client: q.client.Name, Backlog: q.account.Queued, Waiting: q.retrying.size, Dead: q.account.Dead, MaxBacklog: q.account.Limit, Paused: q.paused}
 	candidates := q.scheduler.firsts()
 	if !q.waiting.empty() {
 		candidates = append(candidates, q.waiting.first().event)

@@ -32,6 +32,7 @@ type soloWorker struct {
 	current     entry // taken from the queue, and not finished
 	dead        bool  // current has become a dead letter
 	dropped     bool  // current's subscription has ended
+	position    int64 // of current in Queue.retrying, or zero
 	retryAt     time.Time
 	nextAttempt int
 	retryWait   notify.Notifier // ends the wait for retryAt early
@@ -84,9 +85,10 @@ func (w *soloWorker) nextLocked(ctx context.Context) *driver.Delivery {
 		}
 	}
 	if w.current.event != nil {
+		q.retrying.remove(w.position)
 		q.finish(w.current.event, w.dead)
 	}
-	w.current, w.dead, w.dropped = entry{}, false, false
+	w.current, w.position, w.dead, w.dropped = entry{}, 0, false, false
 
 	for !s.closed {
 		if !q.paused && !q.waiting.empty() {
@@ -128,13 +130,14 @@ func (w *soloWorker) Settle(_ context.Context, outcome driver.Outcome) error {
 	case w.dead: // an operator has given it up during the attempt
 	case outcome.Action == driver.GiveUp:
 		q.addDeadLetter(w.current.event, w.delivery.Attempt, outcome.Failure)
+		q.retrying.remove(w.position)
 		w.dead = true
 	case w.dropped:
 		q.client.Dropped(1)
 	default: // a Postpone, or an Ack that failed, comes only after the store has closed
 		w.retryAt = time.Now().Add(outcome.Wait)
-		q.recordRetry(w.current.event, w.delivery.Attempt-1, outcome, w.retryAt)
-		w.nextAttempt = q.retrying[w.current.event].Attempts + 1
+		w.position = q.retrying.record(w.position, w.current.event, w.delivery.Attempt-1, outcome, w.retryAt)
+		w.nextAttempt = w.delivery.Attempt + outcome.Action.Attempts()
 	}
 	return err
 }
@@ -190,21 +193,22 @@ func (w *soloWorker) drop(subscription *driver.Subscription) []*driver.Event {
 		w.dropped = true
 		return nil
 	}
-	w.current, w.retryAt = entry{}, time.Time{}
+	w.queue.retrying.remove(w.position)
+	w.current, w.position, w.retryAt = entry{}, 0, time.Time{}
 	w.queue.client.Dropped(1)
 	w.wake()
 	return []*driver.Event{e}
 }
 
-func (w *soloWorker) retryNow(match func(*driver.Event) bool) {
-	if match(w.current.event) && !w.retryAt.IsZero() {
+func (w *soloWorker) retryNow(positions map[int64]bool) {
+	if positions[w.position] && !w.retryAt.IsZero() {
 		w.retryAt = time.Now()
 		w.wake()
 	}
 }
 
-func (w *soloWorker) giveUp(match func(*driver.Event) bool) {
-	if match(w.current.event) {
+func (w *soloWorker) giveUp(positions map[int64]bool) {
+	if positions[w.position] {
 		w.dead, w.retryAt = true, time.Time{}
 		w.wake()
 	}
