@@ -95,6 +95,11 @@ func (d *Dispatcher[R]) RetryNow(match func(*Message[R]) bool) {
 		}
 	}
 	heap.Init(&d.waiting)
+	for _, w := range d.workers {
+		if m := w.message; m != nil && match(m) { // its wait may be settled, and not yet begun
+			m.RetryAt = earlier(m.RetryAt, now)
+		}
+	}
 	d.wakeWorker()
 }
 

@@ -105,7 +105,9 @@ func (w *Worker[R]) IsOutage(ctx context.Context, cause error) (outage bool) {
 func (w *Worker[R]) Settle(ctx context.Context, outcome driver.Outcome) error {
 	d, m := w.dispatcher, w.message
 	if outcome.Action == driver.Retry || outcome.Action == driver.Snooze {
+		d.mu.Lock() // for RetryNow
 		m.RetryAt = d.options.Clock.Now().Add(outcome.Wait)
+		d.mu.Unlock()
 	}
 	// If a suspect's ack were lost, the next crash would count as its own.
 	return w.settle(ctx, Settlement[R]{Message: m, Outcome: outcome, Immediate: w.markWith == deadAt})

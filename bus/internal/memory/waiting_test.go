@@ -87,3 +87,13 @@ func TestAnEventThatIsGivenUpAsItSucceedsLeavesTheBacklogOnce(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []int{0, 0, 1}, []int{status[0].Backlog, status[0].Waiting, status[0].Dead})
 }
+
+func TestRetryNowReachesAnEventWhoseFailureIsStillBeingReported(t *testing.T) {
+	r := newRig(t)
+	r.attempt(driver.Outcome{Action: driver.Snooze, Wait: time.Hour})
+	n, err := r.store.RetryNow(t.Context(), "c", r.ids)
+	require.NoError(t, err)
+	require.Equal(t, 1, n)
+	r.worker.Finish()
+	require.Len(t, r.dispatcher.Ready(1), 1)
+}
