@@ -33,7 +33,7 @@ func (d *Dispatcher[R]) take(now time.Time) *Message[R] {
 		return d.suspects.remove(0)
 	}
 	retryIsDue := d.findDueRetry(now)
-	newMayStart := d.ready.Len() > 0 && !d.tooManyWait() && d.breaker.nextStart(now).IsZero()
+	newMayStart := d.ready.Len() > 0 && !d.tooManyWait() && !d.fillsProbeWindow() && d.breaker.nextStart(now).IsZero()
 	if !retryIsDue && !newMayStart {
 		return nil
 	}
@@ -64,6 +64,11 @@ func (d *Dispatcher[R]) hasFreeWorker() bool {
 }
 
 func (d *Dispatcher[R]) tooManyWait() bool { return d.waiting.Len()+len(d.toRefetch) >= maxWaiting }
+
+// fillsProbeWindow reports whether another worker is still fetching the messages to choose probes from.
+func (d *Dispatcher[R]) fillsProbeWindow() bool {
+	return d.breaker.open && d.options.ReadAhead.OnDemand && d.fetching
+}
 
 func (d *Dispatcher[R]) postpone(m *Message[R], wait time.Duration) {
 	m.postponedTo = d.options.Clock.Now().Add(wait)
