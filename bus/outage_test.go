@@ -76,6 +76,25 @@ func TestScatteredBadKeysDelayNoOthers(t *testing.T) {
 	})
 }
 
+func TestBadKeysWithManyEventsDelayNoLaterOnes(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		const keys, queued, bad = 1000, 5000, 250
+		publish := r.keyed(bus.ClientOptions{Workers: 2}, keys, func(n int) bool { return n%20 == 10 || n == queued+19 })
+		publish(0, queued)
+		for n := range 5 {
+			time.Sleep(20 * time.Second) // in which only the bad keys' next events run, so the client probes
+			publish(queued+n, queued+n+1)
+			require.EqualValues(r, queued-bad+n+1, r.stats("c").Handled)
+		}
+
+		time.Sleep(20 * time.Second)
+		publish(queued+19, queued+20) // takes the extra probe, and fails
+		publish(queued+5, queued+6)
+		time.Sleep(30 * time.Second)
+		require.EqualValues(r, queued-bad+6, r.stats("c").Handled)
+	})
+}
+
 func TestProbesFindTheGoodEventsAroundARunOfBadOnes(t *testing.T) {
 	for name, c := range map[string]struct {
 		goodFrom, goodTo int

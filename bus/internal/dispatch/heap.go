@@ -27,16 +27,6 @@ func (h *messageHeap[R]) Pop() any {
 func (h *messageHeap[R]) add(m *Message[R])        { heap.Push(h, m) }
 func (h *messageHeap[R]) remove(i int) *Message[R] { return heap.Remove(h, i).(*Message[R]) }
 
-// newest returns the index of the message with the highest Seq.
-func (h *messageHeap[R]) newest() (index int) {
-	for i, m := range h.items {
-		if m.Seq > h.items[index].Seq {
-			index = i
-		}
-	}
-	return index
-}
-
 func (h *messageHeap[R]) removeForgotten() {
 	h.items = slices.DeleteFunc(h.items, (*Message[R]).isForgotten)
 	sort.Sort(h) // a valid heap, in an order that no map has decided, so that a Chaos seed replays

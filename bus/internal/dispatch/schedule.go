@@ -17,6 +17,7 @@ func (d *Dispatcher[R]) schedule(m *Message[R]) {
 		d.suspects.add(m)
 	case m.RetryAt.IsZero():
 		d.ready.add(m)
+		d.breaker.recordReady(m.OrderKey)
 	default:
 		d.waiting.add(d.parkBehindRetry(m))
 	}
