@@ -132,6 +132,8 @@ func (d *Dispatcher[R]) wantsFetch() bool {
 		return d.ready.Len() < probeWindow
 	case limit.OnDemand:
 		return d.ready.Len() == 0 && d.hasFreeWorker()
+	case d.tooManyWait() && !d.retryIsDue(d.options.Clock.Now()):
+		return true // only a refetched retry can start, so the read-ahead would never empty by itself
 	}
 	return !d.inReadAhead.reaches(limit)
 }
