@@ -59,6 +59,23 @@ func TestChaosWaitsOutRetryAfterButNotForEver(t *testing.T) {
 	require.Contains(t, failure, "its queue does not empty")
 }
 
+func TestChaosWaitsOutOneRetryAfterForEachOfManyEvents(t *testing.T) {
+	const orders = 150
+	bustest.Chaos(t, bustest.ChaosOptions{Runs: 3}, func(t testing.TB) func() {
+		fake := bustest.New(t)
+		refused := map[bus.ID]bool{}
+		on(t, newClient(t, fake, "mail", bus.ClientOptions{}), placedTopic, func(_ context.Context, e bus.Event[placed]) error {
+			if refused[e.ID] {
+				return nil
+			}
+			refused[e.ID] = true
+			return bus.RetryAfter(time.Minute, nil)
+		})
+		placeOrders(t, fake, slices.Repeat([]string{"one key"}, orders)...)
+		return func() { require.Len(t, refused, orders) }
+	})
+}
+
 func TestChaosLetsAllLaterKeysPassOneEvent(t *testing.T) {
 	const orders = 200
 	passed := 0

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
-	"slices"
 	"strings"
 	"time"
 
@@ -127,16 +127,28 @@ func (s *store) lastRetry() (last time.Time) {
 	return last
 }
 
+// backlog returns the number of queued events, over all clients.
+func (s *store) backlog() (n int) {
+	for _, q := range s.status() {
+		n += q.Backlog
+	}
+	return n
+}
+
 // finish runs all that is queued, and moves the clock on for as long as events wait after a RetryAfter.
 func (f *Fake) finish(ctx context.Context) error {
 	s := f.store
-	for range maxAttempts {
+	least := math.MaxInt // of the backlog so far
+	for inVain := 0; inVain < maxAttempts; inVain++ {
 		if err := f.bus.Flush(ctx); err != nil {
 			return err
 		}
 		last := s.lastRetry()
 		if last.IsZero() {
 			return nil
+		}
+		if left := s.backlog(); left < least {
+			least, inVain = left, 0
 		}
 		if err := s.drive(ctx, func() error { return s.newRun().advance(ctx, last) }); err != nil {
 			return err
@@ -149,7 +161,7 @@ func (s *store) Drain(ctx context.Context) (err error) {
 	s.mu.Lock()
 	started, testOver := s.started, s.testOver
 	s.mu.Unlock()
-	left := slices.ContainsFunc(s.status(), func(q driver.Status) bool { return q.Backlog > 0 })
+	left := s.backlog() > 0
 	switch {
 	case left && started:
 		err = s.Flush(ctx)
