@@ -142,6 +142,24 @@ func TestEventsThatAllFailDieAsSoonAsIfEachKeptItsWorker(t *testing.T) {
 	}
 }
 
+func TestAProbeThatIsGivenUpMakesWayForTheNext(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		var mended atomic.Bool
+		r.keyed(bus.ClientOptions{Workers: 2}, 1<<30, func(int) bool { return !mended.Load() })(0, 50)
+		waiting, err := r.Waiting(r.ctx, "c", bus.Page{})
+		require.NoError(r, err)
+		var ids []bus.ID
+		for _, e := range waiting {
+			ids = append(ids, e.ID)
+		}
+		mended.Store(true)
+		_, err = r.GiveUp(r.ctx, "c", ids...)
+		require.NoError(r, err)
+		synctest.Wait()
+		require.Zero(r, r.stats("c").Backlog)
+	})
+}
+
 func TestAKeyThatAlwaysFailsIsNoOutage(t *testing.T) {
 	inBubble(t, func(r *rig) {
 		publish := r.keyed(bus.ClientOptions{Workers: 2}, 2, func(n int) bool { return n%2 == 0 })

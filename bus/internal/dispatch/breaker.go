@@ -54,11 +54,14 @@ func (b *breaker) record(key string, seq int64, attempt int, action driver.Actio
 	case action == driver.Ack:
 		b.close()
 	case action != driver.Retry:
-		delete(b.probes, seq)
+		b.endProbe(seq)
 	case attempt == 1 && !b.open:
 		b.countFailure(key)
 	}
 }
+
+// endProbe lets the next probe start, if that message was one.
+func (b *breaker) endProbe(seq int64) { delete(b.probes, seq) }
 
 func (b *breaker) recordKey(key string, action driver.Action) {
 	switch action {

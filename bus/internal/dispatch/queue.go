@@ -79,6 +79,7 @@ func (d *Dispatcher[R]) Withdraw(match func(*Message[R]) bool) (removed []*Messa
 	for _, w := range d.workers {
 		if w.message != nil && match(w.message) {
 			w.message.state = done
+			d.breaker.endProbe(w.message.Seq)
 		}
 	}
 	return d.forget(match)
@@ -174,6 +175,7 @@ func (d *Dispatcher[R]) forget(match func(*Message[R]) bool) (removed []*Message
 			if m.state == queued && match(m) {
 				m.state = forgotten
 				d.uncount(m)
+				d.breaker.endProbe(m.Seq) // an operator may have given it up
 				removed = append(removed, m)
 			} else {
 				kept.push(m)
