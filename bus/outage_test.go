@@ -63,6 +63,26 @@ func TestAnOutageDoesNotBurnTheBacklog(t *testing.T) {
 	}
 }
 
+func TestAnOutageDoesNotBurnEventsThatComeBackFromRetryAfter(t *testing.T) {
+	inBubble(t, func(r *rig) {
+		start, topic := time.Now(), bus.NewTopic[int]("a").KeyedBy(strconv.Itoa)
+		_, err := bus.Subscribe(r.ctx, r.client("c", bus.ClientOptions{Workers: 2}), topic, func(context.Context, bus.Event[int]) error {
+			if time.Since(start) < time.Minute {
+				return bus.RetryAfter(time.Minute, errBroken)
+			}
+			return errBroken
+		})
+		require.NoError(r, err)
+		p, err := bus.NewPublisher(r.producer, topic)
+		require.NoError(r, err)
+		for n := range 200 {
+			require.NoError(r, p.Publish(r.ctx, n))
+		}
+		time.Sleep(2 * time.Minute)
+		require.Less(r, r.stats("c").Dead, 40)
+	})
+}
+
 func TestScatteredBadKeysDelayNoOthers(t *testing.T) {
 	inBubble(t, func(r *rig) {
 		publish := r.keyed(bus.ClientOptions{Workers: 2}, 1<<30, func(n int) bool { return n%100 == 50 })

@@ -97,5 +97,5 @@ func TestChaosLetsAllLaterKeysPassOneEvent(t *testing.T) {
 			}
 		}
 	})
-	require.Greater(t, passed, 20, "runs in which one of the first events came after the last")
+	require.Greater(t, passed, 40, "runs in which one of the first events came after the last")
 }
