@@ -170,7 +170,8 @@ func (d *Dispatcher[R]) reload(affected func(partition int) bool) {
 func (d *Dispatcher[R]) forget(match func(*Message[R]) bool) (removed []*Message[R]) {
 	for key, before := range d.keys {
 		var kept keyQueue[R]
-		for m, next := before.first, before.first; m != nil; m = next {
+		var next *Message[R]
+		for m := before.first; m != nil; m = next {
 			next, m.next = m.next, nil
 			if m.state == queued && match(m) {
 				m.state = forgotten
