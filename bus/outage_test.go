@@ -162,6 +162,23 @@ func TestEventsThatAllFailDieAsSoonAsIfEachKeptItsWorker(t *testing.T) {
 	}
 }
 
+func TestEventsThatAllFailSlowlyDieAsFastAsIfEachKeptItsWorker(t *testing.T) {
+	const workers, attempt = 2, 5 * time.Second
+	inBubble(t, func(r *rig) {
+		mended := time.Now().Add(time.Hour)
+		defer r.flush()
+		r.keyed(bus.ClientOptions{Workers: workers}, 1<<30, func(int) bool {
+			if !time.Now().Before(mended) {
+				return false
+			}
+			time.Sleep(attempt)
+			return true
+		})(0, 1000)
+		time.Sleep(time.Hour)
+		require.GreaterOrEqual(r, r.stats("c").Dead, workers*int(time.Hour/(8*attempt+longestPolicy)))
+	})
+}
+
 func TestAProbeThatIsGivenUpMakesWayForTheNext(t *testing.T) {
 	inBubble(t, func(r *rig) {
 		var mended atomic.Bool

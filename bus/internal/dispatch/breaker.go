@@ -13,6 +13,8 @@ const (
 	failuresToOpen = 16
 	// probeWindow is how many ready messages a dispatcher without a read-ahead limit chooses its probes from.
 	probeWindow = 4096
+	// retriesPerProbe is more than the default policy gives one message.
+	retriesPerProbe = 8
 	// maxFailingKeys is how many failing keys a breaker remembers. It then starts afresh.
 	maxFailingKeys = 1 << 14
 )
@@ -104,6 +106,15 @@ func (b *breaker) close() {
 	if b.failures > 0 {
 		b.failures, b.keys, b.open, b.probes = 0, nil, false, nil
 	}
+}
+
+// retriesPerTurn returns how many due retries go before a new message. If attempts fail slowly, as
+// by a timeout, equal turns would start probes faster than any could reach its last attempt.
+func (b *breaker) retriesPerTurn() int {
+	if b.open && b.extra != extraDue {
+		return retriesPerProbe
+	}
+	return 1
 }
 
 // nextStart returns when a new message may start, or the zero time if it may now.

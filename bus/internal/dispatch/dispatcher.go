@@ -29,11 +29,11 @@ type Dispatcher[R any] struct {
 	suspects  messageHeap[R] // to run alone, oldest first
 	toRefetch []*Message[R]  // placeholders
 
-	retriedLast bool // the latest attempt came from waiting
-	keptBack    bool // by Options.Isolation
-	breaker     breaker
-	recovery    *recovery               // nil unless attempts are being marked
-	marked      map[int64]Settlement[R] // by Seq, the Unmark for each mark that no outcome has removed
+	retriesInARow int  // the latest attempts that came from waiting
+	keptBack      bool // by Options.Isolation
+	breaker       breaker
+	recovery      *recovery               // nil unless attempts are being marked
+	marked        map[int64]Settlement[R] // by Seq, the Unmark for each mark that no outcome has removed
 
 	partitions    []partition
 	inReadAhead   usage

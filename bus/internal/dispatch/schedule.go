@@ -43,11 +43,12 @@ func (d *Dispatcher[R]) take(now time.Time) *Message[R] {
 		return nil
 	}
 	// Retries and new messages take turns, so that neither can starve the other.
-	d.retriedLast = retryIsDue && (!newMayStart || !d.retriedLast)
-	switch {
-	case d.retriedLast:
+	if retryIsDue && (!newMayStart || d.retriesInARow < d.breaker.retriesPerTurn()) {
+		d.retriesInARow++
 		return d.waiting.remove(0)
-	case d.breaker.open:
+	}
+	d.retriesInARow = 0
+	if d.breaker.open {
 		return d.takeProbe(now)
 	}
 	return d.ready.remove(0)
