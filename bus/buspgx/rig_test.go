@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"flag"
 	"log/slog"
 	"slices"
 	"sync"
@@ -23,6 +24,11 @@ import (
 	"github.com/plugbus/plugbus/internal/testenv"
 	"github.com/plugbus/plugbus/internal/testenv/natstest"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // the slow tests wait for leases and timeouts
+	m.Run()
+}
 
 var (
 	errBroken = errors.New("broken on purpose")

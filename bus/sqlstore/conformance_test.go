@@ -2,6 +2,7 @@ package sqlstore_test
 
 import (
 	"database/sql"
+	"flag"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,7 +14,10 @@ import (
 	"github.com/plugbus/plugbus/internal/testenv"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // the slow tests wait for leases and timeouts
+	goleak.VerifyTestMain(m)
+}
 
 func oneConnection(t testing.TB) *sql.DB {
 	db := testenv.SQLite(t)
