@@ -119,6 +119,17 @@ func (f *sqlFleet) totals() (totals sqlTotals) {
 func (f *sqlFleet) killAndRestart(replica int) {
 	f.replicas[replica].Load().Kill()
 	f.replicas[replica].Store(testenv.Shop(f.t, f.flags...))
+	f.awaitSuspects()
+}
+
+// awaitSuspects waits for the events that have a crash mark. Another kill during their next attempt would make a crash loop, and so a dead letter.
+func (f *sqlFleet) awaitSuspects() {
+	db, closeDB, err := database.Open(f.t.Context(), f.location)
+	require.NoError(f.t, err)
+	defer func() { require.NoError(f.t, closeDB()) }()
+	newest := sqlCount(f.t, db, `SELECT coalesce(max(seq), 0) FROM plugbus_queue WHERE retry_at < 0`)
+	left := fmt.Sprint(`SELECT count(*) FROM plugbus_queue WHERE seq <= `, newest)
+	require.Eventually(f.t, func() bool { return sqlCount(f.t, db, left) == 0 }, sqlPatience, 10*time.Millisecond)
 }
 
 // requireExactlyOnce ends the load, and checks that every accepted order was shipped once.
