@@ -17,11 +17,12 @@ type place struct {
 	client string
 	event  *driver.Event // with the client, it stands for the attempt
 	limit  int           // of the gate, when the place was asked for
+	quick  bool          // it is expected to end soon, so it need not give way
 
-	begun     atomic.Bool
-	cancel    context.CancelFunc // of the context that Begin gave the transaction
-	admitted  chan struct{}      // closed when its turn comes, if it had to queue
-	enteredAt time.Time          // guarded by gate.mu
+	beganAt   atomic.Pointer[time.Time] // nil until it has its connection
+	cancel    context.CancelFunc        // of the context that Begin gave the transaction
+	admitted  chan struct{}             // closed when its turn comes, if it had to queue
+	enteredAt time.Time                 // guarded by gate.mu
 }
 
 // Admit implements driver.Admitter. Handlers get all of the pool's connections but one. If that
@@ -33,7 +34,10 @@ func (db *DB) Admit(ctx context.Context, d *driver.Delivery, source driver.Sourc
 	p := &place{db: db, source: source, client: d.Client, event: d.Event, limit: math.MaxInt}
 	size := db.poolSize()
 	takeTurns := db.OneWriter || size == 1
+	p.quick = takeTurns && db.gate.isQuick(d.Client)
 	switch {
+	case p.quick:
+		p.limit = 2 // one waits at the database, or a publisher would get in after every transaction
 	case takeTurns:
 		p.limit = 1
 	case size > 0:
@@ -49,8 +53,8 @@ func (db *DB) Admit(ctx context.Context, d *driver.Delivery, source driver.Sourc
 	if err := db.gate.enter(ctx, p); err != nil {
 		return nil, err
 	}
-	if takeTurns {
-		db.gate.giveWay(ctx)
+	if takeTurns && !p.quick {
+		db.gate.giveWay(ctx, p)
 	}
 	return p, nil
 }
@@ -102,7 +106,7 @@ func (db *DB) reachedBy(ctx context.Context, source driver.Source) bool {
 
 func (p *place) Begin(ctx context.Context) (driver.Tx, error) {
 	tx, err := p.beginOnLiveConnection(ctx)
-	p.begun.Store(true)
+	p.beganAt.Store(new(time.Now()))
 	return tx, p.db.noteOutage(err)
 }
 
@@ -131,7 +135,7 @@ func (p *place) Adopt(tx driver.Tx) {
 	_, onSQL := tx.(driver.SQLTx)
 	pool := work.PoolID()
 	shared := pool == driver.PoolID(db.Pool) || pool == 0 && (onSQL || db.Layered)
-	p.begun.Store(true)
+	p.beganAt.Store(new(time.Now()))
 	if shared {
 		db.joinsElsewhere.Delete(p.client)
 		db.gate.enterNow(p)

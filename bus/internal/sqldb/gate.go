@@ -14,7 +14,8 @@ type gate struct {
 	mu        sync.Mutex
 	inside    []*place
 	queue     []*place
-	lastHeld  time.Duration     // how long the latest to leave was inside
+	longest   time.Duration     // that one has been inside, since a transaction last gave way
+	quick     map[string]bool   // by client, whether its latest transaction was
 	starvedAt time.Time         // when the store last waited in vain for a connection
 	storeWork *notify.WaitGroup // the store's work that has begun since a transaction last gave way
 }
@@ -60,7 +61,7 @@ func (g *gate) stalled() bool {
 	if time.Since(g.starvedAt) < 2*stalledAfter { // so that no look misses it
 		return true
 	}
-	return !slices.ContainsFunc(g.inside, func(p *place) bool { return p.begun.Load() || time.Since(p.enteredAt) < stalledAfter/2 })
+	return !slices.ContainsFunc(g.inside, func(p *place) bool { return p.beganAt.Load() != nil || time.Since(p.enteredAt) < stalledAfter/2 })
 }
 
 // enterNow counts a transaction that cannot wait, whatever the limit.
@@ -78,7 +79,8 @@ func (g *gate) leave(p *place) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if slices.Contains(g.inside, p) {
-		g.lastHeld = time.Since(p.enteredAt)
+		g.longest = max(g.longest, time.Since(p.enteredAt))
+		g.recordSpeed(p)
 	}
 	g.inside, g.queue = without(g.inside, p), without(g.queue, p)
 	for len(g.queue) > 0 && len(g.inside) < g.queue[0].limit {
@@ -87,6 +89,21 @@ func (g *gate) leave(p *place) {
 		g.add(next)
 		close(next.admitted)
 	}
+}
+
+// recordSpeed needs g.mu.
+func (g *gate) recordSpeed(p *place) {
+	if g.quick == nil {
+		g.quick = map[string]bool{}
+	}
+	began := p.beganAt.Load()
+	g.quick[p.client] = began != nil && time.Since(*began) < quickTransaction
+}
+
+func (g *gate) isQuick(client string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.quick[client]
 }
 
 // add needs g.mu.
@@ -111,15 +128,16 @@ func (g *gate) beginStoreWork() *notify.WaitGroup {
 }
 
 // giveWay lets the store finish the work that is waiting now, but not what comes later, which could go on for ever.
-func (g *gate) giveWay(ctx context.Context) {
+func (g *gate) giveWay(ctx context.Context, p *place) {
 	g.mu.Lock()
-	waiting, held := g.storeWork, g.lastHeld
-	// If another transaction is inside, the store cannot go on anyway.
-	if waiting == nil || waiting.Count() == 0 || len(g.inside) > 1 {
+	waiting, held := g.storeWork, g.longest
+	// If another long transaction is inside, the store cannot go on anyway.
+	blocked := slices.ContainsFunc(g.inside, func(other *place) bool { return other != p && !other.quick })
+	if waiting == nil || waiting.Count() == 0 || blocked {
 		g.mu.Unlock()
 		return
 	}
-	g.storeWork, g.lastHeld = nil, 0
+	g.storeWork, g.longest = nil, 0
 	g.mu.Unlock()
 
 	bounded, cancel := context.WithTimeout(ctx, min(max(held, minGiveWay), maxGiveWay))

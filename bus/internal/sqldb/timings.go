@@ -27,6 +27,8 @@ const (
 	// pauses for this share of the time that the last one took, within these bounds.
 	followUpShare            = 20
 	minFollowUp, maxFollowUp = time.Millisecond, 100 * time.Millisecond
+	// quickTransaction is how long a transaction may keep all others waiting, and still count as no obstacle to the store.
+	quickTransaction = 25 * time.Millisecond
 	// stalledAfter is how long a Join waits behind transactions that get no connection.
 	stalledAfter = time.Second
 )
