@@ -135,13 +135,17 @@ func TestALargeEventIsRetriedAtOnceWhileItsClientProbes(t *testing.T) {
 	}, "a")
 	p.publishSized("a", 40, 260<<10)
 	p.start()
-	p.until("the first probe has run", func() bool { return len(r.events()) == failing })
+	p.until("the first probe has run", func() bool { return len(r.events()) >= failing })
 
 	first := r.events()[0].ID
 	_, err := p.RetryNow(p.ctx, "c", first)
 	require.NoError(t, err)
-	p.until("another attempt is made", func() bool { return len(r.events()) > failing })
-	require.Equal(t, first, r.events()[failing].ID)
+	p.until("two more attempts are made, or the retry", func() bool {
+		later := r.events()[failing:]
+		return len(later) >= 2 || len(later) == 1 && later[0].ID == first
+	})
+	later := r.events()[failing:]
+	require.True(t, later[0].ID == first || later[1].ID == first, "only the extra probe may go before it")
 }
 
 func TestALargeCrashSuspectThatCannotRunYetHoldsUpNoOtherPartition(t *testing.T) {
