@@ -117,6 +117,7 @@ func TestEventsUnderATopicsNewNameAreSoughtAmongTheNewestMillion(t *testing.T) {
 				before := boot(t, db)
 				before.listen("c", "old")
 				before.publish("new", "oldest", "newest")
+				until(t, "both events have left the outbox", func() bool { return number(t, db, `SELECT count(*) FROM plugbus_events`) == 2 })
 				before.stop()
 				// The search goes by seq, so one row can stand for all the later events.
 				overriding := ""
