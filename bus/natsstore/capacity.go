@@ -43,7 +43,8 @@ type estimate struct {
 // topicCount is the latest count of one topic's subscribers that has ended, even if it failed.
 type topicCount struct {
 	began, ended time.Time
-	changes      int           // capacity.changes when it began
+	changes      int // capacity.changes when it began
+	failed       bool
 	next         chan struct{} // nil unless another count runs, whose end closes it
 }
 
@@ -80,7 +81,11 @@ func (c *capacity) reserve(ctx context.Context, e *driver.Event, fromHandler boo
 		return latest.began.Before(invalidatedAt) || inexact && check() != nil
 	}
 	// The caller may have a transaction open, so use the old count if the server is slow. The new one goes on, for the next caller.
-	deadline := time.Now().Add(recountLimit)
+	limit := recountLimit
+	if check() != nil && !latest.failed {
+		limit = refusalLimit // a wrong refusal would cost the caller its whole transaction
+	}
+	deadline := time.Now().Add(limit)
 	for i, inTime := 0, true; i < maxRecounts && inTime && mustCount(); i++ {
 		done := c.startCount(e.Topic)
 		c.mu.Unlock()
@@ -106,11 +111,12 @@ func (c *capacity) startCount(topic string) (done <-chan struct{}) {
 	began, changes := time.Now(), c.changes
 	latest.next = make(chan struct{})
 	c.store.Go(func(ctx context.Context) {
-		c.warn(c.countSubscribers(ctx, topic))
+		err := c.countSubscribers(ctx, topic)
+		c.warn(err)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		close(latest.next)
-		*latest = topicCount{began: began, ended: time.Now(), changes: changes}
+		*latest = topicCount{began: began, ended: time.Now(), changes: changes, failed: err != nil}
 	})
 	return latest.next
 }

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -60,6 +61,23 @@ func TestADrainedBacklogTakesEventsAgainHoweverSlowTheCount(t *testing.T) {
 			require.Eventually(t, func() bool { return !p.refuses("a") }, 10*time.Second, 10*time.Millisecond)
 		})
 	}
+}
+
+func TestARefusalWaitsForASlowCount(t *testing.T) {
+	t.Parallel()
+	url := natstest.New(t).URL()
+	listener := newProcess(t, url, natsstore.Options{Partitions: 1})
+	listener.handle(bus.ClientOptions{MaxBacklog: 4}, new(recorder).record, "a")
+	p := newProcess(t, url, natsstore.Options{})
+	p.publish("a", numbers(4)...)
+	require.True(t, p.refuses("a"))
+	listener.start()
+	listener.flush()
+	time.Sleep(100 * time.Millisecond) // the count that refused is out of date
+
+	delayOnce := sync.OnceFunc(func() { time.Sleep(600 * time.Millisecond) })
+	p.cable.onWrite(func([]byte) { delayOnce() })
+	require.False(t, p.refuses("a"))
 }
 
 func TestAStartReadsEachRecordOnlyAFewTimes(t *testing.T) {

@@ -48,8 +48,10 @@ const (
 // Counting backlogs, for MaxBacklog.
 const (
 	countEvery = time.Second // while this process publishes
-	// Before a publisher is refused, a count older than recountAfter is repeated, for at most recountLimit.
-	recountAfter, recountLimit = 50 * time.Millisecond, 500 * time.Millisecond
+	// Before a publisher is refused, a count older than recountAfter is repeated.
+	recountAfter = 50 * time.Millisecond
+	// A publisher waits for a count for recountLimit, or for refusalLimit if it would be refused and the last count worked.
+	recountLimit, refusalLimit = 500 * time.Millisecond, 2 * time.Second
 )
 
 // The server and the database.
