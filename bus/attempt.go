@@ -74,7 +74,8 @@ func (a *attempt) stage(ctx context.Context, b *Bus, e *driver.Event) (bool, err
 		w.foreign = append(w.foreign, foreignEvent{b, e})
 		return true, nil
 	}
-	w.work.Delivery = w.delivery
+	w.staging[0] = w.delivery
+	w.work.Deliveries = w.staging[:]
 	if err := b.store.Stage(ctx, &w.work, e); err != nil {
 		return false, err
 	}
@@ -89,22 +90,28 @@ type foreignEvent struct {
 	event *driver.Event
 }
 
-// Delivery implements txscope.Attempt.
-func (a *attempt) Delivery() (*driver.Delivery, *txscope.Bus, error) {
+// Deliveries implements txscope.Attempt.
+func (a *attempt) Deliveries() ([]*driver.Delivery, *txscope.Bus, error) {
 	running, err := a.lockIfRunning()
 	if !running {
 		return nil, nil, err
 	}
 	w := a.block.worker
 	defer w.mu.Unlock()
-	return new(*w.delivery), &w.client.bus.transactions, nil
+	return append([]*driver.Delivery{new(*w.delivery)}, w.others...), &w.client.bus.transactions, nil
 }
 
 // Failed implements txscope.Attempt.
 func (a *attempt) Failed() bool { return a.state() == failed }
 
-// RecordOnce implements txscope.Attempt. It warns of a Once that is skipped because of another in this attempt.
-func (a *attempt) RecordOnce(runs bool) {
+// RecordMixed implements txscope.Attempt. One event cannot be partly done, and a batch's handler gets the context of a member.
+func (a *attempt) RecordMixed() {}
+
+// RecordOnce implements txscope.Attempt.
+func (a *attempt) RecordOnce(runs bool) { a.recordOnce(a.event, runs) }
+
+// recordOnce warns of a Once that is skipped because of another in this attempt.
+func (a *attempt) recordOnce(e *driver.Event, runs bool) {
 	running, _ := a.lockIfRunning()
 	if !running {
 		return
@@ -114,6 +121,6 @@ func (a *attempt) RecordOnce(runs bool) {
 	second := w.ranOnce && !runs
 	w.mu.Unlock()
 	if second {
-		w.client.bus.log.Warn("second Once in one handler skipped; put all the work in one", eventAttrs(w.client, a.event)...)
+		w.client.bus.log.Warn("second Once in one handler skipped; put all the work in one", eventAttrs(w.client, e)...)
 	}
 }

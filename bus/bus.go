@@ -39,12 +39,13 @@ type Store struct {
 }
 
 // Embedded under these private names, the handles let the bus's own adapters
-// reach into a Store, a Bus or a Manifest, and add nothing to the API.
+// reach into a Store, a Bus, a Manifest or a SubscribeOption, and add nothing to the API.
 type (
 	storeHandle    = driver.Handle   //nolint:unused // see Store
 	hooksHandle    = testhook.Handle //nolint:unused // see Store
 	busHandle      = observe.Handle
 	manifestHandle = manifest.Handle
+	optionHandle   = manifest.Option //nolint:unused // see SubscribeOption
 )
 
 // Bus connects clients. All its methods are safe for concurrent use.
@@ -63,6 +64,8 @@ type Bus struct {
 	loops              *loop.Detector
 
 	stopping     atomic.Bool
+	accepting    context.Context // Stop ends it first
+	endAccepting context.CancelFunc
 	running      context.Context // the parent of all handlers' contexts; Stop ends it last
 	endRunning   context.CancelFunc
 	workers      notify.WaitGroup
@@ -106,6 +109,7 @@ func New(options Options) (*Bus, error) {
 	b.transactions = txscope.Bus{Store: b.store, Released: b.observers.released, Stopping: &b.stopping}
 	b.loops = loop.NewDetector(b.log, b.now)
 	b.onPublish, b.onEvent = splitMiddleware(options.Middleware)
+	b.accepting, b.endAccepting = context.WithCancel(context.Background())
 	b.running, b.endRunning = context.WithCancel(context.Background())
 	b.busHandle = observe.NewHandle(observe.Bus{Store: b.store, Clients: b.describeClients, AddObserver: b.observers.add})
 	return b, nil

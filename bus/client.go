@@ -68,6 +68,8 @@ type Client struct {
 
 	retried atomic.Uint64
 	dropped *atomic.Uint64
+	grouped atomic.Uint64 // events handled with the first of their group, which workers count
+	paces   paces
 
 	probing     atomic.Bool // see Stats.Probing
 	owesWarning atomic.Bool // the log does not say so yet

@@ -10,17 +10,16 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
-// A deliverFunc turns a stored event into a typed one, and calls a handler with it.
-type deliverFunc = func(ctx context.Context, e *driver.Event, attempt int) error
-
-func deliverTo[T any](c *Client, topic manifest.Topic, handler func(context.Context, Event[T]) error) deliverFunc {
+// deliverTo returns what turns a stored event into a typed one, and calls the handler with it.
+func deliverTo[T any](c *Client, about manifest.Subscription, handler func(context.Context, Event[T]) error) driver.Handler {
 	if handler == nil {
-		return nil
+		return driver.Handler{}
 	}
 	handler = wrap(c.bus.onEvent, c.name, handler)
+	topic := about.Topic
 	// Two versions may have one Go type, so with an upgrade the type does not tell that a payload is ready.
 	upgrades := topic.Upgrades != nil
-	return func(ctx context.Context, e *driver.Event, attempt int) error {
+	return driver.Handler{Handle: func(ctx context.Context, e *driver.Event, attempt int) error {
 		payload, ready := e.Payload.(*T)
 		if !ready || upgrades {
 			pointer, err := readPayload(&topic, e)
@@ -32,15 +31,15 @@ func deliverTo[T any](c *Client, topic manifest.Topic, handler func(context.Cont
 		var event Event[T]
 		event.fill(e, payload, topic.Name, attempt)
 		return handler(ctx, event)
-	}
+	}}
 }
 
-func deliverAllTo(c *Client, _ manifest.Topic, handler func(context.Context, Event[any]) error) deliverFunc {
+func deliverAllTo(c *Client, _ manifest.Subscription, handler func(context.Context, Event[any]) error) driver.Handler {
 	if handler == nil {
-		return nil
+		return driver.Handler{}
 	}
 	handler = wrap(c.bus.onEvent, c.name, handler)
-	return func(ctx context.Context, e *driver.Event, attempt int) error {
+	return driver.Handler{Handle: func(ctx context.Context, e *driver.Event, attempt int) error {
 		topic := c.bus.newestVersion(e.Topic)
 		if topic == nil {
 			topic = new(NewTopic[json.RawMessage](e.Topic).describe())
@@ -52,7 +51,7 @@ func deliverAllTo(c *Client, _ manifest.Topic, handler func(context.Context, Eve
 		var event Event[any]
 		event.fill(e, new(reflect.ValueOf(pointer).Elem().Interface()), topic.Name, attempt)
 		return handler(ctx, event)
-	}
+	}}
 }
 
 // readPayload decodes and upgrades the payload. Its failures are permanent, as another attempt would read the same.

@@ -17,28 +17,31 @@ const maxFailureText = 16 << 10
 // outageWait is the pause before an attempt that did not count is made again.
 const outageWait = 250 * time.Millisecond
 
-// fail discards what the attempt staged, and decides what becomes of its event.
-func (w *worker) fail(cause error, stack string) {
-	w.mu.Lock()
-	w.end(failed)
-	w.mu.Unlock()
-
+// fail discards what the attempt staged, decides what becomes of its event, and returns that.
+func (w *worker) fail(cause error, stack string) driver.Action {
+	others := w.discard()
 	c, ctx := w.client, w.client.bus.running
-	// Sprint survives an Error method that panics, as that of a nil pointer may.
-	failure := driver.Failure{Err: cause, Text: clip(fmt.Sprint(cause)), Stack: clip(stack)}
+	failure := describeFailure(cause, stack)
 	outcome := w.decide(failure)
+	if outcome.Action != driver.Snooze && outcome.Action != driver.Ack {
+		others = nil // only an event's own failure counts against it, so they go back to the queue
+	}
+	outcome.More = len(others)
 	err := w.source.Settle(ctx, outcome)
 	if outcome.Action == driver.Postpone {
 		err = errors.New("the store was unavailable, so the attempt does not count")
 	}
 	if err != nil {
 		w.logUnrecorded(fmt.Errorf("%w (the handler's error: %s)", err, failure.Text))
-		return
+		return driver.Postpone
 	}
 
-	attrs := append(w.attrs(), "error", failure.Text)
+	attrs, events := append(w.attrs(), "error", failure.Text), uint64(1+len(others))
 	if stack != "" {
 		attrs = append(attrs, "stack", failure.Stack)
+	}
+	if events > 1 {
+		attrs = append(attrs, "batch", events)
 	}
 	switch outcome.Action {
 	case driver.Retry:
@@ -47,17 +50,23 @@ func (w *worker) fail(cause error, stack string) {
 		c.warnIfProbing()
 		w.report(observe.Retried, failure)
 	case driver.Snooze:
-		c.retried.Add(1)
+		c.retried.Add(events)
 		c.bus.log.Info("handler asked for a later attempt", append(attrs, "wait", outcome.Wait)...)
-		w.report(observe.Retried, failure)
+		w.reportAll(others, observe.Retried, failure)
 	case driver.GiveUp:
 		c.bus.log.Error("handler failed; event is now a dead letter", attrs...)
 		w.report(observe.Dead, failure)
 	default:
-		c.dropped.Add(1)
+		c.dropped.Add(events)
 		c.bus.log.Warn("handler failed; event dropped", attrs...)
-		w.report(observe.Dropped, failure)
+		w.reportAll(others, observe.Dropped, failure)
 	}
+	return outcome.Action
+}
+
+func describeFailure(cause error, stack string) driver.Failure {
+	// Sprint survives an Error method that panics, as that of a nil pointer may.
+	return driver.Failure{Err: cause, Text: clip(fmt.Sprint(cause)), Stack: clip(stack)}
 }
 
 // decide is the failure policy.

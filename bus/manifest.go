@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
 
@@ -18,7 +19,7 @@ type Manifest struct {
 
 // A binder makes a subscription's handler from a receiver of the declared type.
 // It is nil if the module gave no method.
-type binder func(c *Client, receiver any) deliverFunc
+type binder func(c *Client, receiver any) driver.Handler
 
 // Declaration is one line of a manifest.
 type Declaration struct{ apply func(*Manifest) }
@@ -53,25 +54,25 @@ func Publishes[T any](topic Topic[T]) Declaration {
 // Subscribes declares that the module handles the topic with a method, written
 // as (*Service).onOrderPlaced. [Client.Bind] supplies its receiver.
 func Subscribes[S, T any](topic Topic[T], method func(S, context.Context, Event[T]) error, options ...SubscribeOption) Declaration {
-	return declareSubscription(topic.describe(), method, options, deliverTo[T])
+	return declareSubscription(describeSubscription(topic.describe(), options), method, deliverTo[T])
 }
 
 // SubscribesAll declares that the module handles every topic, as [SubscribeAll] does.
 func SubscribesAll[S any](method func(S, context.Context, Event[any]) error, options ...SubscribeOption) Declaration {
-	return declareSubscription(allTopics(), method, options, deliverAllTo)
+	return declareSubscription(describeSubscription(allTopics(), options), method, deliverAllTo)
 }
 
-func declareSubscription[S, T any](
-	topic manifest.Topic, method func(S, context.Context, Event[T]) error, options []SubscribeOption,
-	deliver func(*Client, manifest.Topic, func(context.Context, Event[T]) error) deliverFunc,
+// declareSubscription takes a method whose argument E is one event or a batch.
+func declareSubscription[S, E any](
+	subscription manifest.Subscription, method func(S, context.Context, E) error,
+	deliver func(*Client, manifest.Subscription, func(context.Context, E) error) driver.Handler,
 ) Declaration {
-	subscription := describeSubscription(topic, options)
 	subscription.Receiver = reflect.TypeFor[S]()
 	var bind binder
 	if method != nil {
-		bind = func(c *Client, receiver any) deliverFunc {
+		bind = func(c *Client, receiver any) driver.Handler {
 			s := receiver.(S)
-			return deliver(c, topic, func(ctx context.Context, e Event[T]) error { return method(s, ctx, e) })
+			return deliver(c, subscription, func(ctx context.Context, e E) error { return method(s, ctx, e) })
 		}
 	}
 	return Declaration{func(m *Manifest) {

@@ -144,7 +144,7 @@ func (b *Bus) stamp(e *driver.Event, s scope, options []PublishOption) {
 		}
 	}
 	if s.attempt != nil {
-		cause := s.attempt.event
+		cause := s.cause()
 		*e.Chain = driver.Chain{Cause: cause.ID, Flow: cause.Ancestry().Flow}
 	}
 }
@@ -155,7 +155,7 @@ func (b *Bus) submit(ctx context.Context, s scope, e *driver.Event, encode drive
 		return cannotPublish(e, err)
 	}
 	if s.attempt != nil {
-		b.loops.Published(s.attempt.client().name, s.attempt.event, e)
+		b.loops.Published(s.attempt.client().name, s.cause(), e)
 	}
 	if s.tx != nil {
 		if staged, err := s.tx.Stage(ctx, &b.transactions, e); staged {
@@ -166,7 +166,7 @@ func (b *Bus) submit(ctx context.Context, s scope, e *driver.Event, encode drive
 		if staged, err := s.attempt.stage(ctx, b, e); staged || err != nil {
 			return err
 		}
-		if c := s.attempt.client(); ctx.Err() != nil && (c.options.Timeout > 0 || c.bus != b) {
+		if c := s.attempt.client(); ctx.Err() != nil && (c.options.Timeout > 0 || s.member != nil || c.bus != b) {
 			ctx = context.WithoutCancel(ctx) // it ended with the attempt, or with the attempt's bus
 		}
 	}

@@ -108,10 +108,10 @@ func (c *Client) readManifest() ([]*driver.Subscription, error) {
 	}
 	var stored []*driver.Subscription
 	for i, declared := range about.Subscribes {
-		if err := c.checkSubscription(declared.Name, c.manifest.binders[i] != nil); err != nil {
+		if err := c.checkSubscription(declared, c.manifest.binders[i] != nil); err != nil {
 			return nil, err
 		}
-		s := newSubscription(c, declared, nil)
+		s := newSubscription(c, declared, driver.Handler{})
 		c.subscribes[declared.Name] = s
 		stored = append(stored, &s.stored)
 	}
@@ -155,11 +155,17 @@ func (c *Client) Bind(receivers ...any) error {
 		return err
 	}
 	// Binding runs middleware constructors, so it happens outside the lock.
-	handlers := map[string]deliverFunc{}
+	handlers := map[string]driver.Handler{}
 	for i, declared := range c.manifest.about.Subscribes {
-		if receiver := chosen[declared.Name]; receiver != nil {
-			handlers[declared.Name] = c.manifest.binders[i](c, receiver)
+		receiver := chosen[declared.Name]
+		if receiver == nil {
+			continue
 		}
+		handler := c.manifest.binders[i](c, receiver)
+		if err := c.shareTransactions(&handler, declared, receiver); err != nil {
+			return err
+		}
+		handlers[declared.Name] = handler
 	}
 
 	c.bus.mu.Lock()
@@ -170,7 +176,7 @@ func (c *Client) Bind(receivers ...any) error {
 		}
 	}
 	for topic, handler := range handlers {
-		c.subscribes[topic].stored.Handle = handler
+		c.subscribes[topic].stored.Handler = handler
 	}
 	c.startWorkers()
 	return nil

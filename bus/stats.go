@@ -72,7 +72,7 @@ func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
 
 // addCounters needs bus.mu.
 func (c *Client) addCounters(stats *Stats) {
-	stats.Retried = c.retried.Load()
+	stats.Handled, stats.Retried = c.grouped.Load(), c.retried.Load()
 	stats.Probing = c.probing.Load() && stats.Backlog > 0
 	for _, w := range c.workers {
 		handled, a := w.progress()

@@ -36,6 +36,7 @@ func (b *Bus) Stop(ctx context.Context) error {
 
 func (b *Bus) stop(ctx context.Context, started bool) error {
 	b.store.BeginStop()
+	b.endAccepting()
 	err := b.finishWork(ctx, started)
 	if err != nil {
 		// List what is running before ending the handlers' contexts, which lets them return.

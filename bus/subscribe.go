@@ -10,19 +10,22 @@ import (
 )
 
 // SubscribeOption changes one subscription.
-type SubscribeOption struct{ apply func(*manifest.Subscription) }
+type SubscribeOption struct {
+	optionHandle //nolint:unused // read through manifest.DatabaseOf
+	apply        func(*manifest.Subscription)
+}
 
 // Optional lets a module subscribe to a topic that nobody on the bus
 // publishes, such as one from a module that is not always installed.
 func Optional() SubscribeOption {
-	return SubscribeOption{func(s *manifest.Subscription) { s.Optional = true }}
+	return SubscribeOption{apply: func(s *manifest.Subscription) { s.Optional = true }}
 }
 
 // FromOldest makes a subscription that is new to a durable store begin with the
 // oldest retained event, so that a new module can fill its tables. Memory
 // retains nothing, so there it changes nothing.
 func FromOldest() SubscribeOption {
-	return SubscribeOption{func(s *manifest.Subscription) { s.FromOldest = true }}
+	return SubscribeOption{apply: func(s *manifest.Subscription) { s.FromOldest = true }}
 }
 
 // On SQLite the change would wait for the caller's own transaction. Every store
@@ -43,8 +46,8 @@ func Subscribe[T any](ctx context.Context, client *Client, topic Topic[T], handl
 	if client == nil {
 		return nil, errNilClient
 	}
-	about := topic.describe()
-	return client.subscribe(ctx, describeSubscription(about, options), deliverTo(client, about, handler))
+	about := describeSubscription(topic.describe(), options)
+	return client.subscribe(ctx, about, deliverTo(client, about, handler))
 }
 
 // SubscribeAll makes the client handle every topic, present and future, and must
@@ -58,7 +61,8 @@ func SubscribeAll(ctx context.Context, client *Client, handler Handler, options 
 	if client == nil {
 		return nil, errNilClient
 	}
-	return client.subscribe(ctx, describeSubscription(allTopics(), options), deliverAllTo(client, allTopics(), handler))
+	about := describeSubscription(allTopics(), options)
+	return client.subscribe(ctx, about, deliverAllTo(client, about, handler))
 }
 
 // Unsubscribe ends the subscription, on a durable store for all processes. What
@@ -96,23 +100,29 @@ func describeSubscription(topic manifest.Topic, options []SubscribeOption) manif
 		if option.apply != nil {
 			option.apply(&s)
 		}
+		if database := manifest.DatabaseOf(&option); database != nil {
+			s.Database = database
+		}
 	}
 	return s
 }
 
-func newSubscription(c *Client, about manifest.Subscription, deliver deliverFunc) *Subscription {
+func newSubscription(c *Client, about manifest.Subscription, handler driver.Handler) *Subscription {
 	return &Subscription{client: c, about: about, stored: driver.Subscription{
-		Topic: about.Name, FormerNames: about.AllNames()[1:], FromOldest: about.FromOldest, Handle: deliver,
+		Topic: about.Name, FormerNames: about.AllNames()[1:], FromOldest: about.FromOldest, Handler: handler,
 	}}
 }
 
-func (c *Client) subscribe(ctx context.Context, about manifest.Subscription, deliver deliverFunc) (*Subscription, error) {
+func (c *Client) subscribe(ctx context.Context, about manifest.Subscription, handler driver.Handler) (*Subscription, error) {
 	if scopeOf(ctx).inTransaction() {
 		return nil, fmt.Errorf("bus: subscribing %s to %q: %w", c.title(), about.Name, errInTransaction)
 	}
+	if err := c.shareTransactions(&handler, about, nil); err != nil {
+		return nil, err
+	}
 	c.changing.Lock()
 	defer c.changing.Unlock()
-	s := newSubscription(c, about, deliver)
+	s := newSubscription(c, about, handler)
 	if err := c.addSubscription(s); err != nil {
 		return nil, err
 	}
@@ -134,7 +144,7 @@ func (c *Client) addSubscription(s *Subscription) error {
 	if b.stopping.Load() && c.workers == nil {
 		return ErrStopped
 	}
-	if err := c.checkSubscription(s.about.Name, s.stored.Handle != nil); err != nil {
+	if err := c.checkSubscription(s.about, s.stored.Handle != nil); err != nil {
 		return err
 	}
 	c.subscribes[s.about.Name] = s // first, as claimTopics checks the subscriptions

@@ -36,7 +36,11 @@ func (b *Bus) checkClient(c *Client) error {
 	return nil
 }
 
-func (c *Client) checkSubscription(topic string, hasHandler bool) error {
+func (c *Client) checkSubscription(about manifest.Subscription, hasHandler bool) error {
+	topic := about.Name
+	if err := checkBatchOptions(about); err != nil {
+		return fmt.Errorf("bus: %s subscribes to %q %w", c.title(), topic, err)
+	}
 	switch {
 	case !hasHandler:
 		return fmt.Errorf("bus: %s subscribes to %q with a nil handler; give it a function", c.title(), topic)

@@ -13,7 +13,7 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
-// worker takes one event at a time from its client's queue, and calls the handler.
+// worker takes one event or one group at a time from its client's queue, and calls the handler.
 type worker struct {
 	client *Client
 	source driver.Worker
@@ -23,10 +23,16 @@ type worker struct {
 	delivery *driver.Delivery
 	began    time.Time // zero unless an observer is watching
 
+	// These say what a panic or runtime.Goexit has interrupted.
+	inHandler   bool
+	tryingGroup *group
+
 	// mu guards what the running attempt has staged. In memory, a handler that stages
 	// nothing and returns nil costs no lock.
 	mu      sync.Mutex
 	work    driver.UnitOfWork
+	others  []*driver.Delivery  // the further ones of a group, which share the attempt
+	staging [1]*driver.Delivery // for work, without an allocation
 	foreign []foreignEvent
 	ranOnce bool
 }
@@ -35,13 +41,17 @@ type worker struct {
 // it. The deferred call then fails the attempt, and starts a new goroutine.
 func (w *worker) run() {
 	b, timeout := w.client.bus, w.client.options.Timeout
-	inHandler := false
 	defer func() {
-		if !inHandler {
+		switch {
+		case w.inHandler:
+			w.inHandler = false
+			w.fail(panicError(recover()), string(debug.Stack()))
+		case w.tryingGroup != nil:
+			w.tryingGroup.afterGoexit()
+		default:
 			b.workers.Add(-1)
 			return
 		}
-		w.fail(panicError(recover()), string(debug.Stack()))
 		go w.run()
 	}()
 	for {
@@ -49,15 +59,19 @@ func (w *worker) run() {
 		if d == nil {
 			return
 		}
+		if d.Err == nil && d.Subscription.Grouping != nil {
+			w.runGroup(d)
+			continue
+		}
 		a := w.begin(b, d)
-		inHandler = true
+		w.inHandler = true
 		var err error
 		if d.Err == nil && timeout == 0 {
 			err = d.Subscription.Handle(a, d.Event, d.Attempt)
 		} else {
 			err = call(a, d, timeout)
 		}
-		inHandler = false
+		w.inHandler = false
 		switch {
 		case err != nil:
 			w.fail(err, "")
@@ -106,32 +120,65 @@ func (w *worker) begin(b *Bus, d *driver.Delivery) *attempt {
 }
 
 // call makes the attempts that need more than a call of the handler.
-func call(a *attempt, d *driver.Delivery, timeout time.Duration) error {
+func call(ctx context.Context, d *driver.Delivery, timeout time.Duration) error {
 	if d.Err != nil {
 		return Permanent(d.Err)
 	}
-	ctx, cancel := context.WithTimeout(a, timeout)
-	defer cancel()
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
 	return d.Subscription.Handle(ctx, d.Event, d.Attempt)
 }
 
-// succeed acknowledges the event, and releases what the attempt staged.
-func (w *worker) succeed() {
+// succeed acknowledges the attempt's events and releases what it staged. It reports whether that went well.
+func (w *worker) succeed() bool {
 	w.mu.Lock()
 	if err := w.releaseForeign(); err != nil {
 		w.mu.Unlock()
 		w.fail(err, "")
-		return
+		return false
 	}
-	if err := w.source.Settle(w.client.bus.running, driver.Outcome{Action: driver.Ack, Events: w.work.Events}); err != nil {
+	others := w.others
+	if err := w.source.Settle(w.client.bus.running, driver.Outcome{Action: driver.Ack, More: len(others), Events: w.work.Events}); err != nil {
 		w.end(failed)
 		w.mu.Unlock()
 		w.logUnrecorded(err)
-		return
+		return false
 	}
 	w.end(succeeded)
 	w.mu.Unlock()
-	w.report(observe.Handled, driver.Failure{})
+	if len(others) > 0 {
+		w.client.grouped.Add(uint64(len(others)))
+	}
+	w.reportAll(others, observe.Handled, driver.Failure{})
+	return true
+}
+
+// reportAll is report for the attempt's delivery, and for the others that share its outcome.
+func (w *worker) reportAll(others []*driver.Delivery, outcome observe.Outcome, failure driver.Failure) {
+	began := w.began
+	w.report(outcome, failure)
+	for _, d := range others {
+		w.delivery, w.began = d, began
+		w.report(outcome, failure)
+	}
+}
+
+func (w *worker) setOthers(others []*driver.Delivery) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.others = others
+}
+
+// discard ends the attempt as failed, and returns the others that were part of it.
+func (w *worker) discard() (others []*driver.Delivery) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	others = w.others
+	w.end(failed)
+	return others
 }
 
 // releaseForeign needs w.mu.
@@ -159,5 +206,5 @@ func (w *worker) end(outcome state) {
 	if cap(events) > 64 {
 		events = nil
 	}
-	w.work, w.foreign, w.ranOnce = driver.UnitOfWork{Events: events[:0]}, nil, false
+	w.work, w.others, w.foreign, w.ranOnce = driver.UnitOfWork{Events: events[:0]}, nil, nil, false
 }

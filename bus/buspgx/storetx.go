@@ -34,6 +34,9 @@ func (t storeTx) Rollback(ctx context.Context) error {
 	return t.tx.Rollback(ctx)
 }
 
+// Abandon ends the transaction while another goroutine may be using it. Unlike database/sql, pgx does not when its context ends.
+func (t storeTx) Abandon() { _ = t.tx.Conn().PgConn().Conn().Close() }
+
 // ID is the connection, as pgx has another Tx for each savepoint.
 func (t storeTx) ID() any { return t.tx.Conn() }
 

@@ -25,14 +25,18 @@ var (
 
 // turn is the one attempt that is under way.
 type turn struct {
-	queue    *queue
-	delivery driver.Delivery
-	mayRetry bool
-	fault    fault
-	err      error  // the handler's
-	snoozed  bool   // that was a RetryAfter
-	worker   string // the goroutine that runs the handler
-	over     chan struct{}
+	queue      *queue
+	delivery   driver.Delivery
+	others     int // events that have joined it in a group
+	mayRetry   bool
+	fault      fault
+	repeats    bool   // the fault has made it come again
+	rolledBack bool   // chaos has failed the commit of its group
+	err        error  // the handler's
+	errTopic   string // of the event that failed
+	snoozed    bool   // that was a RetryAfter
+	worker     string // the goroutine that runs the handler
+	over       chan struct{}
 }
 
 // drive starts the bus if need be, and calls fn as the only one to run deliveries.
@@ -200,7 +204,7 @@ func (r *run) untilIdle(ctx context.Context) error {
 			return ctx.Err()
 		}
 		if t.err != nil && !t.snoozed && !t.mayRetry && !inherited {
-			r.failures = append(r.failures, fmt.Errorf("bustest: the handler of %q for %q failed: %w", t.delivery.Client, t.delivery.Event.Topic, t.err))
+			r.failures = append(r.failures, fmt.Errorf("bustest: the handler of %q for %q failed: %w", t.delivery.Client, t.errTopic, t.err))
 		}
 	}
 }
@@ -287,5 +291,5 @@ func (s *store) endTurn(t *turn) {
 func (s *store) Attempted(a observe.Attempt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.running.err = a.Failure.Err
+	s.running.err, s.running.errTopic = a.Failure.Err, a.Event.Topic
 }

@@ -116,6 +116,18 @@ func (c *chaos) faultFor(q *queue, m *message) fault {
 	return []fault{duplicate, failAfterWork}[c.random.IntN(2)]
 }
 
+// groupSize returns the most events for the next batch or shared transaction, so that their bounds fall anywhere.
+func (c *chaos) groupSize(limit int) int { return min(limit, []int{1, 2, 5, limit}[c.random.IntN(4)]) }
+
+// failsCommit decides whether a shared transaction rolls back, as it would if one of its events failed.
+func (c *chaos) failsCommit(t *turn) bool {
+	if t.rolledBack || c.random.Float64() >= c.faultOdds {
+		return false
+	}
+	t.rolledBack = true
+	return true
+}
+
 func (c *chaos) released(e *driver.Event) { c.numbers[e] = len(c.numbers) + 1 }
 
 func (c *chaos) record(t *turn) {
@@ -130,6 +142,12 @@ func (c *chaos) record(t *turn) {
 		outcome = "handled, and will come again as a duplicate"
 	case t.fault == failAfterWork:
 		outcome = "failed after its work was done, and will come again"
+	}
+	if t.rolledBack {
+		outcome = "rolled back once; " + outcome
+	}
+	if t.others > 0 {
+		outcome = fmt.Sprintf("in a group of %d: %s", 1+t.others, outcome)
 	}
 	c.turns++
 	c.trace = append(c.trace, fmt.Sprintf("%4d. %s <- %s #%d, key %.*q: %s", c.turns, t.delivery.Client, e.Topic, c.numbers[e], traceText, e.Key, outcome))

@@ -82,6 +82,16 @@ func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Ev
 	return s.Store.Stage(ctx, work, e)
 }
 
+func (s *store) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (driver.Finish, error) {
+	s.mu.Lock()
+	fails := work.Handles && s.chaos != nil && s.chaos.failsCommit(s.running)
+	s.mu.Unlock()
+	if fails {
+		return nil, errChaos
+	}
+	return s.Store.PrepareCommit(ctx, work)
+}
+
 func (s *store) Close(ctx context.Context) error {
 	err := s.Store.Close(ctx)
 	s.mu.Lock()

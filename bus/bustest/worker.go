@@ -83,8 +83,30 @@ func (w *worker) Next(context.Context) *driver.Delivery {
 
 func (w *worker) IsOutage(context.Context, error) bool { return false }
 
+// Extend never waits, as nothing is published meanwhile.
+func (w *worker) Extend(ctx context.Context, size int) []*driver.Delivery {
+	s := w.queue.store
+	s.mu.Lock()
+	if s.chaos != nil {
+		size = s.chaos.groupSize(size)
+	}
+	s.mu.Unlock()
+	ended, cancel := context.WithCancel(ctx)
+	cancel()
+	others := w.queue.source.Extend(ended, size)
+	w.turn.others = len(others)
+	return others
+}
+
+func (w *worker) Interrupted() bool { return w.turn.repeats || w.queue.source.Interrupted() }
+
+func (w *worker) Yield(slow *driver.Delivery) { w.queue.source.Yield(slow) }
+
 // Settle leaves out all waits but that of RetryAfter, and adds the turn's fault.
 func (w *worker) Settle(ctx context.Context, outcome driver.Outcome) error {
+	if w.turn.repeats {
+		return errChaos // earlier events of its group come again, so this one must too
+	}
 	w.turn.snoozed = outcome.Action == driver.Snooze
 	if !w.turn.snoozed {
 		outcome.Wait = 0
@@ -94,7 +116,7 @@ func (w *worker) Settle(ctx context.Context, outcome driver.Outcome) error {
 		return errChaos
 	}
 	if outcome.Action == driver.Ack && w.turn.fault == duplicate {
-		outcome.Action = driver.Postpone
+		outcome.Action, w.turn.repeats = driver.Postpone, true
 	}
 	return w.queue.source.Settle(ctx, outcome)
 }

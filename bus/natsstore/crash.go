@@ -1,10 +1,6 @@
 package natsstore
 
-import (
-	"context"
-
-	"github.com/plugbus/plugbus/bus/internal/dispatch"
-)
+import "context"
 
 // Whoever frees the partition of an evicted member sets its Crashed. Each later owner passes
 // that on to its dispatcher, which then marks attempts (see package dispatch), until
@@ -54,7 +50,7 @@ func (q *queue) storeMark(ctx context.Context, m *message, crashes int) error {
 }
 
 // unmark takes back the mark of an attempt that may still be running.
-func (q *queue) unmark(ctx context.Context, unmark dispatch.Settlement[messageRef]) error {
+func (q *queue) unmark(ctx context.Context, unmark settlement) error {
 	lowered := q.lowerMark(unmark.Message, unmark.Mark)
 	if !lowered {
 		return nil

@@ -72,9 +72,11 @@ func (q *queue) reportRemoved(r *record) {
 			}
 			c.revoke() // until apply gives it the remaining subscriptions
 			reached := c.cursor(s)
-			if m := q.running(c.partition); m != nil && m.Ref.claim == c && m.Ref.subscription.ID == s.ID && !c.hasPassed(m) {
-				reached = uint64(m.Seq)
-				q.markDeleted(m)
+			for _, m := range q.running(c.partition) {
+				if m.Ref.claim == c && m.Ref.subscription.ID == s.ID && !c.hasPassed(m) {
+					reached = uint64(m.Seq)
+					q.markDeleted(m)
+				}
 			}
 			r.Partitions[c.partition].setCursor(s, reached)
 		}

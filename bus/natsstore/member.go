@@ -202,7 +202,7 @@ func (q *queue) rebalance(r *record) (freed bool) {
 		if stored.Owner != "" && stored.Owner != self && !ownerAlive { // one that leaves frees its own
 			stored.Crashed = never
 		}
-		if stored.Owner != "" && !ownerAlive || revoke && q.running(p) == nil {
+		if stored.Owner != "" && !ownerAlive || revoke && len(q.running(p)) == 0 {
 			stored.Owner, freed = "", true
 		}
 		if stored.Owner == "" && assigned {

@@ -28,6 +28,7 @@ type messageRef struct {
 	subscription subscription
 	storedAt     time.Time
 	event        incoming
+	addedMarks   []markRow // by its latest Once; only its worker uses this
 
 	held      bool // it counts against the read-ahead budget
 	deleted   bool // the stored record no longer has it queued, so it will not come again
@@ -72,15 +73,15 @@ func (c *claim) stopReader() {
 	}
 }
 
-// running returns the partition's message that a worker has, or nil. It may be
+// running returns the partition's messages that a worker has, in order. They may be
 // from an earlier claim. Revoke the claim first, so that no other attempt can begin.
-func (q *queue) running(partition int) *message {
+func (q *queue) running(partition int) (messages []*message) {
 	for _, a := range q.dispatcher.Running() {
 		if a.Partition == partition {
-			return a.Message
+			messages = append(messages, a.Message)
 		}
 	}
-	return nil
+	return messages
 }
 
 // Fetch implements dispatch.Consumer. It takes what the partitions' readers have buffered.

@@ -127,7 +127,7 @@ func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Ev
 			return err
 		}
 	}
-	return s.reserve(ctx, e, work.Delivery != nil, s.DB.KeyTakenFor(ctx, work))
+	return s.reserve(ctx, e, work.InHandler(), s.DB.KeyTakenFor(ctx, work))
 }
 
 // PrepareCommit inserts the events only now, when the transaction has all its locks.
@@ -142,8 +142,8 @@ func (s *store) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (dri
 	if err := insertRows(s.DB.On(ctx, work.Tx), batch); err != nil {
 		return nil, err
 	}
-	if work.Delivery != nil {
-		m := work.Delivery.Claim.(*message)
+	for _, d := range work.Deliveries {
+		m := d.Claim.(*message)
 		if err := m.Ref.claim.queue.checkClaim(m); err != nil {
 			return nil, err
 		}

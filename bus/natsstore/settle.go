@@ -13,27 +13,37 @@ import (
 )
 
 // Settle implements dispatch.Consumer. It moves cursors in memory, and the next sync stores them.
-func (q *queue) Settle(ctx context.Context, settlements []dispatch.Settlement[messageRef]) error {
+func (q *queue) Settle(ctx context.Context, settlements []settlement) error {
 	defer q.syncSoon.Send() // that sync also frees a revoked partition
+	first := settlements[0]
+	switch first.Action {
+	case driver.Begin:
+		return q.beginOnlyAttempts(ctx, settlements)
+	case driver.Mark:
+		return q.storeMark(ctx, first.Message, first.Mark)
+	case driver.Unmark:
+		return q.unmark(ctx, first)
+	}
+	if err := q.releaseFollowOns(ctx, settlements); err != nil {
+		q.lowerMark(first.Message, first.Crashes) // the attempt does not count, but it was no crash
+		return err
+	}
 	for _, each := range settlements {
-		if err := q.settle(ctx, each); err != nil {
+		if err := q.settle(ctx, each, len(first.Events) > 0); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (q *queue) settle(ctx context.Context, each dispatch.Settlement[messageRef]) error {
+type settlement = dispatch.Settlement[messageRef]
+
+func (q *queue) settle(ctx context.Context, each settlement, sentEvents bool) error {
 	m := each.Message
-	switch each.Action {
-	case driver.Begin:
-		return q.beginOnlyAttempt(ctx, m)
-	case driver.Mark:
-		return q.storeMark(ctx, m, each.Mark)
-	case driver.Unmark:
-		return q.unmark(ctx, each)
-	}
 	err := q.recordOutcome(ctx, m, each.Outcome)
+	if sentEvents {
+		err = nil // what was sent cannot be undone, even if the claim is lost and the event comes again
+	}
 	if err != nil || each.Action == driver.Postpone {
 		q.lowerMark(m, m.Crashes) // the attempt does not count, but it was no crash
 		return err
@@ -53,24 +63,21 @@ func waits(outcome driver.Outcome) bool {
 }
 
 func (q *queue) recordOutcome(ctx context.Context, m *message, outcome driver.Outcome) error {
-	if len(outcome.Events) == 0 && !waits(outcome) && outcome.Action != driver.GiveUp {
+	if !waits(outcome) && outcome.Action != driver.GiveUp {
 		return q.settleInMemory(m, outcome.Action)
 	}
 	// The other outcomes write to the server, which only the partition's owner may do.
-	err := q.checkClaim(m)
-	switch {
-	case err != nil:
-	case waits(outcome):
+	if err := q.checkClaim(m); err != nil {
+		return err
+	}
+	if waits(outcome) {
 		return q.storeRetry(ctx, m, outcome)
-	case outcome.Action == driver.GiveUp:
-		err = q.store.addDeadLetter(ctx, q.recordID(), m, outcome.Failure)
-	default:
-		err = q.store.releaseFollowOns(ctx, m, outcome.Events)
 	}
-	if err == nil {
-		_ = q.settleInMemory(m, driver.Ack) // what was sent cannot be undone, even if the claim is lost and the event comes again
+	if err := q.store.addDeadLetter(ctx, q.recordID(), m, outcome.Failure); err != nil {
+		return err
 	}
-	return err
+	_ = q.settleInMemory(m, driver.Ack) // the letter cannot be undone, even if the claim is lost and the event comes again
+	return nil
 }
 
 // settleInMemory moves the claim's cursors past the message, unless the attempt is postponed.
@@ -116,15 +123,27 @@ func (q *queue) checkClaim(m *message) error {
 	return nil
 }
 
-// beginOnlyAttempt stores an AtMostOnce event as settled before its attempt, so that no crash can bring it back.
-func (q *queue) beginOnlyAttempt(ctx context.Context, m *message) error {
-	if err := q.settleInMemory(m, driver.Begin); err != nil {
-		return err
+// checkClaims is checkClaim for a group.
+func (q *queue) checkClaims(group []settlement) error {
+	for _, each := range group {
+		if err := q.checkClaim(each.Message); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// beginOnlyAttempts stores AtMostOnce events as settled before their attempt, so that no crash can bring them back.
+func (q *queue) beginOnlyAttempts(ctx context.Context, group []settlement) error {
+	for _, each := range group {
+		if err := q.settleInMemory(each.Message, driver.Begin); err != nil {
+			return err
+		}
 	}
 	for {
-		// Stop must not cancel the write: it might arrive anyway, and the event would be lost without an attempt.
+		// Stop must not cancel the write: it might arrive anyway, and the events would be lost without an attempt.
 		if err := q.sync(context.WithoutCancel(ctx)); err == nil {
-			return q.checkClaim(m)
+			return q.checkClaims(group)
 		}
 		if q.store.Stopping() || !notify.Sleep(ctx, errorPause) {
 			return driver.ErrStopped
@@ -149,11 +168,26 @@ func (q *queue) storeRetry(ctx context.Context, m *message, outcome driver.Outco
 	return err
 }
 
-// releaseFollowOns sends what the attempt staged; what JetStream does not take goes to the outbox.
+// releaseFollowOns sends what the group's attempt has staged, which only the owner of its partitions may do.
+func (q *queue) releaseFollowOns(ctx context.Context, group []settlement) error {
+	events := group[0].Events
+	if len(events) == 0 {
+		return nil
+	}
+	if err := q.checkClaims(group); err != nil {
+		return err
+	}
+	name := deliveryName(group[0].Message)
+	for _, each := range group[1:] { // a batch that comes again with other events may mean something else by the same payload
+		name = derivedID(name, deliveryName(each.Message)).String()
+	}
+	return q.store.sendFollowOns(ctx, name, events)
+}
+
+// sendFollowOns sends the events of the delivery with that name; what JetStream does not take goes to the outbox.
 // The cursor moves only afterwards, so a crash in between repeats the attempt. That
 // derives the same message IDs, and JetStream drops the events that it already has.
-func (s *store) releaseFollowOns(ctx context.Context, m *message, events []*driver.Event) error {
-	name := deliveryName(m)
+func (s *store) sendFollowOns(ctx context.Context, name string, events []*driver.Event) error {
 	batch := make([]outgoing, len(events))
 	for i, e := range events {
 		batch[i] = outgoing{e, derivedID(name, strconv.Itoa(i), e.Topic, e.Key, string(e.Data)).String()}

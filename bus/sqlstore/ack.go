@@ -8,6 +8,7 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/dispatch"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/notify"
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 const (
@@ -24,24 +25,70 @@ type ack struct {
 	event     driver.ID
 }
 
-// acknowledge adds the event to the pending acks.
-func (q *queue) acknowledge(outcome settlement) error {
+// acknowledge adds the events to the pending acks.
+func (q *queue) acknowledge(outcomes []settlement) error {
 	s := q.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if outcome.Ref.lease != s.lease.id {
+	switch first := &outcomes[0].Ref; {
+	case first.acknowledged:
+		return nil
+	case first.lease != s.lease.id:
 		return dispatch.ErrClaimLost
 	}
-	s.acks = append(s.acks, ack{outcome.Ref, outcome.Partition, outcome.Event.ID})
-	outcome.Ref.stored.changesBegun++
-	q.countOutcome(outcome)
-	if len(s.acks) == 1 {
+	before := len(s.acks)
+	for _, each := range outcomes {
+		s.acks = append(s.acks, ack{each.Ref, each.Partition, each.Event.ID})
+		each.Ref.stored.changesBegun++
+		q.countOutcome(each)
+	}
+	if before == 0 {
 		s.ackBy = time.Now().Add(ackWithin)
 	}
-	if len(s.acks) == 1 || len(s.acks) == ackBatch {
+	if before == 0 || before < ackBatch && len(s.acks) >= ackBatch {
 		s.ackNow.Send()
 	}
 	return nil
+}
+
+// acknowledgeIn deletes the rows of a group in its own transaction. Give finish the outcome of the commit.
+// A lone event joins the pending acks as usual, which keeps two statements out of its latency.
+func (s *store) acknowledgeIn(tx sqldb.Session, work *driver.UnitOfWork) (finish func(outcome error), err error) {
+	if !work.Handles || len(work.Deliveries) == 1 {
+		return func(error) {}, nil
+	}
+	var messages []*message
+	var rows []rowID
+	for _, d := range work.Deliveries {
+		m := d.Claim.(attempt).message
+		messages, rows = append(messages, m), append(rows, m.Ref.rowID)
+	}
+	if err := tx.Exec("PreferIndexes"); err != nil {
+		return nil, err
+	}
+	for group, seqs := range groupRows(rows) {
+		if err := tx.Exec("Acknowledge", group.client, group.revision, sqldb.List(seqs)); err != nil {
+			return nil, err
+		}
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	client := messages[0].Ref.stored
+	client.changesBegun += len(messages)
+	return func(outcome error) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		client.changesEnded += len(messages)
+		if outcome != nil {
+			return
+		}
+		for _, m := range messages {
+			m.Ref.acknowledged = true
+		}
+		client.account.Queued -= len(messages)
+		client.account.Shrunk()
+	}, nil
 }
 
 // pendingAcks returns the pending acks of this client. It needs store.mu.

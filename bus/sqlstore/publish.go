@@ -35,20 +35,8 @@ func (s *store) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Ev
 		}
 		isRepeat = s.DB.KeyTakenFor(ctx, work)
 	}
-	_, err := s.reserve(e, work.Delivery != nil, isRepeat)
+	_, err := s.reserve(e, work.InHandler(), isRepeat)
 	return err
-}
-
-func (s *store) Once(ctx context.Context, work *driver.UnitOfWork) (bool, error) {
-	if err := s.DB.Check(ctx, work); err != nil {
-		return false, err
-	}
-	a, id := attemptOf(work), work.Delivery.Event.ID
-	added, err := s.DB.On(ctx, work.Tx).Count("MarkOnce", id[:], sqldb.MarkOwner(a.client), time.Now().UnixMicro(), a.lease.id)
-	if err != nil {
-		return false, fmt.Errorf("bus: storing the mark of Once: %w", s.trackError(err))
-	}
-	return added > 0, nil
 }
 
 func (s *store) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (driver.Finish, error) {
@@ -77,8 +65,14 @@ func (s *store) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (dri
 		s.countRows(rows, err)
 		return nil, s.trackError(err)
 	}
+	finishAcks, err := s.acknowledgeIn(tx, work)
+	if err != nil {
+		s.countRows(rows, err)
+		return nil, s.trackError(err)
+	}
 	return func(_ context.Context, outcome error) bool {
 		s.countRows(rows, s.trackError(outcome))
+		finishAcks(outcome)
 		if outcome == nil {
 			s.advanceCheckpoint(seen)
 		}
@@ -90,11 +84,11 @@ func (s *store) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (dri
 // checked against the attempt's checkpoint. Only a transaction that has SQLite's write lock, as
 // one with a Once mark or events does, is sure to see the current checkpoint.
 func (s *store) fenceWork(tx sqldb.Session, work *driver.UnitOfWork) (seen lease, err error) {
-	if work.Delivery == nil {
+	if !work.InHandler() {
 		return seen, nil
 	}
 	claimed := attemptOf(work).lease
-	if !tx.Has("RaiseLease") || !work.Once && len(work.Events) == 0 {
+	if !tx.Has("RaiseLease") || len(work.Marks) == 0 && len(work.Events) == 0 {
 		return seen, claimed.fence(tx)
 	}
 	current, _ := s.currentLease()
@@ -107,7 +101,7 @@ func (s *store) fenceWork(tx sqldb.Session, work *driver.UnitOfWork) (seen lease
 // confirmLease replaces fenceWork for a transaction on another database. That cannot
 // lock the lease, so this process's clock has to say whether the lease is still valid.
 func (s *store) confirmLease(ctx context.Context, work *driver.UnitOfWork) error {
-	if work.Delivery == nil {
+	if !work.InHandler() {
 		return nil
 	}
 	claimed := attemptOf(work).lease

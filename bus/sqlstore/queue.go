@@ -39,6 +39,8 @@ type rowRef struct {
 	rowID
 	stored *client
 	lease  int64
+
+	acknowledged bool // its handler's transaction has deleted the row; store.mu guards this
 }
 
 type message = dispatch.Message[rowRef]
@@ -84,23 +86,40 @@ type attempt struct {
 	client int64
 	// lease is a copy from the start of the attempt. Its checkpoint covers the work on
 	// the key's earlier events, and no snapshot that the handler takes is older than it.
-	lease lease
+	lease   lease
+	message *message
 }
 
-func attemptOf(work *driver.UnitOfWork) attempt { return work.Delivery.Claim.(attempt) }
+// attemptOf returns the attempt of the work's last delivery. In a group, its checkpoint covers all the others'.
+func attemptOf(work *driver.UnitOfWork) attempt {
+	return work.Deliveries[len(work.Deliveries)-1].Claim.(attempt)
+}
 
 func (w worker) Next(ctx context.Context) *driver.Delivery {
 	delivery := w.Worker.Next(ctx)
 	if delivery == nil {
 		return nil
 	}
-	from := delivery.Claim.(*message).Ref
-	current, _ := w.store.currentLease()
-	if current.id != from.lease {
-		current = lease{id: from.lease} // it was replaced just now, so every check of it fails
-	}
-	delivery.Claim = attempt{from.client, current}
+	w.claim(delivery)
 	return delivery
+}
+
+func (w worker) Extend(ctx context.Context, size int) []*driver.Delivery {
+	deliveries := w.Worker.Extend(ctx, size)
+	w.claim(deliveries...)
+	return deliveries
+}
+
+func (w worker) claim(deliveries ...*driver.Delivery) {
+	current, _ := w.store.currentLease()
+	for _, d := range deliveries {
+		m := d.Claim.(*message)
+		claimed := current
+		if current.id != m.Ref.lease {
+			claimed = lease{id: m.Ref.lease} // it was replaced just now, so every check of it fails
+		}
+		d.Claim = attempt{m.Ref.client, claimed, m}
+	}
 }
 
 func (q *queue) setOwned(parts partitions) {

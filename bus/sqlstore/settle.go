@@ -15,48 +15,56 @@ type settlement = dispatch.Settlement[rowRef]
 
 var errRowChanged = errors.New("sqlstore: another process has dropped or replayed the event")
 
-// Settle implements dispatch.Consumer.
-func (q *queue) Settle(ctx context.Context, settlements []settlement) error {
-	for _, each := range settlements {
-		if err := q.settle(ctx, each); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// settle stores one outcome. If that only deletes a row, it does not wait for the database.
-func (q *queue) settle(ctx context.Context, outcome settlement) error {
+// Settle implements dispatch.Consumer. If the outcomes only delete rows, it does not wait for the database.
+func (q *queue) Settle(ctx context.Context, outcomes []settlement) error {
+	first := outcomes[0]
 	switch {
-	case outcome.Action == driver.Postpone:
+	case first.Action == driver.Postpone:
 		return nil
-	case outcome.Action == driver.Drop, outcome.Action == driver.Ack && len(outcome.Events) == 0 && !outcome.Immediate:
-		return q.acknowledge(outcome)
+	case first.Action == driver.Drop, first.Action == driver.Ack && len(first.Events) == 0 && !first.Immediate:
+		return q.acknowledge(outcomes)
 	}
-	s, client := q.store, outcome.Ref.stored
+	s, client := q.store, first.Ref.stored
 	s.mu.Lock()
-	client.changesBegun++
+	client.changesBegun += len(outcomes)
 	s.mu.Unlock()
 
-	var rowChanged bool
-	settle := func(tx sqldb.Session) { rowChanged = writeOutcome(tx, outcome) }
-	err := s.storeEvents(outcome.Events, func(rows []newRow) error {
-		return s.settlements.do(ctx, &write{rows: rows, lease: outcome.Ref.lease, settle: settle})
+	var changed []int // the partitions of rows that have been deleted or replayed
+	settle := func(tx sqldb.Session) { changed = writeOutcomes(tx, outcomes) }
+	err := s.storeEvents(first.Events, func(rows []newRow) error {
+		return s.settlements.do(ctx, &write{rows: rows, lease: first.Ref.lease, settle: settle})
 	})
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	client.changesEnded++
+	client.changesEnded += len(outcomes)
 	switch {
 	case err != nil:
 		return fmt.Errorf("sqlstore: %w", err)
-	case rowChanged && (outcome.Action == driver.Begin || outcome.Action == driver.Mark):
+	case len(changed) > 0 && (first.Action == driver.Begin || first.Action == driver.Mark):
 		return errRowChanged
-	case rowChanged:
-		q.dispatcher.Reload(outcome.Partition) // the row, if there still is one, says what comes next
+	case len(changed) > 0:
+		q.dispatcher.Reload(changed...) // the row, if there still is one, says what comes next
 	}
-	q.countOutcome(outcome)
+	for _, each := range outcomes {
+		q.countOutcome(each)
+	}
 	return nil
+}
+
+// writeOutcomes returns the partitions in which an attempt went unrecorded.
+func writeOutcomes(tx sqldb.Session, outcomes []settlement) (changed []int) {
+	var finished []rowID
+	for _, each := range outcomes {
+		if rowChanged := writeOutcome(tx, each); rowChanged {
+			changed = append(changed, each.Partition)
+		}
+		if each.Action == driver.Ack || each.Action == driver.GiveUp {
+			finished = append(finished, each.Ref.rowID)
+		}
+	}
+	deleteRows(tx, finished)
+	return changed
 }
 
 // writeOutcome reports whether an attempt went unrecorded because its row has been deleted or replayed.
@@ -83,7 +91,6 @@ func writeOutcome(tx sqldb.Session, outcome settlement) (rowChanged bool) {
 		tx.Do("InsertDeadLetter", row.client, row.seq, outcome.Event.Topic, outcome.Attempts+1,
 			time.Now().UnixMicro(), []byte(outcome.Failure.Text), []byte(outcome.Failure.Stack))
 	}
-	deleteRows(tx, []rowID{row})
 	return false
 }
 
@@ -103,14 +110,19 @@ func (q *queue) countOutcome(outcome settlement) {
 	}
 }
 
-// deleteRows removes events from their queues, with one statement for each client and revision.
+// deleteRows removes events from their queues.
 func deleteRows(tx sqldb.Session, rows []rowID) {
+	for group, seqs := range groupRows(rows) {
+		tx.Do("Acknowledge", group.client, group.revision, sqldb.List(seqs))
+	}
+}
+
+// groupRows returns the rows' seqs for each client and revision, which one statement can delete.
+func groupRows(rows []rowID) map[rowID][]int64 {
 	groups := map[rowID][]int64{}
 	for _, row := range rows {
 		group := rowID{client: row.client, revision: row.revision}
 		groups[group] = append(groups[group], row.seq)
 	}
-	for group, seqs := range groups {
-		tx.Do("Acknowledge", group.client, group.revision, sqldb.List(seqs))
-	}
+	return groups
 }

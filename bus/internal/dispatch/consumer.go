@@ -17,7 +17,8 @@ type Consumer[R any] interface {
 	// in order within each partition. It does not wait for new ones: the store
 	// calls [Dispatcher.Wake] when it has some. One call runs at a time.
 	Fetch(context.Context, Request) (Batch[R], error)
-	// Settle records the outcomes, in order, and releases their events with them.
+	// Settle records the outcomes, in order, and releases their events with them. Several
+	// are those of a group: they have one action, and only the first has events.
 	// After an error they may or may not be recorded. Workers call it at the same time.
 	Settle(context.Context, []Settlement[R]) error
 }
@@ -61,6 +62,7 @@ type Message[R any] struct {
 	stalled     bool // it is first of its key, and the messages behind it are parked
 	needsReload bool // the store's record may differ from this, so fetch it again before another attempt
 	deleted     bool // the store no longer has it
+	begun       bool // the store has been told of its one AtMostOnce attempt; only its worker uses this
 }
 
 type state uint8
@@ -73,6 +75,9 @@ const (
 )
 
 func (m *Message[R]) isForgotten() bool { return m.state == forgotten }
+
+// isGone reports whether a running message has left the store.
+func (m *Message[R]) isGone() bool { return m.deleted || m.state == done }
 
 // Settlement is the outcome for one message. For a Retry or a Snooze, the message has its new RetryAt.
 type Settlement[R any] struct {
@@ -99,6 +104,7 @@ type Options[R any] struct {
 	Clock      driver.Clock // the default is the real one
 	Partitions int          // numbered from 0; the default is 1
 	ReadAhead  ReadAhead
+	InOrder    bool       // a group that shares a transaction passes over no older message
 	Health     Health     // nil if the store cannot be down
 	Isolation  *Isolation // nil if the store does not outlive a crash
 

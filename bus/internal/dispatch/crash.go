@@ -83,11 +83,11 @@ func (d *Dispatcher[R]) markFor(m *Message[R]) int {
 	return suspectAt
 }
 
-// mark stores the mark of the worker's attempt, and reports whether that may start.
-func (w *Worker[R]) mark(ctx context.Context, m *Message[R]) bool {
+// mark stores the mark of the worker's attempt, which may start unless there is an error.
+func (w *Worker[R]) mark(ctx context.Context, m *Message[R]) error {
 	d := w.dispatcher
 	unmark := Settlement[R]{Message: m, Outcome: driver.Outcome{Action: driver.Unmark}, Mark: m.Crashes}
-	err := w.settle(ctx, Settlement[R]{Message: m, Outcome: driver.Outcome{Action: driver.Mark}, Mark: w.markWith})
+	err := d.consumer.Settle(ctx, []Settlement[R]{{Message: m, Outcome: driver.Outcome{Action: driver.Mark}, Mark: w.markWith}})
 
 	d.mu.Lock()
 	d.marked[m.Seq] = unmark // even after an error, as the write may have gone through
@@ -95,9 +95,10 @@ func (w *Worker[R]) mark(ctx context.Context, m *Message[R]) bool {
 	w.began = d.options.Clock.Now()
 	d.mu.Unlock()
 	if stopped { // Dispatcher.Unmark may have come too early
-		_ = w.settle(ctx, unmark) // at worst the next attempt runs alone
+		_ = d.consumer.Settle(ctx, []Settlement[R]{unmark}) // at worst the next attempt runs alone
+		return driver.ErrStopped
 	}
-	return err == nil && !stopped
+	return err
 }
 
 // endMarked follows a marked attempt. The marking ends when each worker has had the time to repeat what
@@ -107,7 +108,9 @@ func (d *Dispatcher[R]) endMarked(m *Message[R], took time.Duration) {
 	delete(d.marked, m.Seq)
 	if r := d.recovery; r != nil && attempted && m.Crashes == 0 {
 		r.attempts++
-		if !d.hasMarkBefore(m.Seq) { // the cause may be queued behind that attempt, however much others do meanwhile
+		// The cause may have been anywhere in a group, whose events now run one by one.
+		pastGroups := r.attempts > (m.Subscription.GroupSize()-1)*d.options.Workers
+		if pastGroups && !d.hasMarkBefore(m.Seq) { // the cause may be queued behind that attempt, however much others do meanwhile
 			r.spent += min(took, ackLag)
 		}
 		if r.attempts >= maxMarked || r.spent >= 3*ackLag*time.Duration(d.options.Workers) {

@@ -17,10 +17,11 @@ type Dispatcher[R any] struct {
 	options  Options[R]
 	fetchNow notify.Signal
 
-	mu      sync.Mutex // guards the rest, and the messages' private fields
-	keys    map[string]keyQueue[R]
-	workers []*Worker[R]
-	running int
+	mu        sync.Mutex // guards the rest, and the messages' private fields
+	keys      map[string]keyQueue[R]
+	workers   []*Worker[R]
+	running   int          // workers that have messages
+	searching []*Worker[R] // those that are in Extend
 
 	// The first message of each key is running, is unroutable, or is in one of these.
 	ready     messageHeap[R] // oldest first
@@ -46,7 +47,8 @@ type Dispatcher[R any] struct {
 	leased          bool
 	leaseUntil      time.Time
 
-	work        sync.Cond // wakes idle workers
+	work        sync.Cond       // wakes idle workers
+	changed     notify.Notifier // wakes those that wait to fill a group
 	noneRunning notify.Notifier
 	stopTimer   func() bool // of the timer for nextChange
 	timerAt     time.Time   // when that timer fires; zero if none is set
@@ -96,6 +98,7 @@ func (d *Dispatcher[R]) Stop() {
 	d.stopped = true
 	d.setTimer(time.Time{})
 	d.work.Broadcast()
+	d.changed.Notify()
 }
 
 // WaitForAttempts waits until no worker has a message.
@@ -122,7 +125,7 @@ func (d *Dispatcher[R]) Running() (attempts []Attempt[R]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, w := range d.workers {
-		if m := w.message; m != nil {
+		for _, m := range w.messages {
 			attempts = append(attempts, Attempt[R]{m, w.began})
 		}
 	}
@@ -134,13 +137,6 @@ func (d *Dispatcher[R]) Idle() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.running == 0 && d.ready.Len() == 0
-}
-
-// HasKey reports whether a message with that OrderKey is queued or running.
-func (d *Dispatcher[R]) HasKey(key string) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.keys[key].first != nil
 }
 
 // Firsts returns the first message of each key, unless that is parked.

@@ -10,6 +10,10 @@
 // failed one is retried before the next. Of the ready ones, the oldest goes first,
 // and retries that are due take turns with them (schedule.go).
 //
+// The exception is a group: a worker may add ready messages to its own, and the next
+// ones of the keys that it has (group.go). It settles them in order, up to the first
+// failure, and the rest go back to their queues as they were (outcome.go).
+//
 // A message that waits for a retry holds up its key and nothing else. It has no
 // worker, and the messages behind it are parked: the dispatcher keeps their numbers,
 // and fetches them again when their turn comes (park.go).

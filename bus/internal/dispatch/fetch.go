@@ -37,6 +37,7 @@ func (d *Dispatcher[R]) Wake() {
 	defer d.mu.Unlock()
 	d.more = true
 	d.wakeFetcher()
+	d.changed.Notify()
 }
 
 // Run reads ahead until the context ends. The store runs it on a goroutine of its own.

@@ -52,8 +52,10 @@ func (d *Dispatcher[R]) parkBehindSlowAttempts(now time.Time) {
 		return
 	}
 	for _, w := range d.workers {
-		if w.message != nil && now.Sub(w.began) >= slowAttempt {
-			d.stall(w.message)
+		for _, m := range w.messages {
+			if now.Sub(w.began) >= slowAttempt && d.keys[m.OrderKey].first == m {
+				d.stall(m)
+			}
 		}
 	}
 }
@@ -67,7 +69,7 @@ func (d *Dispatcher[R]) stall(first *Message[R]) {
 	last := first
 	for m := first.next; m != nil; m = m.next {
 		kept := m
-		if !m.isPlaceholder() {
+		if !m.isPlaceholder() && m.state != running { // the first one's group may have it
 			kept = d.park(last, m)
 		}
 		if kept != last {

@@ -24,9 +24,9 @@ func (d *Dispatcher[R]) Reload(partitions ...int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	affected := func(p int) bool { return len(partitions) == 0 || slices.Contains(partitions, p) }
-	for _, w := range d.workers {
-		if w.message != nil && affected(w.message.Partition) {
-			w.message.needsReload = true
+	for m := range d.runningMessages {
+		if affected(m.Partition) {
+			m.needsReload = true
 		}
 	}
 	d.reload(affected)
@@ -58,9 +58,9 @@ func (d *Dispatcher[R]) Abandon(m *Message[R]) {
 func (d *Dispatcher[R]) DeleteFunc(match func(*Message[R]) bool) (removed []*Message[R]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, w := range d.workers {
-		if w.message != nil && match(w.message) {
-			w.message.deleted = true
+	for m := range d.runningMessages {
+		if match(m) {
+			m.deleted = true
 		}
 	}
 	removed = d.forget(match)
@@ -76,10 +76,10 @@ func (d *Dispatcher[R]) DeleteFunc(match func(*Message[R]) bool) (removed []*Mes
 func (d *Dispatcher[R]) Withdraw(match func(*Message[R]) bool) (removed []*Message[R]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, w := range d.workers {
-		if w.message != nil && match(w.message) {
-			w.message.state = done
-			d.breaker.endProbe(w.message.Seq)
+	for m := range d.runningMessages {
+		if match(m) {
+			m.state = done
+			d.breaker.endProbe(m.Seq)
 		}
 	}
 	return d.forget(match)
@@ -96,8 +96,8 @@ func (d *Dispatcher[R]) RetryNow(match func(*Message[R]) bool) {
 		}
 	}
 	heap.Init(&d.waiting)
-	for _, w := range d.workers {
-		if m := w.message; m != nil && match(m) { // its wait may be settled, and not yet begun
+	for m := range d.runningMessages {
+		if match(m) { // its wait may be settled, and not yet begun
 			m.RetryAt = earlier(m.RetryAt, now)
 		}
 	}
@@ -105,6 +105,17 @@ func (d *Dispatcher[R]) RetryNow(match func(*Message[R]) bool) {
 }
 
 // The methods below need d.mu.
+
+// runningMessages yields the messages that workers have.
+func (d *Dispatcher[R]) runningMessages(yield func(*Message[R]) bool) {
+	for _, w := range d.workers {
+		for _, m := range w.messages {
+			if !yield(m) {
+				return
+			}
+		}
+	}
+}
 
 func (d *Dispatcher[R]) countIfDropped(m *Message[R]) {
 	if m.deleted && m.state == forgotten {
@@ -156,8 +167,8 @@ func (d *Dispatcher[R]) reload(affected func(partition int) bool) {
 			d.partitions[i] = partition{rewind: true}
 		}
 	}
-	for _, w := range d.workers {
-		if m := w.message; m != nil && affected(m.Partition) {
+	for m := range d.runningMessages {
+		if affected(m.Partition) {
 			p := &d.partitions[m.Partition]
 			p.inFlight = append(p.inFlight, m.identity())
 		}

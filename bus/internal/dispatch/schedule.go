@@ -10,7 +10,7 @@ const maxWaiting = 1 << 17
 // schedule puts the first message of a key in line for a worker.
 func (d *Dispatcher[R]) schedule(m *Message[R]) {
 	switch {
-	case m.Unroutable:
+	case m.Unroutable, m.state == running: // the latter is in a group, behind one that has just left
 	case m.isPlaceholder():
 		d.refetchSoon(m)
 	case m.Crashes == suspectAt:
@@ -55,9 +55,10 @@ func (d *Dispatcher[R]) take(now time.Time) *Message[R] {
 }
 
 func (d *Dispatcher[R]) mayStart(now time.Time) bool {
-	leaseValid := !d.leased || now.Before(d.leaseUntil)
-	return leaseValid && !d.paused && d.hasFreeWorker()
+	return d.leaseValid(now) && !d.paused && d.hasFreeWorker()
 }
+
+func (d *Dispatcher[R]) leaseValid(now time.Time) bool { return !d.leased || now.Before(d.leaseUntil) }
 
 // hasFreeWorker counts a postponed message as having a worker. The store is failing,
 // so other messages would only be handled in vain.
@@ -112,6 +113,7 @@ func (d *Dispatcher[R]) retryIsDue(now time.Time) bool {
 }
 
 func (d *Dispatcher[R]) wakeWorker() {
+	d.changed.Notify()
 	if d.ready.Len()+d.waiting.Len()+d.postponed.Len()+d.suspects.Len() > 0 {
 		d.work.Signal()
 	}
@@ -162,5 +164,6 @@ func (d *Dispatcher[R]) setTimer(at time.Time) {
 			d.timerAt = time.Time{} // if the wall clock has gone back, the worker sets it again
 		}
 		d.work.Signal()
+		d.changed.Notify()
 	})
 }

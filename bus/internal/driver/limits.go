@@ -13,6 +13,7 @@ const (
 	MaxHeaders     = 64        // headers on one event
 	MaxHeaderBytes = 16 << 10  // their names and values together
 	MaxPayload     = 512 << 10 // bytes of JSON, on a store that encodes
+	MaxGroupBytes  = 4 << 20   // of payloads, at which a group takes no further event
 
 	IdempotencyWindow = 24 * time.Hour
 )

@@ -41,8 +41,15 @@ type Subscription struct {
 	FormerNames []string // stored events and subscriptions may bear these
 	FromOldest  bool     // if new to the store, it starts at the oldest retained event
 
+	Handler
+}
+
+// Handler is set before the client has workers, or else before the store hears of the subscription.
+type Handler struct {
 	// Handle is for the bus alone.
 	Handle func(ctx context.Context, e *Event, attempt int) error
+	// Grouping is nil for a handler that gets each event by itself.
+	Grouping *Grouping
 }
 
 // Names returns all names under which the topic's events may be stored.
@@ -80,8 +87,8 @@ type Queue interface {
 	Worker() Worker
 }
 
-// Worker hands out one event at a time, to one goroutine of the bus. Events
-// with one key are never with two workers of a client at once.
+// Worker hands out one event or one group at a time, to one goroutine of the bus.
+// Events with one key are never with two workers of a client at once.
 type Worker interface {
 	// Next waits for a delivery, through any outage, and returns nil once the
 	// store has stopped delivering. The delivery is valid, and for Flush still
@@ -89,9 +96,12 @@ type Worker interface {
 	Next(context.Context) *Delivery
 	// IsOutage reports whether the store, and not the handler, is why the attempt failed.
 	IsOutage(ctx context.Context, cause error) bool
-	// Settle records what the bus has decided about the delivery. After an
-	// error the event comes again, with the same attempt number.
+	// Settle records what the bus has decided about the first delivery that has no outcome
+	// yet. After an error the event comes again, with the same attempt number.
+	// In a group, only an Ack that was recorded may be followed by another outcome.
 	Settle(context.Context, Outcome) error
+
+	Grouper
 }
 
 // Delivery is one attempt at one event for one client.
@@ -112,6 +122,7 @@ type Delivery struct {
 // Outcome is what to do with a delivered event.
 type Outcome struct {
 	Action  Action
+	More    int           // for Ack and Snooze: how many of the group's next deliveries share the outcome
 	Events  []*Event      // for Ack: what the attempt staged, to release in the same step; the bus reuses the slice
 	Failure Failure       // for Retry, Snooze and GiveUp
 	Wait    time.Duration // for Retry, Snooze and Postpone

@@ -37,16 +37,19 @@ type Store interface {
 	// refuses one on another database. On success the bus adds the event to Events.
 	Stage(context.Context, *UnitOfWork, *Event) error
 
-	// Once marks the work's delivery as done within its transaction, and
-	// reports whether it had no mark yet. If so, the bus sets the work's Once.
-	Once(context.Context, *UnitOfWork) (first bool, err error)
+	// Once marks the deliveries, whose IDs differ, as done within the work's transaction.
+	// It returns, in order, those that had no mark yet, and the bus adds them to the work's Marks.
+	Once(context.Context, *UnitOfWork, []*Delivery) (first []*Delivery, err error)
+
+	// UndoOnce removes marks that Once has made, for events that did not run after all.
+	UndoOnce(context.Context, *UnitOfWork, []*Delivery) error
 
 	// PrepareCommit is the last use of the work's transaction before its commit, and
-	// a durable store writes the events there. It refuses if the work's delivery has
+	// a durable store writes the events there. It refuses if one of the work's deliveries has
 	// passed to another process. After an error the bus rolls back and calls Abort.
 	PrepareCommit(context.Context, *UnitOfWork) (Finish, error)
 
-	// Abort forgets the events and the Once mark of work that failed. For a
+	// Abort forgets the events and the Once marks of work that failed. For a
 	// savepoint, the work lists only what was added since.
 	Abort(*UnitOfWork)
 
@@ -86,14 +89,15 @@ type Dropped func(client string, n int)
 // UnitOfWork keeps staged events until it succeeds. It is a transaction, a
 // handler's attempt, or a transaction within an attempt.
 type UnitOfWork struct {
-	Tx       Tx          // nil for an attempt
-	Pool     Pool        // what Tx was begun on; nil if the app began it
-	Delivery *Delivery   // nil outside a handler
-	Outer    *UnitOfWork // the transaction around this one; only its Tx, Pool and Outer may be read
-	Events   []*Event    // in publish order
-	Once     bool
-	Joined   bool // the app commits Tx, and may do anything before it reports the outcome
-	Checked  bool // a durable store has found Tx to be on its database
+	Tx         Tx          // nil for an attempt
+	Pool       Pool        // what Tx was begun on; nil if the app began it
+	Deliveries []*Delivery // those whose work it is; none outside a handler, and several for a group
+	Outer      *UnitOfWork // the transaction around this one; only its Tx, Pool and Outer may be read
+	Events     []*Event    // in publish order
+	Marks      []*Delivery // those that Once has marked in Tx
+	Handles    bool        // the commit is the end of the deliveries' handlers, so a store may acknowledge them in Tx
+	Joined     bool        // the app commits Tx, and may do anything before it reports the outcome
+	Checked    bool        // a durable store has found Tx to be on its database
 
 	// With these a durable store follows savepoints that the app makes by itself.
 	// Standing has the events that no such rollback has undone so far. Commit
@@ -101,6 +105,9 @@ type UnitOfWork struct {
 	Standing []Numbered
 	Undone   map[*Event]bool
 }
+
+// InHandler reports whether the work is a handler's.
+func (w *UnitOfWork) InHandler() bool { return len(w.Deliveries) > 0 }
 
 // Numbered is an event with its place in a transaction.
 type Numbered struct {

@@ -2,7 +2,12 @@
 // descriptions, and its adapters read them, without their becoming public API.
 package manifest
 
-import "reflect"
+import (
+	"reflect"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+)
 
 // Module is what a module declares, or what a plain client has done so far.
 type Module struct {
@@ -27,7 +32,30 @@ type Subscription struct {
 	Receiver   reflect.Type // what Client.Bind must be given; nil outside a manifest
 	Optional   bool
 	FromOldest bool
+
+	Database DatabaseFunc // nil unless the whole handler runs in a transaction
+
+	Batch     bool // the handler takes many events
+	BatchSize *int // nil for the default
+	BatchWait time.Duration
 }
+
+// DatabaseFunc returns where a receiver's transactions are, and false if its database is nil.
+type DatabaseFunc func(receiver any) (driver.Source, bool)
+
+// Option is embedded in bus.SubscribeOption, so that the adapter of a database
+// library can make one. It has no exported field or method, so it adds nothing to that type's API.
+type Option struct{ database DatabaseFunc }
+
+func (o *Option) option() *Option { return o }
+
+type optionHolder interface{ option() *Option }
+
+// SetDatabase makes a *bus.SubscribeOption say that the handler is txscope.Handle on that database.
+func SetDatabase(o optionHolder, database DatabaseFunc) { o.option().database = database }
+
+// DatabaseOf returns what SetDatabase has set, or nil.
+func DatabaseOf(o optionHolder) DatabaseFunc { return o.option().database }
 
 // Handle is embedded in bus.Manifest. It has no exported field or method, so
 // it adds nothing to that type's API.

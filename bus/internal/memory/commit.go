@@ -87,7 +87,7 @@ func (s *Store) finishCommit(ctx context.Context, mine *commit, work *driver.Uni
 
 // warnIfUndone is needed as memory cannot tell a failed commit of the app's from an error that came after a good one.
 func (s *Store) warnIfUndone(work *driver.UnitOfWork, outcome error) {
-	if outcome != nil && work.Joined && (len(work.Events) > 0 || work.Once) {
+	if outcome != nil && work.Joined && (len(work.Events) > 0 || len(work.Marks) > 0) {
 		s.log.Warn("a joined transaction is reported as failed after its work succeeded, so its events are dropped, and any mark of MarkOnce; if it did commit, do what can fail after the commit outside Join",
 			"events", len(work.Events), "error", outcome)
 	}

@@ -25,18 +25,20 @@ type consumer struct {
 	dispatcher *dispatch.Dispatcher[Ref]
 	paused     bool // as the dispatcher was last told
 
-	// overflow has the entries that Fetch passed over because the dispatcher was still
-	// busy with their key. One is handed over for each message of that key that leaves.
+	// handed counts each key's messages in the dispatcher, which are at most one group.
+	// overflow has the key's further entries, which are handed over as those leave.
 	// So a backlog behind a slow key stays in spans, a tenth the size of messages.
+	handed   map[string]int
 	overflow map[string]*spanQueue
 
 	spare []*message // finished ones, up to a batch, so that a delivery allocates nothing
 }
 
 func newConsumer(q *Queue) *consumer {
-	c := &consumer{queue: q, overflow: map[string]*spanQueue{}}
+	c := &consumer{queue: q, handed: map[string]int{}, overflow: map[string]*spanQueue{}}
 	c.dispatcher = dispatch.New(c, dispatch.Options[Ref]{
 		Client: q.client, Clock: q.store.options.Clock, Finished: c.finished, ReadAhead: dispatch.ReadAhead{OnDemand: true},
+		InOrder: q.client.Workers == 1, // as under the fake bus it stands in for a soloWorker
 	})
 	return c
 }
@@ -50,7 +52,7 @@ func (c *consumer) Fetch(context.Context, dispatch.Request) (dispatch.Batch[Ref]
 	for n := 0; n < pageRows && !q.waiting.empty(); n++ {
 		one := q.waiting.take(1)
 		key := one.at(0).event.Key
-		if c.overflow[key] == nil && c.dispatcher.HasKey(key) {
+		if c.overflow[key] == nil && !c.hasRoomFor(one.at(0)) {
 			c.overflow[key] = &spanQueue{}
 		}
 		if c.overflow[key] != nil {
@@ -63,13 +65,23 @@ func (c *consumer) Fetch(context.Context, dispatch.Request) (dispatch.Batch[Ref]
 	return dispatch.Batch[Ref]{More: !q.waiting.empty()}, nil
 }
 
-// refill hands over the key's next overflow entry, if it has one. It needs Store.mu.
-func (c *consumer) refill(key string) {
+// hasRoomFor needs Store.mu.
+func (c *consumer) hasRoomFor(e entry) bool {
+	return c.handed[e.event.Key] < e.subscription.GroupSize()
+}
+
+// replace follows a message that has left the dispatcher, and hands over its key's next entries. It needs Store.mu.
+func (c *consumer) replace(left *message) {
+	key := left.Event.Key
+	c.handed[key]--
+	if c.handed[key] == 0 {
+		delete(c.handed, key)
+	}
 	entries := c.overflow[key]
 	if entries == nil {
 		return
 	}
-	if !entries.empty() {
+	for !entries.empty() && c.hasRoomFor(entries.first()) {
 		c.dispatcher.Add(c.newMessage(entries.take(1)))
 	}
 	if entries.empty() {
@@ -81,6 +93,7 @@ func (c *consumer) refill(key string) {
 func (c *consumer) newMessage(one span) *message {
 	s, e := c.queue.store, one.at(0)
 	s.lastSeq++
+	c.handed[e.event.Key]++
 	var m *message
 	if last := len(c.spare) - 1; last >= 0 {
 		m, c.spare = c.spare[last], c.spare[:last]
@@ -131,7 +144,7 @@ func (c *consumer) recordFailure(failed *dispatch.Settlement[Ref]) {
 func (c *consumer) finished(m *message) {
 	c.queue.store.mu.Lock()
 	defer c.queue.store.mu.Unlock()
-	c.refill(m.OrderKey)
+	c.replace(m)
 	// GiveUp cannot mark a message that has already left the dispatcher, but it takes it off the list.
 	givenUp := m.Ref.position != 0 && c.queue.retrying.at(m.Ref.position) == nil
 	c.queue.finish(m.Event, m.Ref.dead || givenUp)
@@ -177,7 +190,7 @@ func (c *consumer) drop(subscription *driver.Subscription) (dropped []*driver.Ev
 	c.queue.client.Dropped(len(dropped))
 	removed := c.dispatcher.DeleteFunc(func(m *message) bool { return subscription == nil || m.Subscription == subscription })
 	for _, m := range removed {
-		c.refill(m.OrderKey)
+		c.replace(m)
 		c.queue.retrying.remove(m.Ref.position)
 		dropped = append(dropped, m.Event)
 	}
@@ -190,7 +203,7 @@ func (c *consumer) retryNow(positions map[int64]bool) {
 
 func (c *consumer) giveUp(positions map[int64]bool) {
 	for _, m := range c.dispatcher.Withdraw(func(m *message) bool { return positions[m.Ref.position] }) {
-		c.refill(m.OrderKey)
+		c.replace(m)
 		c.queue.finish(m.Event, true)
 	}
 	for _, running := range c.dispatcher.Running() {

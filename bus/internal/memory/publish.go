@@ -42,7 +42,7 @@ func (s *Store) Stage(_ context.Context, work *driver.UnitOfWork, e *driver.Even
 	if s.closed {
 		return driver.ErrStopped
 	}
-	if _, err := s.checkCapacity(r, e, work.Delivery != nil); err != nil {
+	if _, err := s.checkCapacity(r, e, work.InHandler()); err != nil {
 		return err
 	}
 	r.reserve()
@@ -56,9 +56,7 @@ func (s *Store) Abort(work *driver.UnitOfWork) {
 	for _, e := range work.Events {
 		s.routeOf(e).unreserve()
 	}
-	if work.Once {
-		delete(s.queues[work.Delivery.Client].once, work.Delivery.Event.ID)
-	}
+	s.removeMarks(work.Marks)
 }
 
 // releaseFromHandler releases what a successful attempt has staged.

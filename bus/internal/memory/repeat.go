@@ -67,19 +67,37 @@ func (s *Store) isRepeat(e *driver.Event) bool {
 }
 
 // Once implements driver.Store.
-func (s *Store) Once(_ context.Context, work *driver.UnitOfWork) (first bool, err error) {
-	e := work.Delivery.Event
-	err = s.withQueue(work.Delivery.Client, func(q *Queue) error {
-		if q.once[e.ID] != nil || chosenID(e) && s.chosenIDs.has(q.onceHash(e)) {
-			return nil
-		}
+func (s *Store) Once(_ context.Context, _ *driver.UnitOfWork, deliveries []*driver.Delivery) (first []*driver.Delivery, err error) {
+	err = s.withQueue(deliveries[0].Client, func(q *Queue) error {
 		if q.once == nil {
 			q.once = map[driver.ID]*driver.Event{}
 		}
-		q.once[e.ID], first = e, true
+		for _, d := range deliveries {
+			e := d.Event
+			marked := q.once[e.ID] != nil || chosenID(e) && s.chosenIDs.has(q.onceHash(e))
+			if !marked {
+				q.once[e.ID] = e
+				first = append(first, d)
+			}
+		}
 		return nil
 	})
 	return first, err
+}
+
+// UndoOnce implements driver.Store.
+func (s *Store) UndoOnce(_ context.Context, _ *driver.UnitOfWork, deliveries []*driver.Delivery) error {
+	s.lock()
+	defer s.mu.Unlock()
+	s.removeMarks(deliveries)
+	return nil
+}
+
+// removeMarks needs s.mu.
+func (s *Store) removeMarks(deliveries []*driver.Delivery) {
+	for _, d := range deliveries {
+		delete(s.queues[d.Client].once, d.Event.ID)
+	}
 }
 
 // forgetOnce runs when an event leaves the queue for good. An ID that the bus

@@ -26,6 +26,7 @@ type soloWorker struct {
 	cursor   atomic.Int64 // how many entries of the batch Next has asked for
 	batch    span         // written by the worker alone, under the lock
 	delivery driver.Delivery
+	extended bool // Extend has been called since Next
 
 	// Guarded by Store.mu.
 	batchActive bool  // the batch has not been reclaimed
@@ -37,6 +38,7 @@ type soloWorker struct {
 	nextAttempt int
 	retryWait   notify.Notifier // ends the wait for retryAt early
 	sleeping    bool
+	group       soloGroup
 	work        sync.Cond // wakes it when it has no event
 }
 
@@ -70,6 +72,9 @@ func (w *soloWorker) nextLocked(ctx context.Context) *driver.Delivery {
 	defer s.mu.Unlock()
 	w.reclaim()
 	w.batch = span{}
+	if w.extended {
+		w.endGroup()
+	}
 
 	for !w.retryAt.IsZero() {
 		switch wait := time.Until(w.retryAt); {
@@ -91,7 +96,12 @@ func (w *soloWorker) nextLocked(ctx context.Context) *driver.Delivery {
 	w.current, w.position, w.dead, w.dropped = entry{}, 0, false, false
 
 	for !s.closed {
-		if !q.paused && !q.waiting.empty() {
+		switch {
+		case q.paused:
+		case len(w.group.later) > 0:
+			w.current = w.group.takeLater()
+			return w.deliver(w.current, 1)
+		case !q.waiting.empty():
 			w.takeBatch()
 			return w.deliver(w.batch.at(0), 1)
 		}
@@ -119,14 +129,21 @@ func (w *soloWorker) Settle(_ context.Context, outcome driver.Outcome) error {
 	var err error
 	if outcome.Action == driver.Ack {
 		err = q.store.releaseFromHandler(outcome.Events)
-		if err == nil {
+		if err == nil && !w.extended {
 			return nil
 		}
 	}
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
 	w.reclaim()
+	if w.extended {
+		w.reachNext()
+	}
 	switch {
+	case outcome.Action == driver.Ack && err == nil:
+		for range outcome.More {
+			w.reachNext()
+		}
 	case w.dead: // an operator has given it up during the attempt
 	case outcome.Action == driver.GiveUp:
 		q.addDeadLetter(w.current.event, w.delivery.Attempt, outcome.Failure)
@@ -176,28 +193,31 @@ func (w *soloWorker) reclaim() {
 	}
 }
 
-func (w *soloWorker) firsts() []*driver.Event {
-	if w.current.event == nil || w.dead {
-		return nil
+func (w *soloWorker) firsts() (events []*driver.Event) {
+	if w.current.event != nil && !w.dead {
+		events = append(events, w.current.event)
 	}
-	return []*driver.Event{w.current.event}
+	if len(w.group.later) > 0 {
+		events = append(events, w.group.later[0].event)
+	}
+	return events
 }
 
-func (w *soloWorker) drop(subscription *driver.Subscription) []*driver.Event {
+func (w *soloWorker) drop(subscription *driver.Subscription) (dropped []*driver.Event) {
 	w.reclaim()
-	e := w.current.event
-	if e == nil || w.current.subscription != subscription {
-		return nil
-	}
-	if w.retryAt.IsZero() {
+	dropped = w.group.drop(subscription)
+	switch e := w.current.event; {
+	case e == nil || w.current.subscription != subscription:
+	case w.retryAt.IsZero():
 		w.dropped = true
-		return nil
+	default:
+		w.queue.retrying.remove(w.position)
+		w.current, w.position, w.retryAt = entry{}, 0, time.Time{}
+		dropped = append(dropped, e)
 	}
-	w.queue.retrying.remove(w.position)
-	w.current, w.position, w.retryAt = entry{}, 0, time.Time{}
-	w.queue.client.Dropped(1)
+	w.queue.client.Dropped(len(dropped))
 	w.wake()
-	return []*driver.Event{e}
+	return dropped
 }
 
 func (w *soloWorker) retryNow(positions map[int64]bool) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -13,10 +12,6 @@ import (
 
 // pruneBatch bounds one statement's deletions, so that other writers get their turns.
 const pruneBatch = 500
-
-// MarkOwner returns the owner under which sqlstore stores a client's Once marks.
-// It cannot clash with a client's name, which natsstore uses, as no name has a '#'.
-func MarkOwner(client int64) string { return "#" + strconv.FormatInt(client, 10) }
 
 func keyHash(e *driver.Event) []byte {
 	sum := sha256.Sum256([]byte(e.IdempotencyScope() + "\x00" + e.IdempotencyKey))

@@ -6,16 +6,16 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// admit returns the place for a whole transaction. The delivery is nil outside a running handler.
-func admit(ctx context.Context, b *Bus, delivery *driver.Delivery, source Source) (driver.Place, error) {
-	if delivery == nil {
+// admit returns the place for a whole transaction. There are no deliveries outside a running handler.
+func admit(ctx context.Context, b *Bus, deliveries []*driver.Delivery, source Source) (driver.Place, error) {
+	if len(deliveries) == 0 {
 		return unlimited(source.Begin), nil
 	}
 	store, ok := b.Store.(driver.Admitter)
 	if !ok {
 		return unlimited(source.Begin), nil
 	}
-	place, err := store.Admit(ctx, delivery, source)
+	place, err := store.Admit(ctx, deliveries[0], source)
 	if err != nil {
 		return nil, cannotBegin(err)
 	}
@@ -31,8 +31,8 @@ func admitJoin(ctx context.Context) (driver.Place, error) {
 	if attempt == nil || enclosing.OpenWork() != nil { // it may nest, and then needs no connection
 		return unlimited(nil), nil
 	}
-	delivery, b, _ := attempt.Delivery() // within reports an attempt that has failed
-	return admit(ctx, b, delivery, Source{})
+	deliveries, b, _ := attempt.Deliveries() // within reports an attempt that has failed
+	return admit(ctx, b, deliveries, Source{})
 }
 
 // unlimited is the place of a transaction that no store limits.

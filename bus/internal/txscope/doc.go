@@ -8,5 +8,7 @@
 //  2. The transaction commits. [Transact] does that itself, and [Join] leaves it to the app.
 //  3. The store hears the outcome, and releases the events or forgets them.
 //
+// The events of a group each have a scope of their own, in one transaction (group.go).
+//
 // In a handler, a transaction first gets a place from a durable store, which needs the same pool.
 package txscope

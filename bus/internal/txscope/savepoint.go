@@ -72,7 +72,11 @@ func (s *Scope) runSavepoint(fn Func) (err error) {
 // transaction. After a rollback to it, undo drops the events and the Once mark that came since.
 func FollowSavepoint(ctx context.Context) (undo func()) {
 	s, _ := around(ctx)
-	t, before := s.transaction, s.currentPosition()
+	t := s.transaction
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.savepoints++
+	before := t.position()
 	return func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()

@@ -13,11 +13,14 @@ type Key struct{}
 
 // Attempt is a call of a handler, as the transactions within it see it.
 type Attempt interface {
-	// Delivery returns a copy of the delivery and its bus, or nil if the attempt has ended.
-	Delivery() (*driver.Delivery, *Bus, error)
+	// Deliveries returns what the handler was called for, which is several for a batch, and its
+	// bus. They do not change later. It returns none if the attempt has ended.
+	Deliveries() ([]*driver.Delivery, *Bus, error)
 	Failed() bool
 	// RecordOnce tells the attempt whether a Once runs its work or skips it.
 	RecordOnce(runs bool)
+	// RecordMixed tells the attempt that only some of its events have marks, so that it must not succeed.
+	RecordMixed()
 }
 
 // Scope is the context of a whole transaction, or of a savepoint in one.
@@ -76,7 +79,7 @@ func newScope(ctx context.Context, source Source) (*Scope, error) {
 	}
 	s.transaction = &transaction{work: driver.UnitOfWork{Outer: s.enclosing.OpenWork()}}
 	if s.attempt != nil {
-		s.transaction.work.Delivery, s.transaction.bus, err = s.attempt.Delivery()
+		s.transaction.work.Deliveries, s.transaction.bus, err = s.attempt.Deliveries()
 	}
 	return s, err
 }

@@ -34,7 +34,7 @@ func Transact(ctx context.Context, source Source, fn Func) error {
 	case s.depth > 0:
 		return s.runSavepoint(fn)
 	}
-	place, err := admit(ctx, s.transaction.bus, s.transaction.work.Delivery, source)
+	place, err := admit(ctx, s.transaction.bus, s.transaction.work.Deliveries, source)
 	if err != nil {
 		return err
 	}
@@ -92,6 +92,8 @@ func (s *Scope) prepareCommit(mayCommit func() bool) error {
 		return cannotCommit(errors.New("a nested Transact is still running; wait for its goroutine"))
 	case s.transaction.inDoubt:
 		return cannotCommit(errors.New("a nested Join failed after its work had succeeded, or while that ran, so its events may not match its rows; do what can fail inside within"))
+	case s.transaction.mixed:
+		return cannotCommit(ErrMixed)
 	case !mayCommit():
 		return cannotCommit(s.Err())
 	}

@@ -28,6 +28,7 @@ type transaction struct {
 	savepoints int           // ever made, which numbers them
 	depth      int           // savepoints that are open
 	inDoubt    bool          // its events may not match its rows, so it must not commit
+	mixed      bool          // it has marks of a batch whose work was skipped, so it must not commit
 	rolledBack bool
 }
 
@@ -47,7 +48,7 @@ func (t *transaction) stage(ctx context.Context, b *Bus, e *driver.Event) error 
 	if !t.delaysStop {
 		// Count before reading Stopping: then either Stop waits for this transaction, or this sees Stop.
 		b.Open.Add(1)
-		if b.Stopping.Load() && t.work.Delivery == nil {
+		if b.Stopping.Load() && !t.work.InHandler() {
 			b.Open.Add(-1)
 			return driver.ErrStopped
 		}
@@ -60,15 +61,16 @@ func (t *transaction) stage(ctx context.Context, b *Bus, e *driver.Event) error 
 	return nil
 }
 
-func (t *transaction) markOnce(ctx context.Context) (first bool, err error) {
-	if t.work.Delivery == nil {
-		return false, errOnceOutsideHandler
+func (t *transaction) mark(ctx context.Context, deliveries []*driver.Delivery) (first []*driver.Delivery, err error) {
+	if !t.work.InHandler() || len(deliveries) == 0 {
+		return nil, errOnceOutsideHandler
 	}
-	first, err = t.bus.Store.Once(ctx, &t.work)
-	if first && err == nil {
-		t.work.Once = true
+	first, err = t.bus.Store.Once(ctx, &t.work, deliveries)
+	if err != nil {
+		return nil, err
 	}
-	return first, err
+	t.work.Marks = append(t.work.Marks, first...)
+	return first, nil
 }
 
 // prepareCommit involves the store if the transaction is in a handler or has published.
@@ -113,22 +115,22 @@ func (t *transaction) afterFinish(outcome error) {
 // position is how much a transaction has staged at some moment.
 type position struct {
 	events  int
-	once    bool
+	marks   int
 	inDoubt bool
 }
 
 func (t *transaction) position() position {
-	return position{len(t.work.Events), t.work.Once, t.inDoubt}
+	return position{len(t.work.Events), len(t.work.Marks), t.inDoubt}
 }
 
-// abortSince drops the events and the Once mark that came after the position.
+// abortSince drops the events and the Once marks that came after the position.
 func (t *transaction) abortSince(p position) {
-	events := min(p.events, len(t.work.Events))
+	events, marks := min(p.events, len(t.work.Events)), min(p.marks, len(t.work.Marks))
 	undone := t.work
-	undone.Events, undone.Once = t.work.Events[events:], t.work.Once && !p.once
-	if len(undone.Events) > 0 || undone.Once {
+	undone.Events, undone.Marks = t.work.Events[events:], t.work.Marks[marks:]
+	if len(undone.Events) > 0 || len(undone.Marks) > 0 {
 		t.bus.Store.Abort(&undone)
 	}
-	t.work.Events, t.work.Once = t.work.Events[:events:events], t.work.Once && p.once
+	t.work.Events, t.work.Marks = t.work.Events[:events:events], t.work.Marks[:marks:marks]
 	t.inDoubt = t.inDoubt && p.inDoubt
 }

@@ -45,6 +45,7 @@
 -- name: LockClaims
 -- name: LimitWaits
 -- name: LimitOutcomeWaits
+-- name: PreferIndexes
 -- name: BeginScript
 -- name: ReleaseUndelayed
 -- name: RaiseCounterFrom
@@ -128,6 +129,14 @@ ON CONFLICT (hash) DO UPDATE SET expires_at = excluded.expires_at WHERE plugbus_
 SELECT EXISTS (SELECT 1 FROM plugbus_keys WHERE hash = $1 AND expires_at > $2)
 -- name: MarkOnce (event ID, owner, now, lease) changes no row if the mark exists.
 INSERT INTO plugbus_inbox (event_id, client, done_at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING
+-- name: AddMarks (IDs, their offsets, owner, now, lease) returns the IDs that had no mark.
+INSERT INTO plugbus_inbox (event_id, client, done_at) SELECT {PackedID}, $3, $4 FROM {MarkLock $5} {Listed $2} n
+    WHERE TRUE ON CONFLICT DO NOTHING RETURNING event_id
+-- fragment: MarkLock (lease) is for dialects that have EndOnces.
+-- name: DeleteMarks (IDs, their offsets, owner)
+DELETE FROM plugbus_inbox WHERE event_id {InRows SELECT {PackedID} FROM {Listed $2} n} AND client = $3
+-- fragment: PackedID is the ID in $1 that begins at n.value.
+substr($1, n.value, 16)
 -- name: MoveMarks (old owner, new owner)
 UPDATE plugbus_inbox SET client = $2 WHERE client = $1 AND NOT {Exists plugbus_inbox o WHERE o.event_id = plugbus_inbox.event_id AND o.client = $2}
 -- name: PruneKeys (before, limit)
@@ -399,8 +408,8 @@ SELECT client, record FROM plugbus_records WHERE stream = $1 ORDER BY client
 -- name: SaveRecord (stream, client, record)
 INSERT INTO plugbus_records (stream, client, record) VALUES ($1, $2, $3) ON CONFLICT (stream, client) DO UPDATE SET record = excluded.record
 
--- name: MarkOnceWithSource (event ID, owner, owner with source, now)
-INSERT INTO plugbus_inbox (event_id, client, done_at) VALUES ($1, $2, $4), ($1, $3, $4) ON CONFLICT DO NOTHING
+-- name: InsertMarks (rows) returns those that are new.
+INSERT INTO plugbus_inbox (event_id, client, done_at) VALUES {?} ON CONFLICT DO NOTHING RETURNING event_id, client
 -- name: OtherMarks (event ID, owner)
 SELECT client FROM plugbus_inbox WHERE event_id = $1 AND client <> $2
 -- name: DeleteMark (event ID, owner)

@@ -85,6 +85,9 @@ FROM pg_stat_activity WHERE datid IS NOT NULL AND usesysid IS NOT NULL
 -- fragment: UseIndexes
 SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
 SET LOCAL enable_sort = off; SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL jit = off;
+-- name: PreferIndexes is for the store's last statements in a transaction of the app's. A plan
+-- that was cached while a table was nearly empty would otherwise go on scanning all of it.
+SET LOCAL enable_seqscan = off
 -- name: BeginWrite
 BEGIN ISOLATION LEVEL READ COMMITTED; {UseIndexes} SELECT {IdleLimit};
 -- name: BeginScript. The statements of one message are one transaction, which ends with the message.
@@ -182,6 +185,10 @@ SELECT {IdleLimit} FROM plugbus_leases WHERE {LeaseCheck} FOR KEY SHARE
 FOR UPDATE SKIP LOCKED
 -- name: MarkOnce also takes a shared lock named after the lease, by which EndOnces finds the transaction.
 INSERT INTO plugbus_inbox (event_id, client, done_at) SELECT $1, $2, $3 FROM pg_advisory_xact_lock_shared($4) ON CONFLICT DO NOTHING
+-- fragment: MarkLock
+pg_advisory_xact_lock_shared(@1),
+-- fragment: PackedID
+substr($1::bytea, n.value::int, 16)
 -- name: EndOnces (leases)
 SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 AND ((classid::bigint << 32) | objid::bigint) {In $1}
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())

@@ -1,0 +1,271 @@
+package bus
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/txscope"
+)
+
+// A shared transaction starts no further event at any of these bounds.
+const (
+	maxTxEvents = 256
+	maxTxTime   = 100 * time.Millisecond
+	// maxTxSavepoints is well below the 64 from which PostgreSQL's other sessions slow down.
+	maxTxSavepoints = 32
+)
+
+var (
+	errOverdue  = fmt.Errorf("a handler or a middleware kept the transaction of other events open for %v, as when it waits for a lock or a connection", groupPatience)
+	errRunAlone = errors.New("bus: this event cannot run in its group's transaction, and comes again by itself")
+)
+
+// sharedTx is one try of a group in one transaction. Each event's middleware and handler run in turn, inside it.
+type sharedTx struct {
+	*group
+	attempt    *attempt
+	deliveries []*driver.Delivery
+	cancel     context.CancelFunc // ends the transaction, and the handlers' contexts
+
+	scope  *txscope.Scope
+	tx     driver.Tx
+	result tryResult
+	spent  time.Duration // in the events that have run
+	ended  bool          // a handler has committed or rolled back
+
+	mu      sync.Mutex                // guards the rest, and the members' states
+	toRun   map[*driver.Delivery]bool // marked in this transaction, with their work not done yet
+	yielded bool
+	overdue bool
+}
+
+// txMember is the context of one event in a sharedTx.
+type txMember struct {
+	member
+	shared *sharedTx
+	state  memberState
+}
+
+type memberState uint8
+
+const (
+	inMiddleware memberState = iota
+	working
+	workDone
+	workFailed
+	needsOwnTx // its middleware did what only a transaction of its own can honour
+	returned   // from the middleware
+)
+
+func (g *group) tryTransaction(a *attempt, deliveries []*driver.Delivery) tryResult {
+	ctx, cancel := context.WithCancel(a)
+	defer cancel()
+	s := &sharedTx{group: g, attempt: a, deliveries: deliveries, cancel: cancel, toRun: map[*driver.Delivery]bool{}}
+	database := deliveries[0].Subscription.Grouping.Database
+	err := txscope.Transact(ctx, database, func(ctx context.Context, tx driver.Tx) error {
+		s.scope, s.tx = ctx.(*txscope.Scope), tx
+		err := s.runAll()
+		if err != nil && !s.overdue {
+			s.examine()
+		}
+		return err
+	})
+	if s.ended {
+		s.removeMarksNotRun(database)
+	}
+
+	result := s.result
+	result.tried = max(result.tried, 1)
+	result.failure.Err = err
+	result.givesWay = s.overdue || txscope.IsDeadlock(err)
+	return result
+}
+
+// runAll runs the events until one fails, or a bound is reached.
+func (s *sharedTx) runAll() error {
+	b := s.worker.client.bus
+	began, timeLimit := b.now(), maxTxTime
+	if s.suspects > 0 {
+		timeLimit *= 2 // these have fitted once
+	}
+	// The first is marked by itself. If it proves slow, the others can still go to other workers.
+	for _, part := range [][]*driver.Delivery{s.deliveries[:1], s.deliveries[1:]} {
+		for i, d := range part {
+			if s.result.tried > 0 && (s.spent >= timeLimit || !s.mayGoOn()) {
+				return s.conclude()
+			}
+			if i == 0 {
+				if err := s.mark(part); err != nil {
+					return err
+				}
+			}
+			s.result.tried++
+			if err := s.runOne(d); err != nil {
+				s.result.lastOnly = true
+				return err
+			}
+			s.spent = b.now().Sub(began)
+		}
+	}
+	return s.conclude()
+}
+
+func (s *sharedTx) mayGoOn() bool {
+	return !s.yielded && s.scope.Savepoints() < maxTxSavepoints && !s.interrupted()
+}
+
+func (s *sharedTx) mark(deliveries []*driver.Delivery) error {
+	first, err := s.scope.Mark(deliveries)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, d := range first {
+		s.toRun[d] = true
+	}
+	return err
+}
+
+// notRun returns the deliveries that have a mark and no work: they came after a bound, or middleware left them out.
+func (s *sharedTx) notRun() []*driver.Delivery {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(s.deliveries), func(d *driver.Delivery) bool { return !s.toRun[d] })
+}
+
+func (s *sharedTx) conclude() error {
+	if s.spent > 0 {
+		// Aim a little below the time bound, as marks that were made in vain cost a statement.
+		fit := int(maxTxTime * 4 / 5 * time.Duration(s.result.tried) / s.spent)
+		s.pace.setFit(fit)
+	}
+	s.scope.Conclude(s.deliveries[:s.result.tried])
+	return s.scope.Unmark(s.notRun())
+}
+
+// runOne calls the event's middleware and handler. After an error the transaction must not commit.
+func (s *sharedTx) runOne(d *driver.Delivery) error {
+	m := &txMember{member: member{Context: s.scope, attempt: s.attempt, delivery: d}, shared: s}
+	stopWatching := s.watch(m)
+	defer stopWatching() // for runtime.Goexit
+	failure := catch(func() error {
+		return s.scope.Share(&m.member, m, func(ctx context.Context) error { return call(ctx, d, s.worker.client.options.Timeout) })
+	})
+	state := stopWatching()
+
+	s.result.failure.Stack = failure.Stack
+	s.result.own = failure.Err != nil && state == workFailed
+	switch {
+	case s.overdue:
+		return errOverdue
+	case state == inMiddleware, state == workDone:
+		return failure.Err
+	}
+	return cmp.Or(failure.Err, errRunAlone) // middleware may hide a failure, whose writes must not stand
+}
+
+// watch keeps a slow event from holding up the others. Its result ends the call, and returns the state that it had.
+func (s *sharedTx) watch(m *txMember) (stop func() memberState) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var timer *time.Timer
+	timer = time.AfterFunc(groupPatience, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if m.state == returned {
+			return
+		}
+		s.worker.source.Yield(m.delivery)
+		s.yielded = true
+		if m.delivery == s.deliveries[0] && m.state == working {
+			timer.Reset(groupPatience) // the transaction has only its own work, as under Once
+			return
+		}
+		s.overdue = true
+		s.cancel()
+		if tx, ok := s.tx.(interface{ Abandon() }); ok {
+			tx.Abandon()
+		}
+	})
+	return func() memberState {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		timer.Stop()
+		state := m.state
+		m.state = returned
+		return state
+	}
+}
+
+// examine tests the transaction after a failure. If the database has failed it, the cause may be another event of the group.
+func (s *sharedTx) examine() {
+	_, err := s.tx.Exec(s.scope, "SELECT 1")
+	s.ended = errors.Is(err, sql.ErrTxDone) && s.scope.Err() == nil
+	s.result.own = s.result.own && (err == nil || s.result.tried == 1)
+}
+
+// removeMarksNotRun keeps a handler's own commit from losing the events after it, whose marks that has stored.
+func (s *sharedTx) removeMarksNotRun(database driver.Source) {
+	err := txscope.Transact(s.attempt, database, func(ctx context.Context, _ driver.Tx) error {
+		return ctx.(*txscope.Scope).Unmark(s.notRun())
+	})
+	s.worker.client.bus.log.Error("a handler of SubscribeTx has committed or rolled back its transaction, which loses what its group has published; leave that to the bus",
+		"client", s.worker.client.name, "error", err)
+}
+
+// RunInGroup implements txscope.Member.
+func (m *txMember) RunInGroup(ctx context.Context, fn txscope.Func) error {
+	runs, err := m.beginWork(ctx)
+	if !runs {
+		return err
+	}
+	m.RecordOnce(true)
+	err = errRunAlone // stays after a panic
+	defer func() { m.endWork(err) }()
+	err = fn(ctx, m.shared.tx)
+	if err == nil && ctx.Err() != nil {
+		err = fmt.Errorf("bus: committing: %w", ctx.Err()) // as under Once
+	}
+	return err
+}
+
+// beginWork reports whether the handler is to run. It is not if the event has a mark.
+func (m *txMember) beginWork(ctx context.Context) (runs bool, err error) {
+	s := m.shared
+	inOtherTx := scopeOf(ctx).tx.OpenWork() != s.scope.OpenWork()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case m.state == returned:
+		return false, ErrAborted
+	case m.state == workDone:
+		return false, nil
+	case m.state != inMiddleware || inOtherTx:
+		m.state = needsOwnTx
+		return false, errRunAlone
+	case !s.toRun[m.delivery]:
+		m.state = workDone
+		return false, nil
+	}
+	m.state = working
+	return true, nil
+}
+
+func (m *txMember) endWork(err error) {
+	s := m.shared
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case m.state != working:
+	case err != nil:
+		m.state = workFailed
+	default:
+		m.state = workDone
+		delete(s.toRun, m.delivery)
+	}
+}

@@ -1,0 +1,99 @@
+package txscope
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
+)
+
+// deadlockTries is how often [Handle] runs work that a deadlock has ended, within one attempt.
+const deadlockTries = 4
+
+// Member is the Attempt of an event whose transaction is its group's.
+type Member interface {
+	Attempt
+	// RunInGroup runs the handler's work in that transaction, unless the event has a mark.
+	RunInGroup(context.Context, Func) error
+}
+
+// Handle is [Once] around a whole handler, which may be part of a group.
+func Handle(ctx context.Context, source Source, fn Func) error {
+	_, attempt := around(ctx)
+	if member, ok := attempt.(Member); ok {
+		return member.RunInGroup(ctx, fn)
+	}
+	// The other party to a deadlock may be a group, and that is not this event's fault.
+	err := Once(ctx, source, fn)
+	for tries := 1; tries < deadlockTries && IsDeadlock(err); tries++ {
+		err = Once(ctx, source, fn)
+	}
+	return err
+}
+
+// IsDeadlock reports whether the database ended a transaction to break a deadlock.
+func IsDeadlock(err error) bool {
+	if err == nil {
+		return false
+	}
+	defer func() { _ = recover() }() // the methods of a handler's error may panic
+	type postgresError interface {
+		error
+		SQLState() string
+	}
+	if e, ok := errors.AsType[postgresError](err); ok {
+		return e.SQLState() == "40P01"
+	}
+	return strings.Contains(strings.ToLower(err.Error()), "deadlock") // as a handler may keep only the text
+}
+
+// The methods below are for the scope of a group's whole transaction.
+
+// Share calls fn with the scope of one member, within this one. It is no savepoint: if the member fails, so must the group.
+func (s *Scope) Share(ctx context.Context, member Member, fn func(context.Context) error) error {
+	shared := &Scope{Context: ctx, transaction: s.transaction, enclosing: s, attempt: member}
+	defer func() {
+		s.transaction.mu.Lock()
+		defer s.transaction.mu.Unlock()
+		shared.state = succeeded // so its context now goes by the group's outcome
+	}()
+	return fn(shared)
+}
+
+// Mark marks the deliveries as done, and returns those that had no mark yet.
+func (s *Scope) Mark(deliveries []*driver.Delivery) (first []*driver.Delivery, err error) {
+	s.transaction.mu.Lock()
+	defer s.transaction.mu.Unlock()
+	return s.transaction.mark(s, deliveries)
+}
+
+// Savepoints returns how many the bus has seen in the transaction.
+func (s *Scope) Savepoints() int {
+	s.transaction.mu.Lock()
+	defer s.transaction.mu.Unlock()
+	return s.transaction.savepoints
+}
+
+// Unmark takes back marks whose work was not done. No statement of the app's may follow it.
+func (s *Scope) Unmark(deliveries []*driver.Delivery) error {
+	if len(deliveries) == 0 {
+		return nil
+	}
+	t := s.transaction
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := t.bus.Store.UndoOnce(s, &t.work, deliveries); err != nil {
+		return err
+	}
+	t.work.Marks = slices.DeleteFunc(t.work.Marks, func(d *driver.Delivery) bool { return slices.Contains(deliveries, d) })
+	return nil
+}
+
+// Conclude names the deliveries whose handlers the commit ends.
+func (s *Scope) Conclude(handled []*driver.Delivery) {
+	s.transaction.mu.Lock()
+	defer s.transaction.mu.Unlock()
+	s.transaction.work.Deliveries, s.transaction.work.Handles = handled, true
+}
