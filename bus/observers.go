@@ -61,9 +61,10 @@ func (w *worker) report(outcome observe.Outcome, failure driver.Failure) {
 		return
 	}
 	b := w.client.bus
+	end := max(b.unixNano(), w.began.UnixNano()) // the clock may have been set back
 	a := observe.Attempt{
 		Client: w.client.name, Event: w.delivery.Event, Number: w.delivery.Attempt,
-		Start: w.began, End: b.now(), Outcome: outcome, Failure: failure,
+		Start: w.began, End: time.Unix(0, end), Outcome: outcome, Failure: failure,
 	}
 	w.began = time.Time{}
 	for _, observer := range b.observers.all() {

@@ -100,7 +100,7 @@ func (w *worker) begin(b *Bus, d *driver.Delivery) *attempt {
 		b.watchdog.arm(b)
 	}
 	if b.observers.any() {
-		w.began = b.now()
+		w.began = time.Unix(0, b.unixNano())
 	}
 	return &current.attempts[w.index]
 }
