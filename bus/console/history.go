@@ -3,10 +3,8 @@ package console
 import (
 	"iter"
 	"math/rand/v2"
-	"reflect"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/observe"
@@ -21,35 +19,24 @@ const (
 	// readBatch records are copied under the lock at a time, which is all that
 	// a reader can make the bus wait for.
 	readBatch = 64
+
+	// pageSize records are allocated at a time, so that a quiet bus has a small
+	// history, and a busy one never waits for it to be copied.
+	pageSize = 1024
 )
-
-// record is a publication, or an attempt if it has an outcome. Its event is a
-// copy, so that it can do without the content.
-type record struct {
-	event driver.Event
-	attempt
-	size int
-}
-
-type attempt struct {
-	client      string
-	number      int
-	start, end  time.Time
-	outcome     observe.Outcome
-	text, stack string
-}
 
 // history is the bus's tap. It keeps the latest records, numbered from 0.
 type history struct {
-	keepContent bool
-	epoch       uint64 // tells its numbers from those of an earlier run
-
+	// What every record changes comes first, to share a cache line with the lock.
 	mu          sync.Mutex
-	ring        []record // record n is at n % maxRecords; it grows to that length
 	first, next uint64
 	size        int
-	published   map[string]*uint64   // by topic
-	failing     map[string][]failure // by client, the latest last
+	published   map[string]*uint64                         // by topic
+	failing     map[string][]failure                       // by client, the latest last
+	ring        [maxRecords/pageSize + 1]*[pageSize]packed // see slot
+
+	keepContent bool
+	epoch       uint64 // tells its numbers from those of an earlier run
 }
 
 // failure is an event's latest failed attempt, which nothing has made good.
@@ -64,17 +51,18 @@ func newHistory(keepContent bool) *history {
 
 // Released implements observe.Observer.
 func (h *history) Released(e *driver.Event) {
-	r := record{event: bare(e), size: len(e.Key)}
+	var p packed
+	p.setEvent(e)
 	if h.keepContent {
-		r.keepContent(e)
+		p.setContent(e)
 	}
-	if e.Extra != nil && r.event.Extra == nil && !e.Due.IsZero() {
-		r.event.Extra = &driver.Extra{Due: e.Due}
+	if p.extra == nil && e.Delayed() {
+		p.extra = &driver.Extra{Due: e.Due}
 	}
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.add(&r)
+	h.add(&p)
 	count := h.published[e.Topic]
 	if count == nil {
 		count = new(uint64)
@@ -85,63 +73,52 @@ func (h *history) Released(e *driver.Event) {
 
 // Attempted implements observe.Observer.
 func (h *history) Attempted(a observe.Attempt) {
-	r := record{
-		event:   bare(a.Event),
-		attempt: attempt{a.Client, a.Number, a.Start, a.End, a.Outcome, a.Failure.Text, a.Failure.Stack},
-		size:    len(a.Event.Key) + len(a.Failure.Text) + len(a.Failure.Stack),
-	}
+	var p packed
+	p.setEvent(a.Event)
+	p.setAttempt(&a)
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.add(&r)
-	failures := slices.DeleteFunc(h.failing[a.Client], func(f failure) bool { return f.event == a.Event.ID || f.outcome == observe.Dropped })
-	if a.Outcome == observe.Retried || a.Outcome == observe.Dropped {
-		failures = append(failures[max(0, len(failures)+1-maxFailures):], failure{a.Event.ID, r.attempt})
+	h.add(&p)
+	if p.failed != nil || len(h.failing) > 0 {
+		h.updateFailing(&p)
+	}
+}
+
+// updateFailing needs h.mu.
+func (h *history) updateFailing(p *packed) {
+	failures := slices.DeleteFunc(h.failing[p.client], func(f failure) bool { return f.event == p.id || f.outcome == observe.Dropped })
+	if p.failed != nil && p.failed.outcome != observe.Dead {
+		failures = append(failures[max(0, len(failures)+1-maxFailures):], failure{p.id, p.unpack().attempt})
 	}
 	if len(failures) > 0 {
-		h.failing[a.Client] = failures
+		h.failing[p.client] = failures
 	} else {
-		delete(h.failing, a.Client)
-	}
-}
-
-// bare returns the event without its content.
-func bare(e *driver.Event) driver.Event {
-	bare := driver.Event{Origin: e.Origin, ID: e.ID, Key: e.Key, UnixNano: e.UnixNano}
-	if e.Chain != nil {
-		bare.Chain = new(*e.Chain) // the original shares the payload's allocation
-	}
-	return bare
-}
-
-func (r *record) keepContent(e *driver.Event) {
-	room := budget(maxContentBytes)
-	room.weigh(reflect.ValueOf(e.Payload), 0)
-	if e.Extra != nil {
-		room -= budget(cap(e.Data) + len(e.IdempotencyKey))
-		for name, value := range e.Headers {
-			room -= budget(len(name) + len(value))
-		}
-	}
-	if room >= 0 {
-		r.event.Payload, r.event.Extra = e.Payload, e.Extra
-		r.size += maxContentBytes - int(room)
+		delete(h.failing, p.client)
 	}
 }
 
 // add needs h.mu.
-func (h *history) add(r *record) {
-	for h.size += r.size; h.size > maxHistoryBytes || h.next-h.first == maxRecords; h.first++ {
-		oldest := &h.ring[h.first%maxRecords]
-		h.size -= oldest.size
-		*oldest = record{}
+func (h *history) add(p *packed) {
+	h.size += int(p.size)
+	for h.size > maxHistoryBytes || h.next-h.first == maxRecords {
+		oldest := h.slot(h.first)
+		h.size -= int(oldest.size)
+		*oldest = packed{}
+		h.first++
 	}
-	if len(h.ring) < maxRecords {
-		h.ring = append(h.ring, *r)
-	} else {
-		h.ring[h.next%maxRecords] = *r
-	}
+	*h.slot(h.next) = *p
 	h.next++
+}
+
+// slot returns the place of record n in the ring. It needs h.mu.
+func (h *history) slot(n uint64) *packed {
+	n %= maxRecords
+	page := &h.ring[n/pageSize]
+	if *page == nil {
+		*page = new([pageSize]packed)
+	}
+	return &(*page)[n%pageSize]
 }
 
 // end returns the number that the next record will get.
@@ -155,17 +132,19 @@ func (h *history) end() uint64 {
 // number up to another that are still kept. Each is valid until the next.
 func (h *history) between(from, to uint64) iter.Seq2[uint64, *record] {
 	return func(yield func(uint64, *record) bool) {
-		batch := make([]record, 0, readBatch)
+		var r record
+		batch := make([]packed, 0, readBatch)
 		for ; from < to; from += uint64(len(batch)) {
 			batch = batch[:0]
 			h.mu.Lock()
 			from = max(from, h.first)
 			for n := from; n < min(to, from+readBatch); n++ {
-				batch = append(batch, h.ring[n%maxRecords])
+				batch = append(batch, *h.slot(n))
 			}
 			h.mu.Unlock()
 			for i := range batch {
-				if !yield(from+uint64(i), &batch[i]) {
+				r = batch[i].unpack()
+				if !yield(from+uint64(i), &r) {
 					return
 				}
 			}
