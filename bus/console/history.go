@@ -100,15 +100,19 @@ func (h *history) updateFailing(p *packed) {
 
 // add needs h.mu.
 func (h *history) add(p *packed) {
-	h.size += int(p.size)
-	for h.size > maxHistoryBytes || h.next-h.first == maxRecords {
+	slot := h.slot(h.next) // holds the oldest record if the ring is full, and is zero otherwise
+	h.size += int(p.size - slot.size)
+	*slot = *p
+	h.next++
+	if h.next-h.first > maxRecords {
+		h.first++
+	}
+	for h.size > maxHistoryBytes {
 		oldest := h.slot(h.first)
 		h.size -= int(oldest.size)
 		*oldest = packed{}
 		h.first++
 	}
-	*h.slot(h.next) = *p
-	h.next++
 }
 
 // slot returns the place of record n in the ring. It needs h.mu.

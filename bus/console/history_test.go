@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -36,6 +37,35 @@ func TestTailCountsWhatItMissed(t *testing.T) {
 	r.place(order{ID: "1"}) // two publications and two attempts
 	r.flood()
 	assert.EqualValues(t, 4, get[consoleapi.Tail](r, "tail?after="+cursor).Missed)
+}
+
+func TestAnAttemptShowsWhenItBeganAndEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := emptyRig(t, bus.Store{}, console.Options{})
+		subscribe(r, r.client("mail", bus.ClientOptions{}), placedTopic, func(context.Context, bus.Event[order]) error {
+			time.Sleep(3 * time.Second)
+			return nil
+		})
+		require.NoError(t, publisher(r, placedTopic).Publish(t.Context(), order{ID: "93"}))
+		time.Sleep(time.Second)
+		began := time.Now()
+		require.NoError(t, r.bus.Start(t.Context()))
+		r.flush()
+
+		attempt := r.flowOf(r.search("93")[0].Event)[0].Deliveries[0].Attempts[0]
+		assert.WithinDuration(t, began, attempt.Start, 0)
+		assert.WithinDuration(t, began.Add(3*time.Second), attempt.End, 0)
+	})
+}
+
+func TestRecordsThatLeaveByAgeFreeTheirBytes(t *testing.T) {
+	r := newRig(t, console.Options{})
+	p, cursor := publisher(r, bus.NewTopic[string]("text")), get[consoleapi.Tail](r, "tail").Next
+	text := strings.Repeat("x", 500) // 50,000 of these fit in 32 MiB, and 80,000 do not
+	for range 80_000 {
+		require.NoError(t, p.Publish(t.Context(), text))
+	}
+	assert.EqualValues(t, 30_000, get[consoleapi.Tail](r, "tail?after="+cursor).Missed)
 }
 
 type parcel struct {
