@@ -108,22 +108,35 @@ func newEnvelope[T any](chained bool) *envelope[T] {
 // the event stored in spite of the error; an [IdempotencyKey] makes it safe to try again.
 func (p *Publisher[T]) Publish(ctx context.Context, payload T, options ...PublishOption) error {
 	s := scopeOf(ctx)
+	if p.wrapped != nil {
+		return p.throughMiddleware(ctx, s, payload, options)
+	}
 	e := newEnvelope[T](s.attempt != nil)
 	e.Origin, e.payload, e.Payload, e.Key = p.origin, payload, &e.payload, p.keyOf(payload)
 	p.bus.stamp(&e.Event, s, options)
-	if p.wrapped == nil {
-		return p.bus.submit(ctx, s, &e.Event, p.encode)
+	return p.bus.submit(ctx, s, &e.Event, p.encode)
+}
+
+// throughMiddleware stamps a draft on the stack, as only what the middleware passes on is kept.
+func (p *Publisher[T]) throughMiddleware(ctx context.Context, s scope, payload T, options []PublishOption) error {
+	draft := driver.Event{Origin: p.origin, Key: p.keyOf(payload)}
+	if s.attempt != nil {
+		draft.Chain = new(driver.Chain)
 	}
+	p.bus.stamp(&draft, s, options)
 	var event Event[T]
-	event.fill(&e.Event, &e.payload, e.Topic, 0)
+	event.fill(&draft, &payload, p.origin.Topic, 0)
 	return p.wrapped(ctx, event)
 }
 
 func (p *Publisher[T]) afterMiddleware(ctx context.Context, from Event[T]) error {
-	e := newEnvelope[T](true)
+	chained := !from.Cause.IsZero() || from.Flow != from.ID
+	e := newEnvelope[T](chained)
 	e.Origin, e.payload, e.Payload, e.Key = p.origin, from.Payload, &e.payload, from.Key
 	e.ID, e.UnixNano = driver.ID(from.ID), from.PublishedAt.UnixNano()
-	*e.Chain = driver.Chain{Cause: driver.ID(from.Cause), Flow: driver.ID(from.Flow)}
+	if chained {
+		*e.Chain = driver.Chain{Cause: driver.ID(from.Cause), Flow: driver.ID(from.Flow)}
+	}
 	if e.Key == "" {
 		e.Key = e.FirstTopic
 	}

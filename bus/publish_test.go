@@ -119,3 +119,25 @@ func TestAHandlerPublishesOnAnotherBusOnlyIfItSucceeds(t *testing.T) {
 		require.Equal(r, []int{2}, seen)
 	})
 }
+
+func TestMiddlewareCanSetTheCauseOrTheFlow(t *testing.T) {
+	type ancestry struct{ cause, flow bus.ID }
+	own, other := bus.ID{1}, bus.ID{2}
+	want := []ancestry{{flow: own}, {flow: other}, {cause: other, flow: own}}
+	r := newRig(t, bus.Middleware{Publish: func(_ string, next bus.Handler) bus.Handler {
+		return func(ctx context.Context, e bus.Event[any]) error {
+			set := want[e.Payload.(int)]
+			e.ID, e.Cause, e.Flow = own, set.cause, set.flow
+			return next(ctx, e)
+		}
+	}})
+	var got []ancestry
+	r.subscribe(r.client("reader", bus.ClientOptions{}), "a", func(_ context.Context, e bus.Event[int]) error {
+		got = append(got, ancestry{e.Cause, e.Flow})
+		return nil
+	})
+	r.publish("a", len(want))
+	require.NoError(t, r.Start(r.ctx))
+	r.flush()
+	require.Equal(t, want, got)
+}
