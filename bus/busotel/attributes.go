@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -29,12 +30,25 @@ const (
 	maxErrorText = 1024
 )
 
-// labels are what all operations of one client on one topic have in common.
+// labels are what all operations of one client on one topic have in common. The
+// options are kept as slices, which a variadic call would otherwise allocate.
 type labels struct {
+	topic      string
 	spanName   string
 	attributes []attribute.KeyValue
 	onSpan     []trace.SpanStartOption
-	onMetrics  metric.MeasurementOption
+	onSuccess  metricOptions
+}
+
+// metricOptions give a count and a duration the same attributes.
+type metricOptions struct {
+	count    []metric.AddOption
+	duration []metric.RecordOption
+}
+
+func newMetricOptions(attributes []attribute.KeyValue) metricOptions {
+	set := metric.WithAttributes(attributes...)
+	return metricOptions{count: []metric.AddOption{set}, duration: []metric.RecordOption{set}}
 }
 
 // labeller makes each topic's labels once, for one publisher or subscription.
@@ -42,6 +56,8 @@ type labeller struct {
 	operation string
 	kind      trace.SpanKind
 	common    []attribute.KeyValue
+
+	latest atomic.Pointer[labels] // spares the lock, as most labellers see one topic only
 
 	mu     sync.Mutex
 	topics map[string]*labels
@@ -53,6 +69,15 @@ func newLabeller(operation string, kind trace.SpanKind, common ...attribute.KeyV
 }
 
 func (l *labeller) of(topic string) *labels {
+	found := l.latest.Load()
+	if found == nil || found.topic != topic {
+		found = l.lookUp(topic)
+		l.latest.Store(found)
+	}
+	return found
+}
+
+func (l *labeller) lookUp(topic string) *labels {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.topics[topic] == nil && len(l.topics) >= maxTopics {
@@ -62,7 +87,7 @@ func (l *labeller) of(topic string) *labels {
 		name := validText(topic)
 		attributes := append([]attribute.KeyValue{semconv.MessagingDestinationName(name)}, l.common...)
 		l.topics[topic] = &labels{
-			spanName: l.operation + " " + name, attributes: attributes, onMetrics: metric.WithAttributes(attributes...),
+			topic: topic, spanName: l.operation + " " + name, attributes: attributes, onSuccess: newMetricOptions(attributes),
 			onSpan: []trace.SpanStartOption{trace.WithSpanKind(l.kind), trace.WithAttributes(attributes...)},
 		}
 	}
@@ -70,7 +95,7 @@ func (l *labeller) of(topic string) *labels {
 }
 
 // describe returns what a span says of its event, and a metric must not.
-func describe(e bus.Event[any]) []attribute.KeyValue {
+func describe(e *bus.Event[any]) []attribute.KeyValue {
 	attributes := append(make([]attribute.KeyValue, 0, 5), semconv.MessagingMessageID(e.ID.String()),
 		semconv.MessagingMessageConversationID(e.Flow.String()), keyKey.String(validText(e.Key)))
 	if !e.Cause.IsZero() {

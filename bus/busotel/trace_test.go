@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/trace"
@@ -182,6 +184,31 @@ func TestAnUnsampledRequestLeavesNoSpans(t *testing.T) {
 	require.Empty(t, a.spans.Ended())
 	require.Equal(t, request.TraceID(), got.TraceID())
 	require.Equal(t, "vendor=1", got.TraceState().String())
+}
+
+// onlyClient samples the spans of one client, whatever their parents say.
+type onlyClient string
+
+func (onlyClient) Description() string { return "one client" }
+
+func (c onlyClient) ShouldSample(p sdktrace.SamplingParameters) sdktrace.SamplingResult {
+	if slices.Contains(p.Attributes, attribute.String("plugbus.client", string(c))) {
+		return sdktrace.AlwaysSample().ShouldSample(p)
+	}
+	return sdktrace.NeverSample().ShouldSample(p)
+}
+
+func TestASamplerCanChooseAnAttemptOfAnUnsampledPublish(t *testing.T) {
+	a := newApp(t, bus.Store{}, sdktrace.WithSampler(onlyClient("mail")))
+	a.subscribe(a.client("mail", twice()), placed, succeed)
+	a.subscribe(a.client("audit", twice()), placed, succeed)
+	require.NoError(t, a.publisher(a.client("shop", twice()), placed).Publish(t.Context(), "93"))
+	a.drain()
+
+	a.named("publish placed", 0)
+	parent := a.named("process placed", 1)[0].Parent()
+	require.True(t, parent.IsValid())
+	require.False(t, parent.IsSampled())
 }
 
 func TestAPublishersOwnTraceparentIsContinuedUnlessMalformed(t *testing.T) {
