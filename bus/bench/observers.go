@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busotel"
@@ -16,26 +19,38 @@ import (
 // observers measures what the console and telemetry add to an event with three subscribers.
 func observers(ctx context.Context, r *run) (*table, error) {
 	const many, few = 200_000, 20_000 // many fill the console's history several times, so that its growth is not the cost
-	peers := []peer{
-		plugbus(),
-		{name: "with the console", open: openWithConsole},
-		withTelemetry("with metrics, and traces not sampled", sdktrace.NeverSample()),
-		withTelemetry("with metrics, and every trace", sdktrace.AlwaysSample()),
+	bare := plugbus()
+	rows := []struct {
+		peer
+		events int
+		goal   float64 // the most that it may add, in multiples of a bare event's cost; 0 for no goal
+	}{
+		{bare, many, 0},
+		{peer{name: "with the console", open: openWithConsole}, many, 1.23},
+		{withTelemetry("with metrics, and traces not sampled", sdktrace.NeverSample()), few, 5},
+		{peer{name: "with only the SDK's part of that", open: openWithSDKCalls}, few, 0},
+		{withTelemetry("with metrics, and every trace", sdktrace.AlwaysSample()), few, 0},
 	}
 	var trials []trial
-	for i, events := range []int{many, many, few, few} {
-		for _, p := range r.chosen(peers[i]) {
-			trials = append(trials, timed(ctx, p.name, p, fanOut(3), r.count(events)))
+	for _, row := range rows {
+		if r.wantsPeer(row.name) {
+			trials = append(trials, timed(ctx, row.name, row.peer, fanOut(3), r.count(row.events)))
 		}
 	}
 	took, err := r.inTurns(trials...)
 	if err != nil {
 		return nil, err
 	}
-	t := newTable("Three subscribers", "Nanoseconds for each event", "Added")
-	t.add("plugbus", took["plugbus"].String(), blank)
-	for _, p := range peers[1:] {
-		t.add(p.name, took[p.name].String(), number(took[p.name].median()-took["plugbus"].median()))
+	t := newTable("Three subscribers", "Nanoseconds for each event", "Added", "Added, over plugbus alone")
+	t.add(bare.name, took[bare.name].String(), blank, blank)
+	base := took[bare.name].median()
+	for _, row := range rows[1:] {
+		added := took[row.name].median() - base
+		multiple := times(added / base)
+		if row.goal > 0 {
+			multiple = atMost(added/base, row.goal, "×")
+		}
+		t.add(row.name, took[row.name].String(), number(added), multiple)
 	}
 	return t, nil
 }
@@ -49,15 +64,20 @@ func openWithConsole(ctx context.Context, s shape, handlers []handler) (system, 
 	return sys, b.Start(ctx)
 }
 
-// withTelemetry uses the real SDK, up to an exporter that discards. Its batcher
+// newSDK returns the real SDK, up to an exporter that discards. Its batcher
 // blocks, because dropping spans would hide their cost.
+func newSDK(ctx context.Context, sampler sdktrace.Sampler) (providers busotel.Options, shutDown func() error) {
+	traces := sdktrace.NewTracerProvider(sdktrace.WithSampler(sampler),
+		sdktrace.WithBatcher(tracetest.NewNoopExporter(), sdktrace.WithBlocking()))
+	metrics := sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
+	shutDown = func() error { return errors.Join(traces.Shutdown(ctx), metrics.Shutdown(ctx)) }
+	return busotel.Options{TracerProvider: traces, MeterProvider: metrics}, shutDown
+}
+
 func withTelemetry(name string, sampler sdktrace.Sampler) peer {
 	return peer{name: name, open: func(ctx context.Context, s shape, handlers []handler) (system, error) {
-		traces := sdktrace.NewTracerProvider(sdktrace.WithSampler(sampler),
-			sdktrace.WithBatcher(tracetest.NewNoopExporter(), sdktrace.WithBlocking()))
-		metrics := sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
-		shutDown := func() error { return errors.Join(traces.Shutdown(ctx), metrics.Shutdown(ctx)) }
-		middleware, err := busotel.Middleware(busotel.Options{TracerProvider: traces, MeterProvider: metrics})
+		providers, shutDown := newSDK(ctx, sampler)
+		middleware, err := busotel.Middleware(providers)
 		if err != nil {
 			return system{}, errors.Join(err, shutDown())
 		}
@@ -67,4 +87,56 @@ func withTelemetry(name string, sampler sdktrace.Sampler) peer {
 		}
 		return sys.onClose(shutDown), nil
 	}}
+}
+
+// openWithSDKCalls shows the least that unsampled telemetry can cost. Each publish
+// and attempt calls the SDK as busotel does, but no middleware runs and no trace context travels.
+func openWithSDKCalls(ctx context.Context, s shape, handlers []handler) (system, error) {
+	const publishAttributes, attemptAttributes = 5, 6
+	providers, shutDown := newSDK(ctx, sdktrace.NeverSample())
+	var reporting []handler
+	for i, name := range numbered("subscriber-", len(handlers)) {
+		report, err := sdkCalls(ctx, providers, name, attemptAttributes)
+		if err != nil {
+			return system{}, errors.Join(err, shutDown())
+		}
+		reporting = append(reporting, func(o order) {
+			report()
+			handlers[i](o)
+		})
+	}
+	report, err := sdkCalls(ctx, providers, "publisher", publishAttributes)
+	if err != nil {
+		return system{}, errors.Join(err, shutDown())
+	}
+	sys, err := wiring{}.open(ctx, s, reporting)
+	if err != nil {
+		return system{}, errors.Join(err, shutDown())
+	}
+	publish := sys.publish
+	sys.publish = func(topic int, o order) error {
+		report()
+		return publish(topic, o)
+	}
+	return sys.onClose(shutDown), nil
+}
+
+// sdkCalls returns a function that makes a span, a count and a duration, each with that many attributes.
+func sdkCalls(ctx context.Context, providers busotel.Options, client string, attributes int) (func(), error) {
+	var labels []attribute.KeyValue
+	for _, key := range numbered("key-", attributes) {
+		labels = append(labels, attribute.String(key, client))
+	}
+	onSpan := []trace.SpanStartOption{trace.WithAttributes(labels...)}
+	onCount := []metric.AddOption{metric.WithAttributes(labels...)}
+	onDuration := []metric.RecordOption{metric.WithAttributes(labels...)}
+	tracer, meter := providers.TracerProvider.Tracer("bench"), providers.MeterProvider.Meter("bench")
+	count, countErr := meter.Int64Counter("count")
+	duration, durationErr := meter.Float64Histogram("duration")
+	return func() {
+		ctx, span := tracer.Start(ctx, client, onSpan...)
+		count.Add(ctx, 1, onCount...)
+		duration.Record(ctx, 1e-6, onDuration...)
+		span.End()
+	}, errors.Join(countErr, durationErr)
 }
