@@ -6,6 +6,7 @@
 // declares its topics as plain data. A [Bus] connects the clients: in memory by
 // default, or through the [Store] in its [Options], with no change to them.
 //
+// For a handler that writes to a database, see [SubscribeTx] and [SubscribeBatch].
 // To change a payload whose events are stored, see [Upgrades], and for protobuf
 // [Topic.EncodedWith]. To keep your library's own transactions, see [Join].
 // To choose what follows a handler's error, see [RetryAfter] and [Permanent].
@@ -26,7 +27,8 @@
 //     whatever their topics; for transactions that conflict, that is commit
 //     order. An event without a key has as key the name of its topic, or of that
 //     topic's oldest version. In memory, all clients with one worker see one and
-//     the same order over all topics, with each cause before its effects.
+//     the same order over all topics, with each cause before its effects,
+//     except that a batch may pass its client's events of other topics and keys.
 //     Delayed, dead and redriven events give up their place.
 //  3. Isolation. A handler runs neither on the publisher's goroutine nor under
 //     a lock that others need. If it is slow, hangs, fails, panics or calls
@@ -54,7 +56,8 @@
 //  7. A handler's context is its own. It has none of the publisher's values,
 //     deadline or cancellation; headers, and with them trace context, do
 //     travel. It ends when Stop gives up or is done. If the client has a Timeout,
-//     it also ends then, or when the handler returns.
+//     it also ends then, or when the handler returns. In a transaction that
+//     events share, it ends with that.
 //  8. Any call, anywhere. Publishing, subscribing and unsubscribing are safe at
 //     the same time and inside handlers. Unsubscribe does not wait: a running
 //     call finishes, and the rest of that subscription's queue is dropped.

@@ -16,7 +16,7 @@ import (
 // Manifest asks for the oldest event, so that on a durable store the orders from
 // before this module existed earn points too.
 var Manifest = bus.NewManifest("loyalty",
-	bus.Subscribes(commerceevents.OrderPlacedTopic, (*Service).onOrderPlaced, bus.FromOldest()),
+	bus.SubscribesTx(commerceevents.OrderPlacedTopic, (*Service).onOrderPlaced, bus.FromOldest()),
 )
 
 // Module is the manifest with the module's service.
@@ -44,19 +44,20 @@ func NewService(db *sql.DB) (*Service, error) {
 	return &Service{db: db}, nil
 }
 
-// onOrderPlaced adds to a balance, which a repeated event must not do again.
-func (s *Service) onOrderPlaced(ctx context.Context, e bus.Event[commerceevents.OrderPlaced]) error {
+// DB tells the bus where to begin the handler's transaction.
+func (s *Service) DB() *sql.DB { return s.db }
+
+// onOrderPlaced adds to a balance. The bus sees to it that a repeated event does not add again.
+func (s *Service) onOrderPlaced(ctx context.Context, tx *sql.Tx, e bus.Event[commerceevents.OrderPlaced]) error {
 	order, points := e.Payload, 0
 	for _, item := range order.Items {
 		points += pointsPerItem * item.Quantity
 	}
-	return bus.Once(ctx, s.db, func(ctx context.Context, tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, `
-			INSERT INTO loyalty_balances (shop_id, email, points) VALUES ($1, $2, $3)
-			ON CONFLICT (shop_id, email) DO UPDATE SET points = loyalty_balances.points + excluded.points`,
-			order.ShopID, order.Email, points)
-		return err
-	})
+	_, err := tx.ExecContext(ctx, `
+		INSERT INTO loyalty_balances (shop_id, email, points) VALUES ($1, $2, $3)
+		ON CONFLICT (shop_id, email) DO UPDATE SET points = loyalty_balances.points + excluded.points`,
+		order.ShopID, order.Email, points)
+	return err
 }
 
 // Points returns what the customer has earned at the shop.
