@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/plugbus/plugbus/internal/shop/database"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
@@ -74,6 +76,16 @@ type scratch struct {
 	*sql.DB
 	location string
 	drop     func() error
+}
+
+// pgxPool opens a second pool of the same size, for a peer that does without database/sql.
+func (d scratch) pgxPool(ctx context.Context) (*pgxpool.Pool, error) {
+	config, err := pgxpool.ParseConfig(d.location)
+	if err != nil {
+		return nil, err
+	}
+	config.MaxConns = int32(d.Stats().MaxOpenConnections)
+	return pgxpool.NewWithConfig(ctx, config)
 }
 
 // open makes a database, and connects to it as the shop would.

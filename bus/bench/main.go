@@ -65,6 +65,7 @@ func sections() []section {
 		{"observers", 5, observers},
 		{"postgres", 3, postgres},
 		{"sqlite", 3, sqlite},
+		{"writing", 3, writing},
 		{"jetstream", 3, jetStream},
 		{"replicas", 3, replicas},
 		{"modules", 3, manyModules},

@@ -28,8 +28,11 @@ func TestEverySectionRunsAndHasItsPlaceInThePage(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			require.NoError(t, checkPage(realPage, []string{s.name}))
-			if s.name == "postgres" || s.name == "modules" || s.name == "shop" {
+			if slices.Contains([]string{"postgres", "writing", "modules", "shop"}, s.name) {
 				testenv.PostgresURL(t) // skips if there is no server to be had
+			}
+			if s.name == "shop" {
+				testenv.ReleasedShop(t).Kill() // skips without git's history
 			}
 			var out strings.Builder
 			require.NoError(t, command(t.Context(), []string{"--sections", s.name, "--rounds=1", "--scale=0.002"}, &out))

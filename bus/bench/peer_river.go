@@ -4,8 +4,8 @@ import (
 	"context"
 	"log/slog"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 	"github.com/riverqueue/river/rivermigrate"
 )
@@ -21,12 +21,7 @@ func (delivery) Kind() string { return "delivery" }
 // riverQueue is River, a job queue: an event is one insert of a job for each subscriber.
 func riverQueue(e *engine) peer {
 	p := e.peer("River", func(ctx context.Context, d scratch, _ shape, handlers []handler) (system, error) {
-		config, err := pgxpool.ParseConfig(d.location)
-		if err != nil {
-			return system{}, err
-		}
-		config.MaxConns = int32(d.Stats().MaxOpenConnections)
-		pool, err := pgxpool.NewWithConfig(ctx, config)
+		pool, err := d.pgxPool(ctx)
 		if err != nil {
 			return system{}, err
 		}
@@ -44,24 +39,29 @@ func riverQueue(e *engine) peer {
 	return p
 }
 
-func startRiver(ctx context.Context, driver *riverpgxv5.Driver, handlers []handler) (system, error) {
+// newRiver makes River's tables, and a client that has not started.
+func newRiver[Tx any](ctx context.Context, driver riverdriver.Driver[Tx], work func(context.Context, *river.Job[delivery]) error) (*river.Client[Tx], error) {
 	silent := slog.New(slog.DiscardHandler)
 	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: silent})
 	if err != nil {
-		return system{}, err
+		return nil, err
 	}
 	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
-		return system{}, err
+		return nil, err
 	}
 	workers := river.NewWorkers()
-	river.AddWorker(workers, river.WorkFunc(func(_ context.Context, job *river.Job[delivery]) error {
-		handlers[job.Args.Subscriber](job.Args.Order)
-		return nil
-	}))
-	client, err := river.NewClient(driver, &river.Config{
+	river.AddWorker(workers, river.WorkFunc(work))
+	return river.NewClient(driver, &river.Config{
 		Workers: workers, Logger: silent, FetchCooldown: polling, FetchPollInterval: polling,
 		// A fetch takes at most this many jobs, so fewer would cap River's rate.
 		Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 1000}},
+	})
+}
+
+func startRiver(ctx context.Context, driver *riverpgxv5.Driver, handlers []handler) (system, error) {
+	client, err := newRiver(ctx, driver, func(_ context.Context, job *river.Job[delivery]) error {
+		handlers[job.Args.Subscriber](job.Args.Order)
+		return nil
 	})
 	if err != nil {
 		return system{}, err

@@ -78,13 +78,21 @@ func timed(ctx context.Context, name string, p peer, s shape, events int) trial 
 // eventsFor finds how many events keep the peer busy for about that long. Peers
 // differ a thousandfold, so no one number suits all. It also warms the peer up.
 func eventsFor(ctx context.Context, p peer, s shape, target time.Duration) (int, error) {
-	for events := 100; ; {
+	return sizeFor(target, func(events int) (float64, error) {
 		c, err := exchange(ctx, p, s, events)
+		return c.nanoseconds, err
+	})
+}
+
+// sizeFor finds how many events take about that long, given a way to measure the nanoseconds for each.
+func sizeFor(target time.Duration, measure func(events int) (float64, error)) (int, error) {
+	for events := 100; ; {
+		nanoseconds, err := measure(events)
 		if err != nil {
 			return 0, err
 		}
 		// A short turn is mostly start-up, so only one of half the length is trusted.
-		enough := max(1, int(float64(target)/max(1, c.nanoseconds)))
+		enough := max(1, int(float64(target)/max(1, nanoseconds)))
 		if enough <= 2*events {
 			return enough, nil
 		}
