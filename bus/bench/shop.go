@@ -3,42 +3,47 @@ package main
 import (
 	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/plugbus/plugbus/internal/testenv"
 )
 
-// customers is how many HTTP clients place orders at once.
-const customers = 16
+// The systems of the section shop.
+const (
+	currentShop  = "This commit"
+	releasedShop = "Released"
+)
 
-// shop measures the sample shop as a process of its own, from outside.
+// shopTurn is how long the customers go on ordering.
+const shopTurn = 4 * time.Second
+
+// shop measures the sample shop beside its released version, each as a process of its own, from outside.
 func shop(ctx context.Context, r *run) (_ *table, err error) {
 	dir, err := os.MkdirTemp("", "plugbus-bench-")
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	binary := filepath.Join(dir, "shop.exe") // Windows needs the suffix, and the others do not mind
-	build := exec.CommandContext(ctx, "go", "build", "-C", filepath.Join("..", ".."), "-o", binary, "./cmd/shop")
-	if output, err := build.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("building the shop, which needs bus/bench as the working folder: %w\n%s", err, output)
+	builds, err := buildShops(ctx, r, dir)
+	if err != nil {
+		return nil, err
 	}
 
-	t := newTable("shop serve", "Orders a second")
+	t := newTable("Orders a second", currentShop, releasedShop, "Speed over the release")
 	for _, row := range []struct {
 		title string
 		start func(context.Context) (*engine, error)
-	}{{"Bus in memory, tables in SQLite without fsync", startNothing}, {"SQLite", startSQLite}, {"PostgreSQL", startPostgres}} {
+		goal  float64 // times the release's speed, or 0 for none
+	}{{"Bus in memory, tables in SQLite without fsync", startNothing, 0}, {"SQLite", startSQLite, 2}, {"PostgreSQL", startPostgres, 2}} {
 		if !r.wantsRow(row.title) {
 			continue
 		}
@@ -46,13 +51,47 @@ func shop(ctx context.Context, r *run) (_ *table, err error) {
 		if err != nil {
 			return nil, err
 		}
-		rates, err := r.inTurns(trial{row.title, func() (float64, error) { return shopRate(ctx, binary, e, r.duration(time.Second)) }})
-		if err := errors.Join(err, e.close()); err != nil {
-			return nil, err
+		var trials []trial
+		for _, b := range builds {
+			trials = append(trials, trial{b.name, func() (float64, error) { return shopRate(ctx, b.binary, dir, e, r.duration(shopTurn)) }})
 		}
-		t.add(row.title, rates[row.title].String())
+		rates, err := r.inTurns(trials...)
+		err = errors.Join(err, e.close())
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", row.title, err)
+		}
+		ratio := rates[currentShop].over(rates[releasedShop])
+		result := times(ratio)
+		if row.goal > 0 {
+			result = atLeast(ratio, row.goal, "×")
+		}
+		t.add(row.title, rates[currentShop].String(), rates[releasedShop].String(), result)
 	}
 	return t, nil
+}
+
+// shopBuild is one version of the shop command.
+type shopBuild struct{ name, binary string }
+
+// buildShops builds the versions that the command line leaves in.
+func buildShops(ctx context.Context, r *run, dir string) ([]shopBuild, error) {
+	var builds []shopBuild
+	if r.wantsPeer(currentShop) {
+		binary := filepath.Join(dir, "shop.exe") // Windows needs the suffix, and the others do not mind
+		build := exec.CommandContext(ctx, "go", "build", "-C", filepath.Join("..", ".."), "-o", binary, "./cmd/shop")
+		if output, err := build.CombinedOutput(); err != nil {
+			return nil, fmt.Errorf("building the shop, which needs bus/bench as the working folder: %w\n%s", err, output)
+		}
+		builds = append(builds, shopBuild{currentShop, binary})
+	}
+	if r.wantsPeer(releasedShop) {
+		binary, err := testenv.ReleasedShopBinary()
+		if err != nil {
+			return nil, fmt.Errorf("building the released shop, which needs a full clone; --peers %q leaves it out: %w", currentShop, err)
+		}
+		builds = append(builds, shopBuild{releasedShop, binary})
+	}
+	return builds, nil
 }
 
 // startNothing leaves the shop's --db empty.
@@ -62,7 +101,7 @@ func startNothing(context.Context) (*engine, error) {
 }
 
 // shopRate starts a shop on an empty database, and loads it for that long.
-func shopRate(ctx context.Context, binary string, e *engine, span time.Duration) (rate float64, err error) {
+func shopRate(ctx context.Context, binary, tempDir string, e *engine, span time.Duration) (rate float64, err error) {
 	location, drop, err := e.create(ctx)
 	if err != nil {
 		return 0, err
@@ -72,7 +111,7 @@ func shopRate(ctx context.Context, binary string, e *engine, span time.Duration)
 	defer cancel()
 
 	cmd := exec.CommandContext(ctx, binary, "serve", "--addr=127.0.0.1:0", "--db="+location)
-	cmd.Env = append(os.Environ(), "TMPDIR="+filepath.Dir(binary), "TMP="+filepath.Dir(binary)) // a killed shop leaves its temporary file
+	cmd.Env = append(os.Environ(), "TMPDIR="+tempDir, "TMP="+tempDir) // a killed shop leaves its temporary file
 	log, err := cmd.StderrPipe()
 	if err != nil {
 		return 0, err
@@ -91,7 +130,7 @@ func shopRate(ctx context.Context, binary string, e *engine, span time.Duration)
 		return 0, err
 	}
 	reading.Go(func() { _, _ = io.Copy(io.Discard, log) })
-	return placeOrders(ctx, url+"/shops/mugshop", span)
+	return orderRate(ctx, url+"/shops/mugshop", span)
 }
 
 // servedAt reads the shop's log until it names the API's address.
@@ -105,63 +144,4 @@ func servedAt(log io.Reader) (string, error) {
 		fmt.Fprintln(&seen, lines.Text())
 	}
 	return "", fmt.Errorf("the shop did not start:\n%s", &seen)
-}
-
-// placeOrders returns orders a second, from the first request until analytics has counted the last as shipped.
-func placeOrders(ctx context.Context, url string, span time.Duration) (float64, error) {
-	const order = `{"email":"a@example.com","items":[{"sku":"mug","quantity":2}]}`
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: customers}}
-	defer client.CloseIdleConnections()
-	var accepted atomic.Int64
-	var ordering sync.WaitGroup
-	failures := make([]error, customers)
-	began := time.Now()
-	for i := range customers {
-		ordering.Go(func() {
-			for more := true; more; more = time.Since(began) < span {
-				if _, failures[i] = request(ctx, client, http.MethodPost, url+"/orders", order); failures[i] != nil {
-					return
-				}
-				accepted.Add(1)
-			}
-		})
-	}
-	ordering.Wait()
-	if err := errors.Join(failures...); err != nil {
-		return 0, err
-	}
-
-	for want := accepted.Load(); ; time.Sleep(polling) {
-		body, err := request(ctx, client, http.MethodGet, url+"/stats", "")
-		if err != nil {
-			return 0, err
-		}
-		var counted struct{ Placed, Shipped int64 }
-		switch err := json.Unmarshal(body, &counted); {
-		case err != nil:
-			return 0, err
-		case counted.Placed > want || counted.Shipped > want:
-			return 0, fmt.Errorf("the shop accepted %d orders, and counts %s", want, body)
-		case counted.Placed == want && counted.Shipped == want:
-			return float64(want) / time.Since(began).Seconds(), nil
-		}
-	}
-}
-
-func request(ctx context.Context, client *http.Client, method, url, body string) ([]byte, error) {
-	question, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	question.Header.Set("Content-Type", "application/json")
-	response, err := client.Do(question)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	answer, err := io.ReadAll(response.Body)
-	if err == nil && response.StatusCode >= http.StatusBadRequest {
-		err = fmt.Errorf("%s %s: %s %s", method, url, response.Status, answer)
-	}
-	return answer, err
 }
