@@ -59,6 +59,16 @@ func TestAnAppsStatementsAndRequestsReachTheTable(t *testing.T) {
 	require.NotContains(t, out.String(), "PostgreSQL")
 }
 
+func TestEveryGoalOfWritingIsJudged(t *testing.T) {
+	testenv.PostgresURL(t) // skips if there is no server to be had
+	var out strings.Builder
+	require.NoError(t, command(t.Context(), strings.Fields("-s writing -n 1 --scale 0.002"), &out))
+	_, goals, found := strings.Cut(out.String(), "Speed of")
+	require.True(t, found)
+	require.NotContains(t, goals, blank)
+	require.Regexp(t, `through the proxy took [0-9.]+ ms`, goals)
+}
+
 func TestWriteChangesOnlyTheChosenTables(t *testing.T) {
 	const before = "prose\n<!-- bench:stuck -->\nkept\n<!-- /bench:stuck -->\n<!-- bench:allocations -->"
 	const after = "<!-- /bench:allocations -->\nmore prose\n"

@@ -4,6 +4,10 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
+	"strings"
+
+	sqlitedriver "modernc.org/sqlite"
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/sqlstore"
@@ -19,6 +23,45 @@ func onceWriter() writer {
 			return bus.Once(ctx, db, func(ctx context.Context, tx *sql.Tx) error { return to.insert(ctx, tx, e.Payload) })
 		})
 	})
+}
+
+// txWriter lets the bus commit many events together.
+func txWriter(name string, options bus.ClientOptions) writer {
+	return plugbusWriter(name, options, func(ctx context.Context, client *bus.Client, topic bus.Topic[order], db *sql.DB, to *sink) (*bus.Subscription, error) {
+		return bus.SubscribeTx(ctx, client, db, topic, func(ctx context.Context, tx *sql.Tx, e bus.Event[order]) error {
+			return to.insert(ctx, tx, e.Payload)
+		})
+	})
+}
+
+// batchWriter writes a batch with one statement. Once marks all the batch's events.
+func batchWriter() writer {
+	return plugbusWriter(withBatch, bus.ClientOptions{}, func(ctx context.Context, client *bus.Client, topic bus.Topic[order], db *sql.DB, to *sink) (*bus.Subscription, error) {
+		_, onSQLite := db.Driver().(*sqlitedriver.Driver)
+		return bus.SubscribeBatch(ctx, client, topic, func(ctx context.Context, events []bus.Event[order]) error {
+			return bus.Once(ctx, db, func(ctx context.Context, tx *sql.Tx) error {
+				return insertBatch(ctx, tx, to, events, onSQLite)
+			})
+		})
+	})
+}
+
+func insertBatch(ctx context.Context, tx *sql.Tx, to *sink, events []bus.Event[order], onSQLite bool) error {
+	var rows []string
+	var values []any
+	for _, e := range events {
+		row := "(?, ?, ?)" // on SQLite, the cost of numbered parameters grows with the square of their count
+		if n := len(values); !onSQLite {
+			row = fmt.Sprintf("($%d, $%d, $%d)", n+1, n+2, n+3)
+		}
+		rows = append(rows, row)
+		values = append(values, e.Payload.columns()...)
+	}
+	if _, err := tx.ExecContext(ctx, insertWritten+strings.Join(rows, ", "), values...); err != nil {
+		return err
+	}
+	to.wrote(len(events))
+	return nil
 }
 
 func plugbusWriter(name string, options bus.ClientOptions, subscribe subscriber) writer {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/plugbus/plugbus/bus"
 )
 
 // The systems of the section writing.
@@ -41,7 +43,7 @@ type speedGoal struct {
 }
 
 func writingRows() []writingRow {
-	ours := []writer{onceWriter()}
+	ours := []writer{onceWriter(), txWriter(withTx, bus.ClientOptions{}), batchWriter()}
 	onPostgres := slices.Concat(ours, []writer{watermillWriter(), riverPostgresWriter()})
 	return []writingRow{{
 		title: "SQLite", start: startSQLite,
@@ -53,7 +55,7 @@ func writingRows() []writingRow {
 		goals:   []speedGoal{{withTx, withOnce, 4}, {withBatch, withOnce, 12}, {withTx, withWatermill, 1}, {withBatch, withWatermill, 3}},
 	}, {
 		title: "PostgreSQL, 1 ms away", start: startPostgres, delay: farDelay,
-		writers: onPostgres,
+		writers: slices.Concat(onPostgres, []writer{txWriter(withTxWorkers, bus.ClientOptions{Workers: 8})}),
 		goals:   []speedGoal{{withTx, withOnce, 4}, {withBatch, withOnce, 40}, {withTxWorkers, withWatermill, 4}},
 	}}
 }
