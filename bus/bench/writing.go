@@ -22,7 +22,7 @@ const (
 
 const (
 	// writingTurn is how long each system works on a backlog in a round.
-	writingTurn = 1400 * time.Millisecond
+	writingTurn = 1500 * time.Millisecond
 	// farDelay leaves a tenth of the millisecond for the server and the proxy themselves.
 	farDelay = 900 * time.Microsecond
 )
@@ -127,9 +127,18 @@ func drainTrial(ctx context.Context, s site, w writer, span time.Duration) (tria
 	events, err := sizeFor(span/shorter, func(events int) (float64, error) { return s.drain(ctx, w, events) })
 	events *= shorter
 	return trial{w.name, func() (float64, error) {
-		nanoseconds, err := s.drain(ctx, w, events)
-		events = max(1, int(float64(span)/max(1, nanoseconds)))
-		return nanoseconds, err
+		for {
+			nanoseconds, err := s.drain(ctx, w, events)
+			if err != nil {
+				return 0, err
+			}
+			took := time.Duration(nanoseconds * float64(events))
+			events = max(1, int(float64(span)/nanoseconds))
+			// Start-up weighs too much in a short turn, so that one is run again.
+			if took >= span*2/3 {
+				return nanoseconds, nil
+			}
+		}
 	}}, err
 }
 
