@@ -28,8 +28,11 @@ func TestEverySectionRunsAndHasItsPlaceInThePage(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			require.NoError(t, checkPage(realPage, []string{s.name}))
-			if s.name == "postgres" || s.name == "modules" || s.name == "shop" {
+			if slices.Contains([]string{"postgres", "writing", "modules", "shop"}, s.name) {
 				testenv.PostgresURL(t) // skips if there is no server to be had
+			}
+			if s.name == "shop" {
+				testenv.ReleasedShop(t).Kill() // skips without git's history
 			}
 			var out strings.Builder
 			require.NoError(t, command(t.Context(), []string{"--sections", s.name, "--rounds=1", "--scale=0.002"}, &out))
@@ -54,6 +57,16 @@ func TestAnAppsStatementsAndRequestsReachTheTable(t *testing.T) {
 	require.Regexp(t, `Busy: transactions/s(`+positive+`){2} `, out.String())
 	require.Regexp(t, `Busy: requests/s( +\| –){2}(`+positive+`){2} +\|\n`, out.String())
 	require.NotContains(t, out.String(), "PostgreSQL")
+}
+
+func TestEveryGoalOfWritingIsJudged(t *testing.T) {
+	testenv.PostgresURL(t) // skips if there is no server to be had
+	var out strings.Builder
+	require.NoError(t, command(t.Context(), strings.Fields("-s writing -n 1 --scale 0.002"), &out))
+	_, goals, found := strings.Cut(out.String(), "Speed of")
+	require.True(t, found)
+	require.NotContains(t, goals, blank)
+	require.Regexp(t, `through the proxy took [0-9.]+ ms`, goals)
 }
 
 func TestWriteChangesOnlyTheChosenTables(t *testing.T) {
