@@ -12,8 +12,8 @@ import (
 
 // Manifest declares what the module subscribes to.
 var Manifest = bus.NewManifest("analytics",
-	bus.Subscribes(commerceevents.OrderPlacedTopic, (*Service).onOrderPlaced),
-	bus.Subscribes(shippingevents.OrderShippedTopic, (*Service).onOrderShipped),
+	bus.SubscribesBatch(commerceevents.OrderPlacedTopic, (*Service).onOrdersPlaced),
+	bus.SubscribesBatch(shippingevents.OrderShippedTopic, (*Service).onOrdersShipped),
 )
 
 // Module is the manifest with the module's service and routes.

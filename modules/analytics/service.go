@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"embed"
+	"maps"
+	"slices"
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/internal/shop/tables"
@@ -27,31 +29,58 @@ func NewService(db *sql.DB) (*Service, error) {
 	return &Service{db: db}, nil
 }
 
-func (s *Service) onOrderPlaced(ctx context.Context, e bus.Event[commerceevents.OrderPlaced]) error {
-	return s.count(ctx, e.Payload.ShopID, e.Payload.OrderID, "placed")
+type order struct{ shopID, orderID string }
+
+func (s *Service) onOrdersPlaced(ctx context.Context, events []bus.Event[commerceevents.OrderPlaced]) error {
+	var orders []order
+	for _, e := range events {
+		orders = append(orders, order{e.Payload.ShopID, e.Payload.OrderID})
+	}
+	return s.count(ctx, "placed", orders)
 }
 
-func (s *Service) onOrderShipped(ctx context.Context, e bus.Event[shippingevents.OrderShipped]) error {
-	return s.count(ctx, e.Payload.ShopID, e.Payload.OrderID, "shipped")
+func (s *Service) onOrdersShipped(ctx context.Context, events []bus.Event[shippingevents.OrderShipped]) error {
+	var orders []order
+	for _, e := range events {
+		orders = append(orders, order{e.Payload.ShopID, e.Payload.OrderID})
+	}
+	return s.count(ctx, "shipped", orders)
 }
 
 // count notes which orders it has counted. [bus.Once] would do that by event ID,
 // and so count an order twice if it were announced twice.
-func (s *Service) count(ctx context.Context, shopID, orderID, step string) error {
+func (s *Service) count(ctx context.Context, step string, orders []order) error {
 	return bus.Transact(ctx, s.db, func(ctx context.Context, tx *sql.Tx) error {
-		isNew, err := tables.Insert(ctx, tx, `
-			INSERT INTO analytics_counted (shop_id, order_id, step) VALUES ($1, $2, $3)
-			ON CONFLICT DO NOTHING`,
-			shopID, orderID, step)
-		if err != nil || !isNew {
+		newByShop := map[string]int{}
+		for _, o := range orders {
+			isNew, err := tables.Insert(ctx, tx, `
+				INSERT INTO analytics_counted (shop_id, order_id, step) VALUES ($1, $2, $3)
+				ON CONFLICT DO NOTHING`,
+				o.shopID, o.orderID, step)
+			if err != nil {
+				return err
+			}
+			if isNew {
+				newByShop[o.shopID]++
+			}
+		}
+		return addToTotals(ctx, tx, step, newByShop)
+	})
+}
+
+// addToTotals takes the shops in sorted order. Replicas share these rows, and
+// two that locked them in different orders would deadlock.
+func addToTotals(ctx context.Context, tx *sql.Tx, step string, byShop map[string]int) error {
+	for _, shopID := range slices.Sorted(maps.Keys(byShop)) {
+		_, err := tx.ExecContext(ctx, `
+			INSERT INTO analytics_totals (shop_id, step, orders) VALUES ($1, $2, $3)
+			ON CONFLICT (shop_id, step) DO UPDATE SET orders = analytics_totals.orders + excluded.orders`,
+			shopID, step, byShop[shopID])
+		if err != nil {
 			return err
 		}
-		_, err = tx.ExecContext(ctx, `
-			INSERT INTO analytics_totals (shop_id, step, orders) VALUES ($1, $2, 1)
-			ON CONFLICT (shop_id, step) DO UPDATE SET orders = analytics_totals.orders + 1`,
-			shopID, step)
-		return err
-	})
+	}
+	return nil
 }
 
 // Stats is how many of a shop's orders have reached each step.

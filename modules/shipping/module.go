@@ -13,7 +13,7 @@ import (
 // Manifest declares what the module publishes and subscribes to.
 var Manifest = bus.NewManifest("shipping",
 	bus.Publishes(shippingevents.OrderShippedTopic),
-	bus.Subscribes(commerceevents.OrderPlacedTopic, (*Service).onOrderPlaced),
+	bus.SubscribesTx(commerceevents.OrderPlacedTopic, (*Service).onOrderPlaced),
 )
 
 // Module is the manifest with the module's service and routes.

@@ -28,20 +28,22 @@ func NewService(db *sql.DB, shipped *bus.Publisher[shippingevents.OrderShipped])
 	return &Service{db: db, shipped: shipped}, nil
 }
 
+// DB is the database on which the bus begins the handler's transactions.
+func (s *Service) DB() *sql.DB { return s.db }
+
 // onOrderPlaced commits the parcel and its event together, so an order that has
-// a parcel has been announced, and a repeat has nothing left to do.
-func (s *Service) onOrderPlaced(ctx context.Context, e bus.Event[commerceevents.OrderPlaced]) error {
+// a parcel has been announced. The bus skips a repeated event, and the table's
+// key stops an order that comes again as a new one.
+func (s *Service) onOrderPlaced(ctx context.Context, tx *sql.Tx, e bus.Event[commerceevents.OrderPlaced]) error {
 	order := e.Payload
-	return bus.Transact(ctx, s.db, func(ctx context.Context, tx *sql.Tx) error {
-		isNew, err := tables.Insert(ctx, tx, `
-			INSERT INTO shipping_parcels (shop_id, order_id, id) VALUES ($1, $2, $3)
-			ON CONFLICT DO NOTHING`,
-			order.ShopID, order.OrderID, bus.NewID().String())
-		if err != nil || !isNew {
-			return err
-		}
-		return s.shipped.Publish(ctx, shippingevents.OrderShipped{ShopID: order.ShopID, OrderID: order.OrderID})
-	})
+	isNew, err := tables.Insert(ctx, tx, `
+		INSERT INTO shipping_parcels (shop_id, order_id, id) VALUES ($1, $2, $3)
+		ON CONFLICT DO NOTHING`,
+		order.ShopID, order.OrderID, bus.NewID().String())
+	if err != nil || !isNew {
+		return err
+	}
+	return s.shipped.Publish(ctx, shippingevents.OrderShipped{ShopID: order.ShopID, OrderID: order.OrderID})
 }
 
 // Parcel is one order's shipment.
