@@ -10,10 +10,13 @@ import (
 	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
 )
 
+// A statement has parameters for each order, and larger ones cost more than they save.
+var batchSize = bus.BatchSize(100)
+
 // Manifest declares what the module subscribes to.
 var Manifest = bus.NewManifest("analytics",
-	bus.SubscribesBatch(commerceevents.OrderPlacedTopic, (*Service).onOrdersPlaced),
-	bus.SubscribesBatch(shippingevents.OrderShippedTopic, (*Service).onOrdersShipped),
+	bus.SubscribesBatch(commerceevents.OrderPlacedTopic, (*Service).onOrdersPlaced, batchSize),
+	bus.SubscribesBatch(shippingevents.OrderShippedTopic, (*Service).onOrdersShipped, batchSize),
 )
 
 // Module is the manifest with the module's service and routes.

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/internal/shop/bulk"
 	"github.com/plugbus/plugbus/internal/shop/tables"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
@@ -29,58 +30,51 @@ func NewService(db *sql.DB) (*Service, error) {
 	return &Service{db: db}, nil
 }
 
-type order struct{ shopID, orderID string }
-
 func (s *Service) onOrdersPlaced(ctx context.Context, events []bus.Event[commerceevents.OrderPlaced]) error {
-	var orders []order
+	byShop := map[string][]string{}
 	for _, e := range events {
-		orders = append(orders, order{e.Payload.ShopID, e.Payload.OrderID})
+		byShop[e.Payload.ShopID] = append(byShop[e.Payload.ShopID], e.Payload.OrderID)
 	}
-	return s.count(ctx, "placed", orders)
+	return s.count(ctx, "placed", byShop)
 }
 
 func (s *Service) onOrdersShipped(ctx context.Context, events []bus.Event[shippingevents.OrderShipped]) error {
-	var orders []order
+	byShop := map[string][]string{}
 	for _, e := range events {
-		orders = append(orders, order{e.Payload.ShopID, e.Payload.OrderID})
+		byShop[e.Payload.ShopID] = append(byShop[e.Payload.ShopID], e.Payload.OrderID)
 	}
-	return s.count(ctx, "shipped", orders)
+	return s.count(ctx, "shipped", byShop)
 }
 
-// count notes which orders it has counted. [bus.Once] would do that by event ID,
-// and so count an order twice if it were announced twice.
-func (s *Service) count(ctx context.Context, step string, orders []order) error {
+// count takes the shops in sorted order. Replicas share the totals, and two
+// that locked them in different orders would deadlock.
+func (s *Service) count(ctx context.Context, step string, ordersByShop map[string][]string) error {
 	return bus.Transact(ctx, s.db, func(ctx context.Context, tx *sql.Tx) error {
-		newByShop := map[string]int{}
-		for _, o := range orders {
-			isNew, err := tables.Insert(ctx, tx, `
-				INSERT INTO analytics_counted (shop_id, order_id, step) VALUES ($1, $2, $3)
-				ON CONFLICT DO NOTHING`,
-				o.shopID, o.orderID, step)
-			if err != nil {
+		for _, shopID := range slices.Sorted(maps.Keys(ordersByShop)) {
+			if err := countShop(ctx, tx, step, shopID, ordersByShop[shopID]); err != nil {
 				return err
 			}
-			if isNew {
-				newByShop[o.shopID]++
-			}
 		}
-		return addToTotals(ctx, tx, step, newByShop)
+		return nil
 	})
 }
 
-// addToTotals takes the shops in sorted order. Replicas share these rows, and
-// two that locked them in different orders would deadlock.
-func addToTotals(ctx context.Context, tx *sql.Tx, step string, byShop map[string]int) error {
-	for _, shopID := range slices.Sorted(maps.Keys(byShop)) {
-		_, err := tx.ExecContext(ctx, `
-			INSERT INTO analytics_totals (shop_id, step, orders) VALUES ($1, $2, $3)
-			ON CONFLICT (shop_id, step) DO UPDATE SET orders = analytics_totals.orders + excluded.orders`,
-			shopID, step, byShop[shopID])
-		if err != nil {
-			return err
-		}
+// countShop notes which orders it has counted. [bus.Once] would do that by event
+// ID, and so count an order twice if it were announced twice.
+func countShop(ctx context.Context, tx *sql.Tx, step, shopID string, orderIDs []string) error {
+	var rows [][]any
+	for _, orderID := range orderIDs {
+		rows = append(rows, []any{shopID, orderID, step})
 	}
-	return nil
+	added, err := bulk.Insert(ctx, tx, "analytics_counted (shop_id, order_id, step)", rows...)
+	if err != nil || added == 0 {
+		return err
+	}
+	_, err = tx.ExecContext(ctx, `
+		INSERT INTO analytics_totals (shop_id, step, orders) VALUES ($1, $2, $3)
+		ON CONFLICT (shop_id, step) DO UPDATE SET orders = analytics_totals.orders + excluded.orders`,
+		shopID, step, added)
+	return err
 }
 
 // Stats is how many of a shop's orders have reached each step.

@@ -1,11 +1,14 @@
 package analytics_test
 
 import (
+	"context"
+	"database/sql"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/fx"
 
+	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/bustest"
 	"github.com/plugbus/plugbus/internal/testenv/sqlitetest"
@@ -32,5 +35,32 @@ func TestEachOrderCountsOnceForItsShop(t *testing.T) {
 		stats, err := service.Stats(t.Context(), shop)
 		require.NoError(t, err)
 		require.Equal(t, want, stats, shop)
+	}
+}
+
+func TestBatchCountsOnlyTheOrdersThatAreNew(t *testing.T) {
+	db := sqlitetest.Open(t)
+	var service *analytics.Service
+	var placed *bus.Publisher[commerceevents.OrderPlaced]
+	till := busfx.NewModule(bus.NewManifest("till", bus.Publishes(commerceevents.OrderPlacedTopic)), fx.Populate(&placed))
+	fake := bustest.Start(t, busfx.Register(analytics.Module, till), fx.Supply(db), fx.Populate(&service))
+	require.NoError(t, bustest.Deliver(fake, commerceevents.OrderPlacedTopic, commerceevents.OrderPlaced{ShopID: "mugshop", OrderID: "1"}))
+
+	// One commit queues them all, so they make one batch.
+	require.NoError(t, bus.Transact(t.Context(), db, func(ctx context.Context, _ *sql.Tx) error {
+		for _, order := range []commerceevents.OrderPlaced{
+			{ShopID: "mugshop", OrderID: "1"}, {ShopID: "mugshop", OrderID: "2"}, {ShopID: "hatshop", OrderID: "2"},
+			{ShopID: "mugshop", OrderID: "2"}, {ShopID: "mugshop", OrderID: "3"},
+		} {
+			require.NoError(t, placed.Publish(ctx, order))
+		}
+		return nil
+	}))
+	require.NoError(t, fake.Bus().Flush(t.Context()))
+
+	for shop, want := range map[string]int{"mugshop": 3, "hatshop": 1} {
+		stats, err := service.Stats(t.Context(), shop)
+		require.NoError(t, err)
+		require.Equal(t, want, stats.Placed, shop)
 	}
 }

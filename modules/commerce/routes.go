@@ -1,9 +1,11 @@
 package commerce
 
 import (
+	"context"
 	"math"
 	"net/http"
 
+	"github.com/plugbus/plugbus/internal/shop/bulk"
 	"github.com/plugbus/plugbus/internal/shop/web"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 )
@@ -42,6 +44,8 @@ func (s *Service) postOrder(r *http.Request) (receipt, error) {
 		}
 		order.Items = append(order.Items, commerceevents.Item{SKU: item.SKU, Quantity: int(item.Quantity)})
 	}
-	orderID, err := s.PlaceOrder(r.Context(), order)
+	orderID, err := s.place(r.Context(), order, func(ctx context.Context, work bulk.Work) error {
+		return s.requests.Transact(ctx, order.ShopID, work)
+	})
 	return receipt{ShopID: order.ShopID, OrderID: orderID}, err
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/internal/shop/bulk"
 	"github.com/plugbus/plugbus/internal/shop/tables"
 	"github.com/plugbus/plugbus/internal/shop/web"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
@@ -21,6 +22,9 @@ import (
 
 //go:embed migrations
 var migrations embed.FS
+
+// maxParallelCommits applies even to a pool without a limit.
+const maxParallelCommits = 8
 
 var errKeyUsed = errors.New("an order has this idempotency key")
 
@@ -32,6 +36,8 @@ type Service struct {
 	// turns keeps orders to half the database's pool, or to one connection. A rush
 	// of requests would otherwise crowd out the handlers that work them off.
 	turns *semaphore.Weighted
+	// requests lets the orders that come over HTTP at the same time share a commit.
+	requests *bulk.Transactor
 }
 
 // NewService brings the module's tables up to date, and returns its service.
@@ -40,12 +46,29 @@ func NewService(db *sql.DB, placed *bus.Publisher[commerceevents.OrderPlaced]) (
 		return nil, err
 	}
 	pool := cmp.Or(db.Stats().MaxOpenConnections, math.MaxInt) // zero is no limit
-	return &Service{db: db, placed: placed, turns: semaphore.NewWeighted(int64(max(1, pool/2)))}, nil
+	turns := max(1, pool/2)
+	s := &Service{db: db, placed: placed, turns: semaphore.NewWeighted(int64(turns))}
+	s.requests = bulk.NewTransactor(s.transact, min(turns, maxParallelCommits))
+	return s, nil
+}
+
+// transact is [bus.Transact] that waits for its turn.
+func (s *Service) transact(ctx context.Context, work bulk.Work) error {
+	if err := s.turns.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.turns.Release(1)
+	return bus.Transact(ctx, s.db, work)
 }
 
 // PlaceOrder saves the order and publishes it, or does neither. For a repeat of
 // an order with an idempotency key, it returns the ID that the first one got.
 func (s *Service) PlaceOrder(ctx context.Context, order Order) (orderID string, err error) {
+	// It shares no commit, as ctx may have a transaction or an event that the order must follow.
+	return s.place(ctx, order, s.transact)
+}
+
+func (s *Service) place(ctx context.Context, order Order, transact func(context.Context, bulk.Work) error) (orderID string, err error) {
 	if order, err = order.checked(); err != nil {
 		return "", err
 	}
@@ -53,12 +76,7 @@ func (s *Service) PlaceOrder(ctx context.Context, order Order) (orderID string, 
 	if err != nil {
 		return "", err
 	}
-	if err := s.turns.Acquire(ctx, 1); err != nil {
-		return "", err
-	}
-	defer s.turns.Release(1)
-
-	err = bus.Transact(ctx, s.db, func(ctx context.Context, tx *sql.Tx) error {
+	err = transact(ctx, func(ctx context.Context, tx *sql.Tx) error {
 		if orderID, err = save(ctx, tx, order, string(items)); err != nil {
 			return err
 		}

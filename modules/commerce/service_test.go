@@ -1,7 +1,12 @@
 package commerce_test
 
 import (
+	"context"
+	"database/sql"
 	"encoding/json"
+	"errors"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -91,4 +96,58 @@ func TestLargestOrderFitsInADurableEvent(t *testing.T) {
 	encoded, err := json.Marshal(bustest.Published(fake, commerceevents.OrderPlacedTopic)[0])
 	require.NoError(t, err)
 	require.Less(t, len(encoded), 512<<10)
+}
+
+func TestRequestsThatShareACommitAreEachSavedAndPublishedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := sqlitetest.Open(t)
+		db.SetMaxOpenConns(1)
+		var service *commerce.Service
+		fake := bustest.Start(t, busfx.Register(commerce.Module), fx.Supply(db), fx.Populate(&service))
+		mux := http.NewServeMux()
+		service.Routes(mux)
+		busy, err := db.Conn(t.Context())
+		require.NoError(t, err)
+
+		// The repeat of "a" rolls back the group, after the orders before it have been published in it.
+		keys := []string{"a", "b", "a", "c"}
+		answers := map[string][]*httptest.ResponseRecorder{}
+		for _, key := range keys {
+			body := strings.NewReader(`{"email":"ada@example.com","items":[{"sku":"mug","quantity":2}]}`)
+			request := httptest.NewRequest(http.MethodPost, "/shops/mugshop/orders", body)
+			request.Header.Set("Idempotency-Key", key)
+			answer := httptest.NewRecorder()
+			answers[key] = append(answers[key], answer)
+			go mux.ServeHTTP(answer, request)
+			synctest.Wait()
+		}
+		require.NoError(t, busy.Close())
+		synctest.Wait()
+
+		for _, key := range keys {
+			require.Equal(t, http.StatusCreated, answers[key][0].Code)
+		}
+		require.Equal(t, answers["a"][0].Body.String(), answers["a"][1].Body.String())
+		var published []string
+		for _, order := range bustest.Published(fake, commerceevents.OrderPlacedTopic) {
+			published = append(published, order.OrderID)
+		}
+		require.ElementsMatch(t, []string{"1", "2", "3"}, published)
+	})
+}
+
+func TestOrderFollowsItsCallersTransaction(t *testing.T) {
+	db := sqlitetest.Open(t)
+	var service *commerce.Service
+	fake := bustest.Start(t, busfx.Register(commerce.Module), fx.Supply(db), fx.Populate(&service))
+	declined := errors.New("declined")
+
+	err := bus.Transact(t.Context(), db, func(ctx context.Context, _ *sql.Tx) error {
+		_, err := service.PlaceOrder(ctx, commerce.Order{ShopID: "mugshop", Email: "ada@example.com", Items: mugs})
+		require.NoError(t, err)
+		return declined
+	})
+
+	require.ErrorIs(t, err, declined)
+	require.Empty(t, bustest.Published(fake, commerceevents.OrderPlacedTopic))
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
+	"github.com/plugbus/plugbus/internal/shop/bulk"
 	"github.com/plugbus/plugbus/internal/shop/tables"
 	"github.com/plugbus/plugbus/modules/commerce/commerceevents"
 	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
@@ -26,6 +27,9 @@ type Service struct {
 	db     *sql.DB
 	mailer *Mailer
 	log    *zap.Logger
+
+	// The workers write at the same time, so their rows can share a commit.
+	addresses, emails *bulk.Inserter
 }
 
 // NewService brings the module's tables up to date, and returns its service.
@@ -34,18 +38,18 @@ func NewService(db *sql.DB, mailer *Mailer, log *zap.Logger) (*Service, error) {
 	if err := tables.Migrate(db, "notification", migrations); err != nil {
 		return nil, err
 	}
-	return &Service{db: db, mailer: mailer, log: cmp.Or(log, zap.NewNop())}, nil
+	return &Service{
+		db: db, mailer: mailer, log: cmp.Or(log, zap.NewNop()),
+		addresses: bulk.NewInserter(db, "notification_addresses (shop_id, order_id, address)"),
+		emails:    bulk.NewInserter(db, "notification_emails (shop_id, order_id, kind, id, recipient, subject, body)"),
+	}, nil
 }
 
 // onOrderPlaced saves the address first and on its own, so that the shipping
 // email finds it even if the confirmation fails.
 func (s *Service) onOrderPlaced(ctx context.Context, e bus.Event[commerceevents.OrderPlaced]) error {
 	order := e.Payload
-	_, err := s.db.ExecContext(ctx, `
-		INSERT INTO notification_addresses (shop_id, order_id, address) VALUES ($1, $2, $3)
-		ON CONFLICT DO NOTHING`,
-		order.ShopID, order.OrderID, order.Email)
-	if err != nil {
+	if err := s.addresses.Insert(ctx, order.ShopID, order.OrderID, order.Email); err != nil {
 		return err
 	}
 	return s.sendOnce(ctx, e.ID, confirmationEmail(order))
@@ -91,12 +95,7 @@ func (s *Service) sendOnce(ctx context.Context, event bus.ID, email Email) error
 func (s *Service) record(ctx context.Context, email Email) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	_, err := s.db.ExecContext(ctx, `
-		INSERT INTO notification_emails (shop_id, order_id, kind, id, recipient, subject, body)
-		VALUES ($1, $2, $3, $4, $5, $6, $7)
-		ON CONFLICT DO NOTHING`,
-		email.ShopID, email.OrderID, email.Kind, bus.NewID().String(), email.To, email.Subject, email.Body)
-	return err
+	return s.emails.Insert(ctx, email.ShopID, email.OrderID, email.Kind, bus.NewID().String(), email.To, email.Subject, email.Body)
 }
 
 // Emails returns up to limit of the shop's emails after the given one, oldest first.
