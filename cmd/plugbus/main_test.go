@@ -12,6 +12,7 @@ func TestMistakeShowsTheFormOfItsCommand(t *testing.T) {
 	for typed, want := range map[string]string{
 		"dead show 019b5a3e-7c00-7a41-9f3b-5d2c8e61b0a7": "usage: plugbus dead show <module> <id>",
 		"dead redrive --all":                             "usage: plugbus dead redrive <module>",
+		"new ledger --handler=transaction":               `"event","tx","batch"`,
 		"--json status":                                  "the flags last",
 	} {
 		_, err := parse(kong.Must(&commands{}), strings.Fields(typed))

@@ -21,6 +21,7 @@ type newCommand struct {
 	Name       string   `arg:"" help:"The module's name, such as referrals or gift-cards."`
 	Subscribes []string `placeholder:"TOPIC" help:"Topics that it handles."`
 	Publishes  []string `placeholder:"TOPIC" help:"Topics that it publishes. Those that the app lacks are declared in its events package."`
+	Handler    string   `enum:"event,tx,batch" default:"event" help:"What its handlers take: one event, one event and a transaction (tx), or a batch."`
 }
 
 func (c newCommand) Run(out io.Writer) error {

@@ -38,9 +38,13 @@ func newApp(t *testing.T) string {
 
 func add(t *testing.T, dir, name, subscribes, publishes string) (string, error) {
 	t.Helper()
+	return addWith(dir, name, subscribes, publishes, "")
+}
+
+func addWith(dir, name, subscribes, publishes, handler string) (string, error) {
 	var out bytes.Buffer
 	list := func(topics string) []string { return strings.FieldsFunc(topics, func(r rune) bool { return r == ',' }) }
-	err := scaffold.New(&out, dir, scaffold.Module{Name: name, Subscribes: list(subscribes), Publishes: list(publishes)})
+	err := scaffold.New(&out, dir, scaffold.Module{Name: name, Subscribes: list(subscribes), Publishes: list(publishes), Handler: handler})
 	return out.String(), err
 }
 

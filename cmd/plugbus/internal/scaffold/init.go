@@ -87,8 +87,11 @@ func (p project) starter() ([]file, error) {
 }
 
 func (p project) hasLibrary() bool {
-	return slices.ContainsFunc(p.goMod.Replace, func(r *modfile.Replace) bool { return r.Old.Path == library }) ||
-		slices.ContainsFunc(p.goMod.Require, func(r *modfile.Require) bool { return r.Mod.Path == library })
+	return slices.ContainsFunc(p.goMod.Replace, func(r *modfile.Replace) bool { return r.Old.Path == library }) || p.requires(library)
+}
+
+func (p project) requires(module string) bool {
+	return slices.ContainsFunc(p.goMod.Require, func(r *modfile.Require) bool { return r.Mod.Path == module })
 }
 
 // checkout returns the source that this program was built from, if it is still there.

@@ -15,6 +15,8 @@ import (
 type Module struct {
 	Name                  string
 	Subscribes, Publishes []string
+	// Handler is "tx", "batch", or else "event", which is the default.
+	Handler string
 }
 
 // New writes a module into the app around dir, adds it to the app's list, and
@@ -36,6 +38,7 @@ func New(out io.Writer, dir string, module Module) error {
 		return err
 	}
 	m := p.newPlan(name, nil)
+	m.setHandler(module.Handler)
 	list, err := p.listWith(m.Package)
 	if err != nil {
 		return err
@@ -48,6 +51,9 @@ func New(out io.Writer, dir string, module Module) error {
 	if err := errors.Join(each(module.Publishes, m.publish), each(module.Subscribes, m.subscribe)); err != nil {
 		return err
 	}
+	if err := p.checkHandler(m); err != nil {
+		return err
+	}
 	files, err := m.files()
 	if err != nil {
 		return err
@@ -58,7 +64,11 @@ func New(out io.Writer, dir string, module Module) error {
 	for _, note := range m.notes {
 		fmt.Fprintln(out, "note:", note)
 	}
-	fmt.Fprintf(out, "\nNext, in %s:\n  go test ./modules/%s/...\n", p.root, m.Package.Name())
+	fmt.Fprintf(out, "\nNext, in %s:\n", p.root)
+	if m.Tx && !p.requires(testDriver) {
+		fmt.Fprintln(out, "  go mod tidy")
+	}
+	fmt.Fprintf(out, "  go test ./modules/%s/...\n", m.Package.Name())
 	if len(m.NewTopics) > 0 {
 		fmt.Fprintln(out, "and, once the payloads have their fields, record their contracts:\n  go test ./app -run Contracts -plugbus.update")
 	}

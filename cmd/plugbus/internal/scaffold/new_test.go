@@ -74,6 +74,12 @@ var Billed = bus.NewTopic[string]("billed")
 
 func TestNewModuleJoinsTheShopWithOneLineAndItsImport(t *testing.T) {
 	t.Parallel()
+	for _, handler := range []string{"event", "tx", "batch"} {
+		t.Run(handler, func(t *testing.T) { testJoinsTheShop(t, handler) })
+	}
+}
+
+func testJoinsTheShop(t *testing.T, handler string) {
 	dir, root := t.TempDir(), checkout(t)
 	for _, folder := range []string{"app", "bus", "internal", "modules"} {
 		require.NoError(t, os.CopyFS(filepath.Join(dir, folder), os.DirFS(filepath.Join(root, folder))))
@@ -83,7 +89,8 @@ func TestNewModuleJoinsTheShopWithOneLineAndItsImport(t *testing.T) {
 	}
 	before := snapshot(t, dir)
 
-	mustAdd(t, dir, "newcomer", "order-shipped", "newcomer-rewarded")
+	_, err := addWith(dir, "newcomer", "order-shipped", "newcomer-rewarded", handler)
+	require.NoError(t, err)
 
 	after := snapshot(t, dir)
 	changed := map[string]string{"app/modules.go": filepath.Join(dir, "app/modules.go")}

@@ -18,6 +18,7 @@ type plan struct {
 	Package, Events       *types.Package
 	Publishes, Subscribes []*use
 	NewTopics             []*use
+	Tx, Batch             bool // the kind of its handlers; with neither, they take one event
 
 	known           []*topic // the app's topics, and the new ones
 	goNames, fields scope

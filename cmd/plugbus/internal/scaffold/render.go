@@ -17,7 +17,7 @@ import (
 var templates embed.FS
 
 // templateNames are the identifiers that templates declare, which no import may take.
-const templateNames = "s e t ctx err got fake payload service lifecycle Service NewService Manifest Module"
+const templateNames = "s e t db tx batch ctx err got fake payload service lifecycle Service NewService Manifest Module"
 
 // source is a Go file to render.
 type source struct {
@@ -64,6 +64,10 @@ func (im imports) funcs() template.FuncMap {
 		"name":    im.name,
 		"type":    typeName,
 		"topic":   func(u *use) string { return im.name(u.Variable.Pkg()) + "." + u.Variable.Name() },
+		"importTestDriver": func() string {
+			im.names[testDriver] = "_"
+			return ""
+		},
 		// A nil pointer would make the topic's key function panic.
 		"declarePayload": func(t types.Type) string {
 			if pointer, ok := t.Underlying().(*types.Pointer); ok {
