@@ -23,7 +23,7 @@ import (
 //go:embed migrations
 var migrations embed.FS
 
-// maxParallelCommits applies even to a pool without a limit.
+// maxParallelCommits bounds the transactions of requests, even if the pool has no limit.
 const maxParallelCommits = 8
 
 var errKeyUsed = errors.New("an order has this idempotency key")
