@@ -23,6 +23,7 @@ type batchCall struct {
 	attempt *attempt
 	handled atomic.Pointer[[]*driver.Delivery] // those that the handler has, while it runs
 	called  bool                               // the handler has begun
+	blocked bool                               // by a middleware; see errMiddlewareBlocks
 	mixed   atomic.Bool                        // see txscope.Attempt
 }
 
@@ -38,10 +39,7 @@ func (w *worker) tryBatch(a *attempt, deliveries []*driver.Delivery) tryResult {
 	if call.mixed.Load() {
 		failure = driver.Failure{Err: txscope.ErrMixed} // whatever the handler has made of that
 	}
-	return tryResult{
-		tried: len(deliveries), failure: failure,
-		forAll: call.called && !call.mixed.Load(), givesWay: errors.Is(failure.Err, errMiddlewareBlocks),
-	}
+	return tryResult{tried: len(deliveries), failure: failure, forAll: call.called, givesWay: call.blocked}
 }
 
 // batch gathers the typed events of a batchCall.
@@ -97,9 +95,6 @@ func (s *seat[T]) take(ctx context.Context, e Event[T]) error {
 
 func (b *batch[T]) run(deliveries []*driver.Delivery, handler func(context.Context, []Event[T]) error) error {
 	err := b.callHandler(deliveries, handler)
-	if errors.Is(err, errMiddlewareBlocks) {
-		return err
-	}
 	// As for one event, middleware may turn the handler's error into another.
 	var fromMiddleware error
 	for _, s := range b.seats {
@@ -131,11 +126,9 @@ func (b *batch[T]) callHandler(deliveries []*driver.Delivery, handler func(conte
 
 // seatAll takes each event through decoding and middleware, which may leave it out.
 func (b *batch[T]) seatAll(deliveries []*driver.Delivery) error {
-	patience := time.NewTimer(groupPatience)
-	defer patience.Stop()
 	for _, d := range deliveries {
 		s := &seat[T]{member: member{Context: b.batchCall, attempt: b.attempt, delivery: d, batch: b.batchCall}, batch: b}
-		taken, err := b.seat(s, patience.C)
+		taken, err := b.seat(s)
 		if err != nil {
 			return err
 		}
@@ -146,7 +139,7 @@ func (b *batch[T]) seatAll(deliveries []*driver.Delivery) error {
 	return nil
 }
 
-func (b *batch[T]) seat(s *seat[T], timeUp <-chan time.Time) (taken bool, err error) {
+func (b *batch[T]) seat(s *seat[T]) (taken bool, err error) {
 	d := s.delivery
 	deliver := func() error { return d.Subscription.Handle(s, d.Event, d.Attempt) }
 	if !b.wrapped {
@@ -161,11 +154,12 @@ func (b *batch[T]) seat(s *seat[T], timeUp <-chan time.Time) (taken bool, err er
 	select {
 	case <-s.left:
 		return false, s.outcome
-	case <-timeUp:
-		return false, errMiddlewareBlocks
+	case <-time.After(groupPatience):
+		b.blocked = true
 	case <-s.taken:
+		b.blocked = scopeOf(s.ctx).inTransaction()
 	}
-	if scopeOf(s.ctx).inTransaction() {
+	if b.blocked {
 		return false, errMiddlewareBlocks
 	}
 	return true, nil

@@ -20,9 +20,13 @@ const outageWait = 250 * time.Millisecond
 // fail discards what the attempt staged, decides what becomes of its event, and returns that.
 func (w *worker) fail(cause error, stack string) driver.Action {
 	others := w.discard()
-	c, ctx := w.client, w.client.bus.running
 	failure := describeFailure(cause, stack)
-	outcome := w.decide(failure)
+	return w.settleFailure(others, failure, w.decide(failure))
+}
+
+// settleFailure records, counts and logs the outcome of an attempt that has been discarded.
+func (w *worker) settleFailure(others []*driver.Delivery, failure driver.Failure, outcome driver.Outcome) driver.Action {
+	c, ctx := w.client, w.client.bus.running
 	if outcome.Action != driver.Snooze && outcome.Action != driver.Ack {
 		others = nil // only an event's own failure counts against it, so they go back to the queue
 	}
@@ -37,7 +41,7 @@ func (w *worker) fail(cause error, stack string) driver.Action {
 	}
 
 	attrs, events := append(w.attrs(), "error", failure.Text), uint64(1+len(others))
-	if stack != "" {
+	if failure.Stack != "" {
 		attrs = append(attrs, "stack", failure.Stack)
 	}
 	if events > 1 {

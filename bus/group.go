@@ -114,7 +114,7 @@ func (g *group) tryAlone(a *attempt, d *driver.Delivery) (succeeded bool) {
 	defer func() {
 		waitsAsBatch := action == driver.Snooze && d.Subscription.Grouping.IsBatch()
 		if !succeeded && d.Attempt == 1 && !waitsAsBatch {
-			g.pace.failed()
+			g.pace.limitTo(1)
 		}
 	}()
 	failure := g.failure
@@ -148,15 +148,17 @@ func (g *group) narrowDown(result tryResult) (goesOn bool) {
 	}
 	if !result.own {
 		// An outage of the store is nobody's fault, and an answer for all needs no search.
-		outcome := w.decide(describeFailure(result.failure.Err, result.failure.Stack))
+		failure := describeFailure(result.failure.Err, result.failure.Stack)
+		outcome := w.decide(failure)
 		forAll := result.forAll && (outcome.Action == driver.Snooze || outcome.Action == driver.Ack)
 		if forAll || outcome.Action == driver.Postpone {
-			w.fail(result.failure.Err, result.failure.Stack)
+			w.settleFailure(w.discard(), failure, outcome)
 			return false
 		}
 	}
 	w.discard()
 	w.client.bus.log.Debug("a group of events failed, and runs again in parts", append(w.attrs(), "events", result.tried, "error", fmt.Sprint(result.failure.Err))...)
+	g.pace.limitTo(result.tried / 2)
 	g.suspects, g.known, g.failure = result.tried, result.lastOnly, driver.Failure{}
 	if result.own {
 		g.failure = result.failure

@@ -3,7 +3,6 @@ package bus
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -24,6 +23,7 @@ const (
 
 var (
 	errOverdue  = fmt.Errorf("a handler or a middleware kept the transaction of other events open for %v, as when it waits for a lock or a connection", groupPatience)
+	errTxEnded  = errors.New("bus: a handler of SubscribeTx has committed or rolled back its transaction")
 	errRunAlone = errors.New("bus: this event cannot run in its group's transaction, and comes again by itself")
 )
 
@@ -41,7 +41,7 @@ type sharedTx struct {
 	ended  bool          // a handler has committed or rolled back
 
 	mu      sync.Mutex                // guards the rest, and the members' states
-	toRun   map[*driver.Delivery]bool // marked in this transaction, with their work not done yet
+	toRun   map[*driver.Delivery]bool // marked in this transaction, with their work not begun
 	yielded bool
 	overdue bool
 }
@@ -72,8 +72,8 @@ func (g *group) tryTransaction(a *attempt, deliveries []*driver.Delivery) tryRes
 	err := txscope.Transact(ctx, database, func(ctx context.Context, tx driver.Tx) error {
 		s.scope, s.tx = ctx.(*txscope.Scope), tx
 		err := s.runAll()
-		if err != nil && !s.overdue {
-			s.examine()
+		if s.result.own && s.result.tried > 1 {
+			s.result.own = s.isUsable() // if the database has failed the transaction, another event may be the cause
 		}
 		return err
 	})
@@ -151,6 +151,7 @@ func (s *sharedTx) conclude() error {
 // runOne calls the event's middleware and handler. After an error the transaction must not commit.
 func (s *sharedTx) runOne(d *driver.Delivery) error {
 	m := &txMember{member: member{Context: s.scope, attempt: s.attempt, delivery: d}, shared: s}
+	savepoints := s.scope.Savepoints()
 	stopWatching := s.watch(m)
 	defer stopWatching() // for runtime.Goexit
 	failure := catch(func() error {
@@ -159,13 +160,17 @@ func (s *sharedTx) runOne(d *driver.Delivery) error {
 	state := stopWatching()
 
 	s.result.failure.Stack = failure.Stack
-	s.result.own = failure.Err != nil && state == workFailed
 	switch {
 	case s.overdue:
 		return errOverdue
+	case s.hasEnded():
+		s.ended = true
+		return errTxEnded
 	case state == inMiddleware, state == workDone:
 		return failure.Err
 	}
+	// A savepoint may be a middleware's Transact, which commits by itself only if the event runs again alone.
+	s.result.own = failure.Err != nil && state == workFailed && s.scope.Savepoints() == savepoints
 	return cmp.Or(failure.Err, errRunAlone) // middleware may hide a failure, whose writes must not stand
 }
 
@@ -180,17 +185,13 @@ func (s *sharedTx) watch(m *txMember) (stop func() memberState) {
 		if m.state == returned {
 			return
 		}
-		s.worker.source.Yield(m.delivery)
-		s.yielded = true
 		if m.delivery == s.deliveries[0] && m.state == working {
 			timer.Reset(groupPatience) // the transaction has only its own work, as under Once
-			return
+		} else {
+			s.abandon()
 		}
-		s.overdue = true
-		s.cancel()
-		if tx, ok := s.tx.(interface{ Abandon() }); ok {
-			tx.Abandon()
-		}
+		s.worker.source.Yield(m.delivery)
+		s.yielded = true
 	})
 	return func() memberState {
 		s.mu.Lock()
@@ -202,11 +203,25 @@ func (s *sharedTx) watch(m *txMember) (stop func() memberState) {
 	}
 }
 
-// examine tests the transaction after a failure. If the database has failed it, the cause may be another event of the group.
-func (s *sharedTx) examine() {
+// abandon ends the transaction while a handler may still be running. It needs s.mu.
+func (s *sharedTx) abandon() {
+	s.overdue = true
+	s.cancel()
+	if tx, ok := s.tx.(interface{ Abandon() }); ok {
+		tx.Abandon()
+	}
+	s.scope.Abort() // or, in memory, other workers would find the group's marks and skip its events
+}
+
+// hasEnded reports whether a handler has ended the transaction. With pgx, none can commit it.
+func (s *sharedTx) hasEnded() bool {
+	tx, ok := s.tx.(driver.SQLTx)
+	return ok && tx.Ended() && s.scope.Err() == nil
+}
+
+func (s *sharedTx) isUsable() bool {
 	_, err := s.tx.Exec(s.scope, "SELECT 1")
-	s.ended = errors.Is(err, sql.ErrTxDone) && s.scope.Err() == nil
-	s.result.own = s.result.own && (err == nil || s.result.tried == 1)
+	return err == nil
 }
 
 // removeMarksNotRun keeps a handler's own commit from losing the events after it, whose marks that has stored.
@@ -253,6 +268,7 @@ func (m *txMember) beginWork(ctx context.Context) (runs bool, err error) {
 		return false, nil
 	}
 	m.state = working
+	delete(s.toRun, m.delivery)
 	return true, nil
 }
 
@@ -266,6 +282,5 @@ func (m *txMember) endWork(err error) {
 		m.state = workFailed
 	default:
 		m.state = workDone
-		delete(s.toRun, m.delivery)
 	}
 }

@@ -62,10 +62,11 @@ func (p *pace) succeeded() {
 	p.limit = min(p.limit*groupGrowth, maxBatchSize)
 }
 
-func (p *pace) failed() {
+// limitTo follows a failure. The next group would likely fail too if it were as large.
+func (p *pace) limitTo(events int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.limit = 1
+	p.limit = max(events, 1)
 }
 
 // setFit records how many events fit in a transaction's time. It allows two, so that the next group measures that again.

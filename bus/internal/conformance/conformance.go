@@ -57,6 +57,8 @@ func Run(t *testing.T, subject Subject) {
 		"Upgrades":                   upgrades(),
 		"Encodings":                  encodings(),
 		"Readiness":                  readiness(),
+		"SharedTransactions":         withOneAndSeveralWorkers(subject.Durable, sharedTransactions()),
+		"Batches":                    withOneAndSeveralWorkers(subject.Durable, batches()),
 		"SwitchedOff":                switchedOff(subject.Durable),
 	}
 	if subject.Durable {
@@ -64,6 +66,7 @@ func Run(t *testing.T, subject Subject) {
 		groups["AppsOwnSavepoints"], groups["DropsElsewhere"] = ownSavepoints(), dropsElsewhere()
 		groups["LoopsAcrossProcesses"] = loopsAcrossProcesses()
 		groups["WaitingAcrossProcesses"] = waitingAcrossProcesses()
+		groups["ReplayedGroups"] = replayedGroups()
 		groups["UpgradesAcrossDeploys"] = upgradesAcrossDeploys()
 	}
 	for skipped := range subject.Skip {

@@ -251,15 +251,16 @@ func (r *recorder) texts() (texts []string) {
 type gate struct {
 	recorder
 	entered chan struct{} // closed by the first call
+	opened  chan struct{}
 	open    func()
 	wait    func()
 }
 
 func (w *world) gate() *gate {
-	g, opened := &gate{entered: make(chan struct{})}, make(chan struct{})
+	g := &gate{entered: make(chan struct{}), opened: make(chan struct{})}
 	enter := sync.OnceFunc(func() { close(g.entered) })
-	g.open = sync.OnceFunc(func() { close(opened) })
-	g.wait = func() { enter(); <-opened }
+	g.open = sync.OnceFunc(func() { close(g.opened) })
+	g.wait = func() { enter(); <-g.opened }
 	w.Cleanup(g.open)
 	return g
 }

@@ -63,6 +63,7 @@ type Message[R any] struct {
 	needsReload bool // the store's record may differ from this, so fetch it again before another attempt
 	deleted     bool // the store no longer has it
 	begun       bool // the store has been told of its one AtMostOnce attempt; only its worker uses this
+	owedAttempt bool // the store has deleted it for that, so it has no other place than here
 }
 
 type state uint8
@@ -77,7 +78,11 @@ const (
 func (m *Message[R]) isForgotten() bool { return m.state == forgotten }
 
 // isGone reports whether a running message has left the store.
-func (m *Message[R]) isGone() bool { return m.deleted || m.state == done }
+func (m *Message[R]) isGone() bool { return m.deleted && !m.owedAttempt || m.state == done }
+
+func (m *Message[R]) isBatched() bool {
+	return m.Subscription != nil && m.Subscription.Grouping != nil && m.Subscription.Grouping.IsBatch()
+}
 
 // Settlement is the outcome for one message. For a Retry or a Snooze, the message has its new RetryAt.
 type Settlement[R any] struct {

@@ -22,6 +22,7 @@ type Dispatcher[R any] struct {
 	workers   []*Worker[R]
 	running   int          // workers that have messages
 	searching []*Worker[R] // those that are in Extend
+	leader    *Worker[R]   // one that is about to wait for a batch; no other starts meanwhile, or it would begin a second
 
 	// The first message of each key is running, is unroutable, or is in one of these.
 	ready     messageHeap[R] // oldest first

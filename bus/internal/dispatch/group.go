@@ -20,6 +20,7 @@ type search[R any] struct {
 func (w *Worker[R]) Extend(ctx context.Context, size int) []*driver.Delivery {
 	d := w.dispatcher
 	d.mu.Lock()
+	w.endLead()
 	if size > 1 && w.mayLead() {
 		w.collect(ctx, size)
 	}
@@ -62,6 +63,14 @@ func (w *Worker[R]) Yield(slow *driver.Delivery) {
 func (w *Worker[R]) mayLead() bool {
 	d := w.dispatcher
 	return w.messages[0].Attempts == 0 && w.markWith == 0 && !d.breaker.open && !d.tooManyWait()
+}
+
+// endLead lets the other workers start again, if they have waited for this one's Extend.
+func (w *Worker[R]) endLead() {
+	if d := w.dispatcher; d.leader == w {
+		d.leader = nil
+		d.wakeWorker()
+	}
 }
 
 func (w *Worker[R]) interrupted(now time.Time) bool {
@@ -252,7 +261,9 @@ func (d *Dispatcher[R]) giveBack(messages []*Message[R]) (gone []*Message[R]) {
 		}
 		m.state = queued
 		d.count(m, &d.inReadAhead)
-		if d.keys[m.OrderKey].first == m {
+		first := d.keys[m.OrderKey].first
+		first.stalled = false // so that a wait parks this one too
+		if first == m {
 			d.schedule(m)
 		}
 	}

@@ -67,6 +67,7 @@ func (w *Worker[R]) Finish() {
 	}
 	d.mu.Lock()
 	w.messages = messages[:0]
+	w.endLead()
 	d.running--
 	if d.running == 0 {
 		d.noneRunning.Notify()

@@ -26,6 +26,7 @@ func (d *Dispatcher[R]) parkBehindRetry(first *Message[R]) *Message[R] {
 	if d.options.Refetch == nil {
 		return first
 	}
+	d.keepBatch(first)
 	d.stall(first)
 	if !first.RetryAt.After(d.options.Clock.Now()) {
 		return first
@@ -44,6 +45,23 @@ func (d *Dispatcher[R]) parkBehindRetry(first *Message[R]) *Message[R] {
 	placeholder.next, q.first = first.next, placeholder
 	d.keys[first.OrderKey] = q
 	return placeholder
+}
+
+// keepBatch keeps the rest of a batch that has had RetryAfter from being parked, as far as
+// the limit for waiting messages allows. Refetched bit by bit, it would not come again together.
+func (d *Dispatcher[R]) keepBatch(first *Message[R]) {
+	if first.Attempts > 0 || !first.isBatched() {
+		return
+	}
+	m := first.next
+	for range first.Subscription.GroupSize() - 1 {
+		if m == nil || m.state != queued || m.Subscription != first.Subscription || d.inWaiting.reaches(d.options.ReadAhead) {
+			return
+		}
+		d.uncount(m)
+		d.count(m, &d.inWaiting)
+		m = m.next
+	}
 }
 
 // parkBehindSlowAttempts makes space in a full read-ahead, so that idle workers get other keys.
@@ -69,7 +87,8 @@ func (d *Dispatcher[R]) stall(first *Message[R]) {
 	last := first
 	for m := first.next; m != nil; m = m.next {
 		kept := m
-		if !m.isPlaceholder() && m.state != running { // the first one's group may have it
+		inGroup := m.state == running || m.countedIn == &d.inWaiting
+		if !m.isPlaceholder() && !inGroup {
 			kept = d.park(last, m)
 		}
 		if kept != last {

@@ -188,6 +188,9 @@ func (d *Dispatcher[R]) forget(match func(*Message[R]) bool) (removed []*Message
 				m.state = forgotten
 				d.uncount(m)
 				d.breaker.endProbe(m.Seq) // an operator may have given it up
+				if m.owedAttempt {
+					d.countIfDropped(m)
+				}
 				removed = append(removed, m)
 			} else {
 				kept.push(m)

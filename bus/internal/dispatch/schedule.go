@@ -55,7 +55,7 @@ func (d *Dispatcher[R]) take(now time.Time) *Message[R] {
 }
 
 func (d *Dispatcher[R]) mayStart(now time.Time) bool {
-	return d.leaseValid(now) && !d.paused && d.hasFreeWorker()
+	return d.leaseValid(now) && !d.paused && d.hasFreeWorker() && d.leader == nil
 }
 
 func (d *Dispatcher[R]) leaseValid(now time.Time) bool { return !d.leased || now.Before(d.leaseUntil) }

@@ -71,6 +71,9 @@ func (w *Worker[R]) start(m *Message[R], now time.Time) {
 	d.running++
 	m.state = running
 	w.messages, w.began, w.markWith = append(w.messages, m), now, d.markFor(m)
+	if m.isBatched() && m.Subscription.Grouping.Wait > 0 && w.mayLead() {
+		d.leader = w
+	}
 }
 
 func (w *Worker[R]) deliver(m *Message[R]) *driver.Delivery {
@@ -116,7 +119,16 @@ func (w *Worker[R]) begin(ctx context.Context, messages []*Message[R]) error {
 	if len(settlements) == 0 {
 		return nil
 	}
-	return w.dispatcher.consumer.Settle(ctx, settlements)
+	d := w.dispatcher
+	if err := d.consumer.Settle(ctx, settlements); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, each := range settlements {
+		each.owedAttempt = each.deleted
+	}
+	return nil
 }
 
 // IsOutage is the outage rule. An attempt does not count if the store was down

@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"reflect"
 )
 
@@ -97,6 +98,13 @@ func (t SQLTx) Commit(context.Context) error { return t.Tx.Commit() }
 
 // Rollback implements Tx.
 func (t SQLTx) Rollback(context.Context) error { return t.Tx.Rollback() }
+
+// Ended reports, without a round trip, whether a *sql.Tx has been committed or rolled back.
+func (t SQLTx) Ended() bool {
+	tx, ok := t.Tx.(*sql.Tx)
+	// An open transaction refuses a statement that is not of its pool with another error.
+	return ok && errors.Is(tx.Stmt(new(sql.Stmt)).Close(), sql.ErrTxDone)
+}
 
 // ID implements Tx.
 func (t SQLTx) ID() any { return t.Tx }

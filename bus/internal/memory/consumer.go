@@ -30,6 +30,8 @@ type consumer struct {
 	// So a backlog behind a slow key stays in spans, a tenth the size of messages.
 	handed   map[string]int
 	overflow map[string]*spanQueue
+	// perKey is the client's largest group, for entries of any topic: a batch that waits must see what is behind it.
+	perKey int
 
 	spare []*message // finished ones, up to a batch, so that a delivery allocates nothing
 }
@@ -67,7 +69,7 @@ func (c *consumer) Fetch(context.Context, dispatch.Request) (dispatch.Batch[Ref]
 
 // hasRoomFor needs Store.mu.
 func (c *consumer) hasRoomFor(e entry) bool {
-	return c.handed[e.event.Key] < e.subscription.GroupSize()
+	return c.handed[e.event.Key] < max(c.perKey, 1)
 }
 
 // replace follows a message that has left the dispatcher, and hands over its key's next entries. It needs Store.mu.
@@ -94,6 +96,7 @@ func (c *consumer) newMessage(one span) *message {
 	s, e := c.queue.store, one.at(0)
 	s.lastSeq++
 	c.handed[e.event.Key]++
+	c.perKey = max(c.perKey, e.subscription.GroupSize())
 	var m *message
 	if last := len(c.spare) - 1; last >= 0 {
 		m, c.spare = c.spare[last], c.spare[:last]

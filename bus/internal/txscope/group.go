@@ -91,6 +91,15 @@ func (s *Scope) Unmark(deliveries []*driver.Delivery) error {
 	return nil
 }
 
+// Abort drops the staged events and marks now, and lets nothing more be staged or committed.
+func (s *Scope) Abort() {
+	t := s.transaction
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.rolledBack = true
+	t.abortSince(position{})
+}
+
 // Conclude names the deliveries whose handlers the commit ends.
 func (s *Scope) Conclude(handled []*driver.Delivery) {
 	s.transaction.mu.Lock()
