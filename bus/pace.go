@@ -66,7 +66,7 @@ func (p *pace) succeeded() {
 func (p *pace) limitTo(events int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.limit = max(events, 1)
+	p.limit = min(p.limit, max(events, 1))
 }
 
 // setFit records how many events fit in a transaction's time. It allows two, so that the next group measures that again.

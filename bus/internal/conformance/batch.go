@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
@@ -45,7 +46,7 @@ func batches() map[string]func(*journal) {
 			p := j.publisher("out")
 			j.subscribeBatch(j.writer(attempts(2)), brokenMemos(), func(ctx context.Context, events []event) error {
 				for _, e := range events {
-					require.NoError(j, p.Publish(ctx, e.Payload))
+					assert.NoError(j, p.Publish(ctx, e.Payload))
 				}
 				switch {
 				case has(events, "error"):

@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	_ = flag.Set("test.parallel", "32") // the tests mostly wait for leases to run out
+	_ = flag.Set("test.parallel", "48") // the tests mostly wait for leases to run out
 	m.Run()
 }
 
@@ -65,7 +65,9 @@ type settings struct {
 	Store   address
 	Publish []job // before the bus starts
 	Hang    bool  // handlers never return
-	Hurry   bool  // after SIGTERM, Stop does not wait for them
+	Groups  grouping
+	KillAt  string // the point at which it sends itself SIGKILL
+	Hurry   bool   // after SIGTERM, Stop does not wait for them
 }
 
 // address is how any process reaches a store.
@@ -77,6 +79,10 @@ func (a address) open(ctx context.Context, log io.Writer) (*bus.Bus, func(), err
 	if err != nil {
 		return nil, nil, err
 	}
+	return a.openOn(ctx, db, log)
+}
+
+func (a address) openOn(ctx context.Context, db *sql.DB, log io.Writer) (_ *bus.Bus, disconnect func(), err error) {
 	db.SetMaxOpenConns(4) // the children of all tests share one PostgreSQL server
 	var conn *nats.Conn
 	var store bus.Store
@@ -107,11 +113,20 @@ func runChild(text string) error {
 	}()
 	ctx, cancel := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer cancel()
-	b, _, err := c.Store.open(ctx, os.Stdout)
+	db, err := sql.Open(c.Store.Driver, c.Store.Source)
 	if err != nil {
 		return err
 	}
-	if err := c.subscribe(ctx, b); err != nil {
+	b, _, err := c.Store.openOn(ctx, db, os.Stdout)
+	if err != nil {
+		return err
+	}
+	if c.Groups == "" {
+		err = c.subscribe(ctx, b)
+	} else {
+		err = c.subscribeInGroups(ctx, b, db)
+	}
+	if err != nil {
 		return err
 	}
 	if err := c.publish(ctx, b); err != nil {

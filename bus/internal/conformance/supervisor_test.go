@@ -57,6 +57,7 @@ type supervisor struct {
 	ctx    context.Context
 	kind   storeKind
 	store  address
+	groups grouping    // how its children subscribe
 	output testenv.Log // of all its children
 }
 
@@ -80,7 +81,7 @@ func on(t *testing.T, kinds []storeKind, test func(*supervisor)) {
 
 func (s *supervisor) start(with settings) *exec.Cmd {
 	s.Helper()
-	with.Store = s.store
+	with.Store, with.Groups = s.store, s.groups
 	text, err := json.Marshal(with)
 	require.NoError(s, err)
 	self, err := os.Executable()

@@ -95,6 +95,7 @@ func (w *Worker[R]) collect(ctx context.Context, size int) {
 		d.searching = slices.DeleteFunc(d.searching, func(other *Worker[R]) bool { return other == w })
 		w.removeObsolete()
 		d.wakeWorker()
+		d.wakeFetcher() // no idle worker has fetched while this one did
 	}()
 
 	deadline := time.Now().Add(grouping.Wait)

@@ -35,14 +35,26 @@ type row struct {
 	retryAt      time.Time
 	removed      bool // handled, dead, dropped or deleted
 	deliveries   int
+	subscription *driver.Subscription
 }
 
 func (r *row) partition() int { return r.key % partitions }
+
+// subscriptions has one of each kind.
+var subscriptions = []*driver.Subscription{
+	{Topic: "plain"},
+	{Topic: "tx", Handler: driver.Handler{Grouping: &driver.Grouping{Size: 4, Database: driver.Source{Pool: new(int)}}}},
+	{Topic: "batch", Handler: driver.Handler{Grouping: &driver.Grouping{Size: 4, HandleBatch: handleNothing}}},
+	{Topic: "batch that waits", Handler: driver.Handler{Grouping: &driver.Grouping{Size: 4, Wait: time.Second, HandleBatch: handleNothing}}},
+}
+
+func handleNothing(context.Context, []*driver.Delivery) error { return nil }
 
 type message = dispatch.Message[*row]
 
 func (r *row) message() *message {
 	return &message{
+		Event: &driver.Event{ID: driver.ID{byte(r.seq), byte(r.seq >> 8)}}, Subscription: r.subscription,
 		Partition: r.partition(), Seq: r.seq, Version: [2]int64{r.version}, OrderKey: fmt.Sprint(r.key),
 		Size: int(r.seq % 3), Attempts: r.attempts, RetryAt: r.retryAt, Ref: r,
 	}
@@ -127,14 +139,25 @@ func (s *store) beSlow() {
 func (s *store) Settle(_ context.Context, settlements []dispatch.Settlement[*row]) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	one, fault := settlements[0], s.settleFault
+	fault := s.settleFault
 	s.settleFault = none
-	r := one.Ref
 	switch {
 	case fault == failsBefore:
 		return errStore
-	case !s.owned[one.Partition]:
+	case slices.ContainsFunc(settlements, func(one dispatch.Settlement[*row]) bool { return !s.owned[one.Partition] }):
 		return dispatch.ErrClaimLost
+	}
+	for _, one := range settlements {
+		s.record(one)
+	}
+	if fault == failsAfter {
+		return errStore
+	}
+	return nil
+}
+
+func (s *store) record(one dispatch.Settlement[*row]) {
+	switch r := one.Ref; {
 	case r.version != one.Version[0]: // it has been replayed, and this outcome is for the earlier delivery
 	case one.Action == driver.Retry, one.Action == driver.Begin:
 		r.attempts, r.retryAt = r.attempts+1, one.RetryAt
@@ -146,10 +169,6 @@ func (s *store) Settle(_ context.Context, settlements []dispatch.Settlement[*row
 	case one.Action != driver.Postpone:
 		r.removed = true
 	}
-	if fault == failsAfter {
-		return errStore
-	}
-	return nil
 }
 
 // first returns the oldest row of the key that is still queued, or nil.
@@ -162,70 +181,16 @@ func (s *store) first(key int) *row {
 	return nil
 }
 
-// attempt is a delivery whose handler waits for the test to give its outcome.
-type attempt struct {
-	*message
-	outcome chan driver.Outcome
-}
-
 // machine drives a dispatcher, and checks each delivery against the store.
 type machine struct {
 	*store
-	options    dispatch.Options[*row]
-	running    []attempt
-	paused     bool
-	leaseUntil time.Time
-	broken     []string
-}
-
-func (m *machine) work(ctx context.Context, w driver.Worker) {
-	for d := w.Next(ctx); d != nil; d = w.Next(ctx) {
-		a := attempt{d.Claim.(*message), make(chan driver.Outcome)}
-		m.mu.Lock()
-		m.checkDelivery(a.message, d.Attempt)
-		a.Ref.deliveries++
-		m.running = append(m.running, a)
-		m.mu.Unlock()
-		select {
-		case outcome := <-a.outcome:
-			_ = w.Settle(ctx, outcome)
-		case <-ctx.Done():
-			_ = w.Settle(ctx, driver.Outcome{Action: driver.Postpone})
-		}
-	}
-}
-
-func (m *machine) checkDelivery(delivered *message, number int) {
-	r, now := delivered.Ref, time.Now()
-	expectedNumber := r.attempts + 1
-	if m.options.AtMostOnce {
-		expectedNumber = r.attempts // it is recorded beforehand
-	}
-	for rule, holds := range map[string]bool{
-		"it is the first of its key":      m.first(r.key) == r && r.version == delivered.Version[0],
-		"no other of its key is running":  !m.isRunning(r.key),
-		"its partition is owned":          m.owned[r.partition()],
-		"its wait is over":                !now.Before(r.retryAt),
-		"it has the stored attempt count": number == expectedNumber,
-		"the client is not paused":        !m.paused,
-		"the lease is valid":              now.Before(m.leaseUntil),
-		"AtMostOnce delivers it once":     !m.options.AtMostOnce || r.deliveries == 0,
-	} {
-		if !holds {
-			m.broken = append(m.broken, fmt.Sprintf("attempt %d at %+v breaks the rule that %s", number, *r, rule))
-		}
-	}
-}
-
-func (m *machine) isRunning(key int) bool {
-	return slices.ContainsFunc(m.running, func(a attempt) bool { return a.Ref.key == key })
-}
-
-// settle ends the running attempt with that index. It needs m.mu.
-func (m *machine) settle(i int, outcome driver.Outcome) {
-	a := m.running[i]
-	m.running = slices.Delete(m.running, i, i+1)
-	a.outcome <- outcome
+	options       dispatch.Options[*row]
+	subscriptions []*driver.Subscription
+	running       []*attempt
+	extending     map[int]bool // the keys of the messages whose workers are in Extend
+	paused        bool
+	leaseUntil    time.Time
+	broken        []string
 }
 
 // actions each run under m.mu, while all other goroutines are blocked.
@@ -235,8 +200,9 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		return rapid.SampledFrom([]time.Duration{0, time.Second / 10, time.Second, longestWait}).Draw(t, "wait")
 	}
 	publish := func(t *rapid.T) {
+		subscription := m.subscriptions[rapid.IntRange(0, len(m.subscriptions)-1).Draw(t, "subscription")]
 		for _, key := range rapid.SliceOfN(rapid.IntRange(0, keys-1), 1, 5).Draw(t, "keys") {
-			m.rows = append(m.rows, &row{seq: int64(len(m.rows) + 1), key: key})
+			m.rows = append(m.rows, &row{seq: int64(len(m.rows) + 1), key: key, subscription: subscription})
 		}
 		d.Wake()
 	}
@@ -249,10 +215,28 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 			outcome.Action = rapid.SampledFrom([]driver.Action{driver.Ack, driver.Retry, driver.Retry, driver.Snooze, driver.Postpone, driver.GiveUp}).Draw(t, "action")
 			outcome.Wait = wait(t)
 		}
-		m.settle(rapid.IntRange(0, len(m.running)-1).Draw(t, "attempt"), outcome)
+		a := m.running[rapid.IntRange(0, len(m.running)-1).Draw(t, "attempt")]
+		if outcome.Action == driver.Ack || outcome.Action == driver.Snooze {
+			outcome.More = len(a.group) - 1 - rapid.IntRange(0, len(a.group)-1).Draw(t, "left")
+		}
+		a.steps <- step{outcome: &outcome, goesOn: rapid.Bool().Draw(t, "goes on")}
+	}
+	giveWay := func(t *rapid.T) {
+		if len(m.running) == 0 || m.options.AtMostOnce {
+			return
+		}
+		a := m.running[rapid.IntRange(0, len(m.running)-1).Draw(t, "attempt")]
+		switch slow := rapid.IntRange(-1, len(a.group)-1).Draw(t, "slow"); {
+		case a.group[0].Subscription.Grouping == nil:
+		case slow < 0 || a.overdue:
+			a.steps <- step{}
+		default:
+			a.yield(slow)
+		}
 	}
 	return map[string]func(*rapid.T){
 		"publish": publish, "publish more": publish, "finish": finish, "finish another": finish, "finish a third": finish,
+		"give way": giveWay,
 		"sleep": func(t *rapid.T) {
 			m.mu.Unlock()
 			defer m.mu.Lock()
@@ -279,7 +263,7 @@ func (m *machine) actions() map[string]func(*rapid.T) {
 		},
 		"replay": func(t *rapid.T) {
 			for _, r := range m.rows[rapid.IntRange(0, len(m.rows)).Draw(t, "from"):] {
-				*r = row{seq: r.seq, key: r.key, version: r.version + 1}
+				*r = row{seq: r.seq, key: r.key, version: r.version + 1, subscription: r.subscription}
 			}
 			d.Reload()
 		},
@@ -301,7 +285,7 @@ func (m *machine) checkNoWorkerIsWasted(t *rapid.T) {
 }
 
 func TestDispatcherFollowsTheModelWhileItsDriverFailsAndLosesPartitions(t *testing.T) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "1000", "rapid.steps": "60"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "2000", "rapid.steps": "60"} {
 		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
 			require.NoError(t, f.Value.Set(value))
 		}
@@ -312,6 +296,10 @@ func TestDispatcherFollowsTheModelWhileItsDriverFailsAndLosesPartitions(t *testi
 func checkAgainstModel(t *rapid.T) {
 	unlimited := dispatch.ReadAhead{Messages: math.MaxInt, Bytes: math.MaxInt} // as on JetStream, which parks nothing
 	m := &machine{store: &store{owned: [partitions]bool{true, true, true}, rewindsAll: rapid.Bool().Draw(t, "rewinds all")}}
+	m.extending = map[int]bool{}
+	m.subscriptions = rapid.SampledFrom([][]*driver.Subscription{
+		subscriptions[:1], subscriptions[1:2], subscriptions[2:3], subscriptions[3:], subscriptions,
+	}).Draw(t, "subscriptions")
 	m.options = dispatch.Options[*row]{
 		Client: driver.Client{
 			Workers: rapid.IntRange(1, 4).Draw(t, "workers"), AtMostOnce: rapid.IntRange(0, 4).Draw(t, "at most once") == 4,
@@ -340,7 +328,7 @@ func checkAgainstModel(t *rapid.T) {
 		goroutines.Go(func() { m.work(ctx, d.NewWorker()) })
 	}
 
-	step := func(action func(*rapid.T)) func(*rapid.T) {
+	locked := func(action func(*rapid.T)) func(*rapid.T) {
 		return func(t *rapid.T) {
 			defer synctest.Wait()
 			m.mu.Lock()
@@ -351,13 +339,13 @@ func checkAgainstModel(t *rapid.T) {
 	}
 	actions := m.actions()
 	for name, action := range actions {
-		actions[name] = step(action)
+		actions[name] = locked(action)
 	}
 	synctest.Wait()
 	t.Repeat(actions)
 
 	// With the store well again, all that is left must be delivered.
-	step(func(*rapid.T) {
+	locked(func(*rapid.T) {
 		m.paused, m.leaseUntil, m.settleFault = false, time.Now().Add(1000*time.Hour), none
 		d.SetLease(m.leaseUntil)
 		d.SetPaused(false)
@@ -369,6 +357,6 @@ func checkAgainstModel(t *rapid.T) {
 		}
 	})(t)
 	for m.checkNoWorkerIsWasted(t); len(m.running) > 0; m.checkNoWorkerIsWasted(t) {
-		step(func(*rapid.T) { m.settle(0, driver.Outcome{Action: driver.Ack}) })(t)
+		locked(func(*rapid.T) { m.running[0].steps <- step{outcome: &driver.Outcome{Action: driver.Ack}} })(t)
 	}
 }
