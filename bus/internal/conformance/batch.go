@@ -120,6 +120,21 @@ func batches() map[string]func(*journal) {
 			j.requireCounts(counts{handled: 8, dropped: 4})
 		},
 
+		"AnUnreadableEventDropsNoOtherOfAnAtMostOnceBatch": func(j *journal) {
+			j.subscribeBatch(j.writer(bus.ClientOptions{AtMostOnce: true}), brokenMemos(), j.writeAll)
+			j.queue(brokenMemos(), "k", "0", "1")
+			publishOn(j.world, memoTopic(), wrote("unreadable"))
+			j.queue(brokenMemos(), "k", numbers(2, 7)...)
+			j.start()
+			j.until("each event is counted", func() bool {
+				s := j.stats("c")
+				return s.Handled+s.Dropped >= 9
+			})
+			j.flush()
+			require.Equal(j, numbers(0, 7), j.calls.texts())
+			j.requireCounts(counts{handled: 8, dropped: 1})
+		},
+
 		"AWaitEndsForTheKeysOtherEventAndAtStop": func(j *journal) {
 			c := j.writer(attempts(1))
 			j.subscribeBatch(c, topic("a"), j.writeAll, full(100)...)

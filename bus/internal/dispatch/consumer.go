@@ -63,7 +63,7 @@ type Message[R any] struct {
 	needsReload bool // the store's record may differ from this, so fetch it again before another attempt
 	deleted     bool // the store no longer has it
 	begun       bool // the store has been told of its one AtMostOnce attempt; only its worker uses this
-	owedAttempt bool // the store has deleted it for that, so it has no other place than here
+	owedAttempt bool // recording that has deleted it from the store, which must not count as a drop yet
 }
 
 type state uint8

@@ -24,18 +24,33 @@ func (w *Worker[R]) Extend(ctx context.Context, size int) []*driver.Delivery {
 	if size > 1 && w.mayLead() {
 		w.collect(ctx, size)
 	}
-	added := w.messages[1:]
 	d.mu.Unlock()
 
-	if d.options.AtMostOnce && w.begin(context.WithoutCancel(ctx), added) != nil {
-		d.Reload() // the store may or may not have them as begun
-		return nil
+	if d.options.AtMostOnce {
+		w.beginAdded(ctx)
 	}
+	added := w.messages[1:]
 	deliveries := make([]*driver.Delivery, len(added))
 	for i, m := range added {
 		deliveries[i] = new(d.deliveryOf(m))
 	}
 	return deliveries
+}
+
+// beginAdded records the only attempts of the messages that have joined, or else gives them back.
+func (w *Worker[R]) beginAdded(ctx context.Context) {
+	d := w.dispatcher
+	if !w.Interrupted() {
+		err := w.begin(context.WithoutCancel(ctx), w.messages[1:])
+		if err == nil {
+			return
+		}
+		d.Reload() // the store may or may not have them as begun
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	first := w.messages[0]
+	w.removeIf(func(m *Message[R]) bool { return m != first })
 }
 
 // Interrupted implements driver.Worker.

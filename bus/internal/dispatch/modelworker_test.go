@@ -64,7 +64,7 @@ func (m *machine) begin(ctx context.Context, w driver.Worker, first *driver.Deli
 		return nil
 	}
 	for i, d := range group {
-		if i > 0 && !interrupted {
+		if i > 0 {
 			m.checkDelivery(d, group[:i])
 		}
 	}

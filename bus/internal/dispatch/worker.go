@@ -120,7 +120,8 @@ func (w *Worker[R]) begin(ctx context.Context, messages []*Message[R]) error {
 		return nil
 	}
 	d := w.dispatcher
-	if err := d.consumer.Settle(ctx, settlements); err != nil {
+	err := d.consumer.Settle(ctx, settlements)
+	if err != nil || !messages[0].isBatched() { // only a batch can give a begun message back
 		return err
 	}
 	d.mu.Lock()
