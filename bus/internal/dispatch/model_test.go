@@ -357,6 +357,13 @@ func checkAgainstModel(t *rapid.T) {
 		}
 	})(t)
 	for m.checkNoWorkerIsWasted(t); len(m.running) > 0; m.checkNoWorkerIsWasted(t) {
-		locked(func(*rapid.T) { m.running[0].steps <- step{outcome: &driver.Outcome{Action: driver.Ack}} })(t)
+		locked(func(*rapid.T) {
+			a := m.running[0]
+			if len(a.group) > 1 && !m.options.AtMostOnce {
+				a.yield(0) // the free workers must then take its other keys
+				return
+			}
+			a.steps <- step{outcome: &driver.Outcome{Action: driver.Ack}}
+		})(t)
 	}
 }
