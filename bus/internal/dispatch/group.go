@@ -20,21 +20,37 @@ type search[R any] struct {
 func (w *Worker[R]) Extend(ctx context.Context, size int) []*driver.Delivery {
 	d := w.dispatcher
 	d.mu.Lock()
+	w.endLead()
 	if size > 1 && w.mayLead() {
 		w.collect(ctx, size)
 	}
-	added := w.messages[1:]
 	d.mu.Unlock()
 
-	if d.options.AtMostOnce && w.begin(context.WithoutCancel(ctx), added) != nil {
-		d.Reload() // the store may or may not have them as begun
-		return nil
+	if d.options.AtMostOnce {
+		w.beginAdded(ctx)
 	}
+	added := w.messages[1:]
 	deliveries := make([]*driver.Delivery, len(added))
 	for i, m := range added {
 		deliveries[i] = new(d.deliveryOf(m))
 	}
 	return deliveries
+}
+
+// beginAdded records the only attempts of the messages that have joined, or else gives them back.
+func (w *Worker[R]) beginAdded(ctx context.Context) {
+	d := w.dispatcher
+	if !w.Interrupted() {
+		err := w.begin(context.WithoutCancel(ctx), w.messages[1:])
+		if err == nil {
+			return
+		}
+		d.Reload() // the store may or may not have them as begun
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	first := w.messages[0]
+	w.removeIf(func(m *Message[R]) bool { return m != first })
 }
 
 // Interrupted implements driver.Worker.
@@ -64,6 +80,14 @@ func (w *Worker[R]) mayLead() bool {
 	return w.messages[0].Attempts == 0 && w.markWith == 0 && !d.breaker.open && !d.tooManyWait()
 }
 
+// endLead lets the other workers start again, if they have waited for this one's Extend.
+func (w *Worker[R]) endLead() {
+	if d := w.dispatcher; d.leader == w {
+		d.leader = nil
+		d.wakeWorker()
+	}
+}
+
 func (w *Worker[R]) interrupted(now time.Time) bool {
 	d := w.dispatcher
 	if d.paused || d.stopped || !d.leaseValid(now) {
@@ -86,6 +110,7 @@ func (w *Worker[R]) collect(ctx context.Context, size int) {
 		d.searching = slices.DeleteFunc(d.searching, func(other *Worker[R]) bool { return other == w })
 		w.removeObsolete()
 		d.wakeWorker()
+		d.wakeFetcher() // no idle worker has fetched while this one did
 	}()
 
 	deadline := time.Now().Add(grouping.Wait)
@@ -252,7 +277,9 @@ func (d *Dispatcher[R]) giveBack(messages []*Message[R]) (gone []*Message[R]) {
 		}
 		m.state = queued
 		d.count(m, &d.inReadAhead)
-		if d.keys[m.OrderKey].first == m {
+		first := d.keys[m.OrderKey].first
+		first.stalled = false // so that a wait parks this one too
+		if first == m {
 			d.schedule(m)
 		}
 	}
