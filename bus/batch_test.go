@@ -234,7 +234,6 @@ func TestMiddlewareHasTheSameResultInABatchAsWithOnce(t *testing.T) {
 func TestMiddlewareWrapsEachEventAndSeesTheBatchsOutcome(t *testing.T) {
 	var deferred, handled atomic.Int64
 	observe := around(func(ctx context.Context, e bus.Event[any], next bus.Handler) error {
-		time.Sleep(10 * time.Millisecond) // long for the whole batch, but it does not block
 		err := next(ctx, e)
 		if errors.Is(err, errBroken) {
 			deferred.Add(1)

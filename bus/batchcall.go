@@ -22,6 +22,7 @@ type batchCall struct {
 	context.Context
 	attempt *attempt
 	handled atomic.Pointer[[]*driver.Delivery] // those that the handler has, while it runs
+	reached int                                // how many of the deliveries it has got to
 	called  bool                               // the handler has begun
 	blocked bool                               // by a middleware; see errMiddlewareBlocks
 	mixed   atomic.Bool                        // see txscope.Attempt
@@ -39,7 +40,7 @@ func (w *worker) tryBatch(a *attempt, deliveries []*driver.Delivery) tryResult {
 	if call.mixed.Load() {
 		failure = driver.Failure{Err: txscope.ErrMixed} // whatever the handler has made of that
 	}
-	return tryResult{tried: len(deliveries), failure: failure, forAll: call.called, givesWay: call.blocked}
+	return tryResult{tried: max(call.reached, 1), failure: failure, forAll: call.called, givesWay: call.blocked}
 }
 
 // batch gathers the typed events of a batchCall.
@@ -125,8 +126,15 @@ func (b *batch[T]) callHandler(deliveries []*driver.Delivery, handler func(conte
 }
 
 // seatAll takes each event through decoding and middleware, which may leave it out.
+// If that is slow, as with a rate limit, the batch ends early, or its first events would wait for all the rest.
 func (b *batch[T]) seatAll(deliveries []*driver.Delivery) error {
+	now := b.attempt.client().bus.now
+	deadline := now().Add(groupPatience)
 	for _, d := range deliveries {
+		if b.wrapped && b.reached > 0 && !now().Before(deadline) {
+			return nil
+		}
+		b.reached++
 		s := &seat[T]{member: member{Context: b.batchCall, attempt: b.attempt, delivery: d, batch: b.batchCall}, batch: b}
 		taken, err := b.seat(s)
 		if err != nil {

@@ -106,6 +106,12 @@ func findError[E error](err error) (found E, ok bool) {
 	return errors.AsType[E](err)
 }
 
+// isError is findError for [errors.Is].
+func isError(err, target error) (is bool) {
+	defer func() { _ = recover() }()
+	return errors.Is(err, target)
+}
+
 // setProbing is called under the store's lock, so the warning is left to a worker.
 func (c *Client) setProbing(probing bool) {
 	c.probing.Store(probing)

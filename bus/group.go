@@ -47,7 +47,7 @@ type tryResult struct {
 func (w *worker) runGroup(first *driver.Delivery) {
 	c, grouping := w.client, first.Subscription.Grouping
 	g := &group{worker: w, pace: c.paces.of(first.Subscription)}
-	size := g.pace.size(c.bus.now(), grouping.Size)
+	size := g.pace.size(g.now(), grouping.Size)
 	if first.Attempt > 1 {
 		size = 1
 	}
@@ -61,6 +61,8 @@ func (w *worker) runGroup(first *driver.Delivery) {
 		}
 	}
 }
+
+func (g *group) now() time.Time { return g.worker.client.bus.now() }
 
 // interrupted is never true for AtMostOnce events, as their one attempt is on record already.
 func (g *group) interrupted() bool {
@@ -170,7 +172,7 @@ func (g *group) narrowDown(result tryResult) (goesOn bool) {
 func (g *group) giveWay(cause error) {
 	w := g.worker
 	w.discard()
-	if news := g.pace.runAlone(w.client.bus.now()); news {
+	if news := g.pace.runAlone(g.now()); news {
 		w.client.bus.log.Warn("events cannot run together, so for a while they run one at a time; none has spent an attempt",
 			"client", w.client.name, "for", aloneFor, "cause", fmt.Sprint(cause))
 	}

@@ -38,31 +38,15 @@ type sharedTx struct {
 	tx     driver.Tx
 	result tryResult
 	spent  time.Duration // in the events that have run
+	called time.Duration // in their middleware and handlers
 	ended  bool          // a handler has committed or rolled back
 
 	mu      sync.Mutex                // guards the rest, and the members' states
 	toRun   map[*driver.Delivery]bool // marked in this transaction, with their work not begun
+	worked  time.Duration             // in the handlers
 	yielded bool
 	overdue bool
 }
-
-// txMember is the context of one event in a sharedTx.
-type txMember struct {
-	member
-	shared *sharedTx
-	state  memberState
-}
-
-type memberState uint8
-
-const (
-	inMiddleware memberState = iota
-	working
-	workDone
-	workFailed
-	needsOwnTx // its middleware did what only a transaction of its own can honour
-	returned   // from the middleware
-)
 
 func (g *group) tryTransaction(a *attempt, deliveries []*driver.Delivery) tryResult {
 	ctx, cancel := context.WithCancel(a)
@@ -73,7 +57,7 @@ func (g *group) tryTransaction(a *attempt, deliveries []*driver.Delivery) tryRes
 		s.scope, s.tx = ctx.(*txscope.Scope), tx
 		err := s.runAll()
 		if s.result.own && s.result.tried > 1 {
-			s.result.own = s.isUsable() // if the database has failed the transaction, another event may be the cause
+			s.result.own = !s.mayBeOthersFault(err)
 		}
 		return err
 	})
@@ -90,8 +74,7 @@ func (g *group) tryTransaction(a *attempt, deliveries []*driver.Delivery) tryRes
 
 // runAll runs the events until one fails, or a bound is reached.
 func (s *sharedTx) runAll() error {
-	b := s.worker.client.bus
-	began, timeLimit := b.now(), maxTxTime
+	began, timeLimit := s.now(), maxTxTime
 	if s.suspects > 0 {
 		timeLimit *= 2 // these have fitted once
 	}
@@ -111,7 +94,7 @@ func (s *sharedTx) runAll() error {
 				s.result.lastOnly = true
 				return err
 			}
-			s.spent = b.now().Sub(began)
+			s.spent = s.now().Sub(began)
 		}
 	}
 	return s.conclude()
@@ -144,20 +127,32 @@ func (s *sharedTx) conclude() error {
 		fit := int(maxTxTime * 4 / 5 * time.Duration(s.result.tried) / s.spent)
 		s.pace.setFit(fit)
 	}
+	if s.middlewareWaits() {
+		s.pace.runAlone(s.now())
+	}
 	s.scope.Conclude(s.deliveries[:s.result.tried])
 	return s.scope.Unmark(s.notRun())
+}
+
+// middlewareWaits reports whether middleware has kept the transaction idle, as a rate
+// limit does. That holds its locks in vain, where a lone event's would begin after the wait.
+func (s *sharedTx) middlewareWaits() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.worker.client.bus.onEvent) > 0 && s.called-s.worked >= maxTxTime/2
 }
 
 // runOne calls the event's middleware and handler. After an error the transaction must not commit.
 func (s *sharedTx) runOne(d *driver.Delivery) error {
 	m := &txMember{member: member{Context: s.scope, attempt: s.attempt, delivery: d}, shared: s}
-	savepoints := s.scope.Savepoints()
+	savepoints, began := s.scope.Savepoints(), s.now()
 	stopWatching := s.watch(m)
 	defer stopWatching() // for runtime.Goexit
 	failure := catch(func() error {
 		return s.scope.Share(&m.member, m, func(ctx context.Context) error { return call(ctx, d, s.worker.client.options.Timeout) })
 	})
 	state := stopWatching()
+	s.called += s.now().Sub(began)
 
 	s.result.failure.Stack = failure.Stack
 	switch {
@@ -219,9 +214,14 @@ func (s *sharedTx) hasEnded() bool {
 	return ok && tx.Ended() && s.scope.Err() == nil
 }
 
-func (s *sharedTx) isUsable() bool {
+// mayBeOthersFault reports whether earlier events may have caused a handler's error: it is from
+// a backlog that their events have filled, or from the database, which has failed the transaction.
+func (s *sharedTx) mayBeOthersFault(failure error) bool {
+	if isError(failure, ErrFull) {
+		return true
+	}
 	_, err := s.tx.Exec(s.scope, "SELECT 1")
-	return err == nil
+	return err != nil
 }
 
 // removeMarksNotRun keeps a handler's own commit from losing the events after it, whose marks that has stored.
@@ -231,56 +231,4 @@ func (s *sharedTx) removeMarksNotRun(database driver.Source) {
 	})
 	s.worker.client.bus.log.Error("a handler of SubscribeTx has committed or rolled back its transaction, which loses what its group has published; leave that to the bus",
 		"client", s.worker.client.name, "error", err)
-}
-
-// RunInGroup implements txscope.Member.
-func (m *txMember) RunInGroup(ctx context.Context, fn txscope.Func) error {
-	runs, err := m.beginWork(ctx)
-	if !runs {
-		return err
-	}
-	m.RecordOnce(true)
-	err = errRunAlone // stays after a panic
-	defer func() { m.endWork(err) }()
-	err = fn(ctx, m.shared.tx)
-	if err == nil && ctx.Err() != nil {
-		err = fmt.Errorf("bus: committing: %w", ctx.Err()) // as under Once
-	}
-	return err
-}
-
-// beginWork reports whether the handler is to run. It is not if the event has a mark.
-func (m *txMember) beginWork(ctx context.Context) (runs bool, err error) {
-	s := m.shared
-	inOtherTx := scopeOf(ctx).tx.OpenWork() != s.scope.OpenWork()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case m.state == returned:
-		return false, ErrAborted
-	case m.state == workDone:
-		return false, nil
-	case m.state != inMiddleware || inOtherTx:
-		m.state = needsOwnTx
-		return false, errRunAlone
-	case !s.toRun[m.delivery]:
-		m.state = workDone
-		return false, nil
-	}
-	m.state = working
-	delete(s.toRun, m.delivery)
-	return true, nil
-}
-
-func (m *txMember) endWork(err error) {
-	s := m.shared
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case m.state != working:
-	case err != nil:
-		m.state = workFailed
-	default:
-		m.state = workDone
-	}
 }

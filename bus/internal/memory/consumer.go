@@ -54,7 +54,7 @@ func (c *consumer) Fetch(context.Context, dispatch.Request) (dispatch.Batch[Ref]
 	for n := 0; n < pageRows && !q.waiting.empty(); n++ {
 		one := q.waiting.take(1)
 		key := one.at(0).event.Key
-		if c.overflow[key] == nil && !c.hasRoomFor(one.at(0)) {
+		if c.overflow[key] == nil && !c.hasRoomFor(key) {
 			c.overflow[key] = &spanQueue{}
 		}
 		if c.overflow[key] != nil {
@@ -68,8 +68,8 @@ func (c *consumer) Fetch(context.Context, dispatch.Request) (dispatch.Batch[Ref]
 }
 
 // hasRoomFor needs Store.mu.
-func (c *consumer) hasRoomFor(e entry) bool {
-	return c.handed[e.event.Key] < max(c.perKey, 1)
+func (c *consumer) hasRoomFor(key string) bool {
+	return c.handed[key] < max(c.perKey, 1)
 }
 
 // replace follows a message that has left the dispatcher, and hands over its key's next entries. It needs Store.mu.
@@ -83,7 +83,7 @@ func (c *consumer) replace(left *message) {
 	if entries == nil {
 		return
 	}
-	for !entries.empty() && c.hasRoomFor(entries.first()) {
+	for !entries.empty() && c.hasRoomFor(key) {
 		c.dispatcher.Add(c.newMessage(entries.take(1)))
 	}
 	if entries.empty() {

@@ -25,12 +25,20 @@ func Handle(ctx context.Context, source Source, fn Func) error {
 	if member, ok := attempt.(Member); ok {
 		return member.RunInGroup(ctx, fn)
 	}
-	// The other party to a deadlock may be a group, and that is not this event's fault.
 	err := Once(ctx, source, fn)
-	for tries := 1; tries < deadlockTries && IsDeadlock(err); tries++ {
-		err = Once(ctx, source, fn)
+	for tries := 1; tries < deadlockTries && IsDeadlock(err) && hasGroups(attempt); tries++ {
+		err = Once(ctx, source, fn) // the other party may be a group, and that is not this event's fault
 	}
 	return err
+}
+
+// hasGroups is false for an AtMostOnce client, whose handler must not run again.
+func hasGroups(attempt Attempt) bool {
+	if attempt == nil {
+		return false
+	}
+	deliveries, _, _ := attempt.Deliveries()
+	return len(deliveries) > 0 && deliveries[0].Subscription.Grouping != nil
 }
 
 // IsDeadlock reports whether the database ended a transaction to break a deadlock.
@@ -46,7 +54,9 @@ func IsDeadlock(err error) bool {
 	if e, ok := errors.AsType[postgresError](err); ok {
 		return e.SQLState() == "40P01"
 	}
-	return strings.Contains(strings.ToLower(err.Error()), "deadlock") // as a handler may keep only the text
+	// A handler may keep only the text. These are PostgreSQL's and MySQL's words.
+	text := err.Error()
+	return strings.Contains(text, "deadlock detected") || strings.Contains(text, "Deadlock found")
 }
 
 // The methods below are for the scope of a group's whole transaction.
