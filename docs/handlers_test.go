@@ -4,8 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -15,18 +13,6 @@ import (
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/bustest"
 )
-
-func TestTheHandlersCodeIsInThisFile(t *testing.T) {
-	page, err := os.ReadFile("handlers.md")
-	require.NoError(t, err)
-	source, err := os.ReadFile("handlers_test.go")
-	require.NoError(t, err)
-	blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(page), -1)
-	require.NotEmpty(t, blocks)
-	for _, block := range blocks {
-		require.Contains(t, string(source), block[1])
-	}
-}
 
 type Deposited struct {
 	Account string

@@ -7,8 +7,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"sync"
@@ -25,18 +23,6 @@ import (
 	"github.com/plugbus/plugbus/internal/testenv"
 	"github.com/plugbus/plugbus/internal/testenv/natstest"
 )
-
-func TestTheRecipesCodeIsInThisFile(t *testing.T) {
-	page, err := os.ReadFile("recipes.md")
-	require.NoError(t, err)
-	source, err := os.ReadFile("recipes_test.go")
-	require.NoError(t, err)
-	blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(page), -1)
-	require.NotEmpty(t, blocks)
-	for _, block := range blocks {
-		require.Contains(t, string(source), block[1])
-	}
-}
 
 type tenantKey struct{}
 

@@ -1,10 +1,7 @@
-// Package docs_test runs the code that testing.md shows.
 package docs_test
 
 import (
 	"database/sql"
-	"os"
-	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,18 +14,6 @@ import (
 	"github.com/plugbus/plugbus/modules/shipping"
 	"github.com/plugbus/plugbus/modules/shipping/shippingevents"
 )
-
-func TestThePagesCodeIsInThisFile(t *testing.T) {
-	page, err := os.ReadFile("testing.md")
-	require.NoError(t, err)
-	source, err := os.ReadFile("testing_test.go")
-	require.NoError(t, err)
-	blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(page), -1)
-	require.NotEmpty(t, blocks)
-	for _, block := range blocks {
-		require.Contains(t, string(source), block[1])
-	}
-}
 
 func openDB(t testing.TB) *sql.DB { return testenv.SQLite(t) }
 

@@ -4,7 +4,8 @@
 // [bus.Transact] and [bus.Once] all apply. It differs in these ways:
 //
 //   - Handlers run only during [Deliver], [DeliverTwice], [Fake.Advance] and the
-//     bus's Flush and Stop: one at a time, in the order of release.
+//     bus's Flush and Stop: one at a time, in the order of release. A batch
+//     or a shared transaction takes its client's later events along.
 //   - A subscription needs no publisher, as the test stands in for it.
 //   - Payloads travel as JSON, as on a durable store: a value that JSON would lose
 //     is refused, and one that it changes arrives changed.
