@@ -24,6 +24,8 @@ type Dispatcher[R any] struct {
 	searching []*Worker[R] // those that are in Extend
 	leader    *Worker[R]   // one that is about to wait for a batch; no other starts meanwhile, or it would begin a second
 
+	invalidations int // counts the calls that may have made a running message gone, or in need of a reload
+
 	// The first message of each key is running, is unroutable, or is in one of these.
 	ready     messageHeap[R] // oldest first
 	waiting   messageHeap[R] // for a retry, soonest first

@@ -2,7 +2,6 @@ package dispatch
 
 import (
 	"context"
-	"slices"
 
 	"github.com/plugbus/plugbus/bus/internal/notify"
 )
@@ -14,7 +13,7 @@ type partition struct {
 
 	// inFlight has the messages that workers had when the others were forgotten.
 	// The store returns these again, and they must not be queued twice.
-	inFlight []identity
+	inFlight map[identity]bool
 }
 
 type identity struct {
@@ -167,7 +166,7 @@ func (d *Dispatcher[R]) add(m *Message[R]) {
 		return
 	}
 	p.fetchedTo = m.Seq
-	if slices.Contains(p.inFlight, m.identity()) {
+	if p.inFlight[m.identity()] {
 		return
 	}
 	d.prepare(m)

@@ -13,6 +13,7 @@ type search[R any] struct {
 	*driver.GroupBuilder
 	grouping *driver.Grouping
 	last     map[string]*Message[R] // the group's last message of each key
+	followed map[string]bool        // the keys whose last message may have another behind it
 	blocked  bool                   // one of its keys has a message that must wait for the group to end
 }
 
@@ -93,7 +94,14 @@ func (w *Worker[R]) interrupted(now time.Time) bool {
 	if d.paused || d.stopped || !d.leaseValid(now) {
 		return true
 	}
-	return slices.ContainsFunc(w.messages[w.settled:], func(m *Message[R]) bool { return m.needsReload || m.isGone() })
+	if w.soundAt == d.invalidations { // or a batch that waits to fill would look at all its messages for each new one
+		return false
+	}
+	if slices.ContainsFunc(w.messages[w.settled:], func(m *Message[R]) bool { return m.needsReload || m.isGone() }) {
+		return true
+	}
+	w.soundAt = d.invalidations
+	return false
 }
 
 // collect adds messages to the worker's until the group is complete. It gives up d.mu meanwhile.
@@ -103,6 +111,7 @@ func (w *Worker[R]) collect(ctx context.Context, size int) {
 	w.search = &search[R]{
 		GroupBuilder: driver.NewGroupBuilder(first.Subscription, first.Event, size),
 		grouping:     grouping, last: map[string]*Message[R]{first.OrderKey: first},
+		followed: map[string]bool{first.OrderKey: true},
 	}
 	d.searching = append(d.searching, w)
 	defer func() {
@@ -154,9 +163,11 @@ func (w *Worker[R]) fill(now time.Time) {
 		d.wakeSnoozed(now)
 	}
 	successors := messageHeap[R]{less: d.ready.less}
-	for _, last := range s.last {
-		if last.next != nil {
-			successors.add(last.next)
+	for key := range s.followed {
+		if next := s.last[key].next; next != nil {
+			successors.add(next)
+		} else {
+			delete(s.followed, key)
 		}
 	}
 	maxKeys := w.keyShare()
@@ -174,6 +185,7 @@ func (w *Worker[R]) fill(now time.Time) {
 			w.join(m)
 			if m.next != nil {
 				successors.add(m.next)
+				s.followed[m.OrderKey] = true
 			}
 			continue
 		}
@@ -191,6 +203,15 @@ func (w *Worker[R]) fill(now time.Time) {
 		d.ready.add(m)
 	}
 	d.wakeFetcher()
+}
+
+// noteFollower tells the searches that a key has a new message. One that waits to fill would otherwise look at all its keys for each.
+func (d *Dispatcher[R]) noteFollower(key string) {
+	for _, w := range d.searching {
+		if w.search.last[key] != nil {
+			w.search.followed[key] = true
+		}
+	}
 }
 
 // keyShare returns how many keys the group may have, so that the other workers get theirs.

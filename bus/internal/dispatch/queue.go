@@ -23,6 +23,7 @@ func (q *keyQueue[R]) push(m *Message[R]) {
 func (d *Dispatcher[R]) Reload(partitions ...int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.invalidations++
 	affected := func(p int) bool { return len(partitions) == 0 || slices.Contains(partitions, p) }
 	for m := range d.runningMessages {
 		if affected(m.Partition) {
@@ -37,6 +38,7 @@ func (d *Dispatcher[R]) Reload(partitions ...int) {
 func (d *Dispatcher[R]) Deleted(m *Message[R]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.invalidations++
 	m.deleted = true
 	if m.state == queued {
 		d.forget(func(other *Message[R]) bool { return other == m })
@@ -48,6 +50,7 @@ func (d *Dispatcher[R]) Deleted(m *Message[R]) {
 func (d *Dispatcher[R]) Abandon(m *Message[R]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.invalidations++
 	if m.state == running {
 		m.state = done
 		d.options.Dropped(1)
@@ -58,6 +61,7 @@ func (d *Dispatcher[R]) Abandon(m *Message[R]) {
 func (d *Dispatcher[R]) DeleteFunc(match func(*Message[R]) bool) (removed []*Message[R]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.invalidations++
 	for m := range d.runningMessages {
 		if match(m) {
 			m.deleted = true
@@ -76,6 +80,7 @@ func (d *Dispatcher[R]) DeleteFunc(match func(*Message[R]) bool) (removed []*Mes
 func (d *Dispatcher[R]) Withdraw(match func(*Message[R]) bool) (removed []*Message[R]) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.invalidations++
 	for m := range d.runningMessages {
 		if match(m) {
 			m.state = done
@@ -136,6 +141,7 @@ func (d *Dispatcher[R]) enqueue(m *Message[R]) {
 	if m != q.last {
 		q.push(m)
 		d.keys[m.OrderKey] = q
+		d.noteFollower(m.OrderKey)
 	}
 }
 
@@ -164,13 +170,12 @@ func (d *Dispatcher[R]) reload(affected func(partition int) bool) {
 	d.forget(func(m *Message[R]) bool { return affected(m.Partition) })
 	for i := range d.partitions {
 		if affected(i) {
-			d.partitions[i] = partition{rewind: true}
+			d.partitions[i] = partition{rewind: true, inFlight: map[identity]bool{}}
 		}
 	}
 	for m := range d.runningMessages {
 		if affected(m.Partition) {
-			p := &d.partitions[m.Partition]
-			p.inFlight = append(p.inFlight, m.identity())
+			d.partitions[m.Partition].inFlight[m.identity()] = true
 		}
 	}
 	d.more = true

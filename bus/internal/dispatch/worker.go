@@ -19,6 +19,7 @@ type Worker[R any] struct {
 	markWith int           // the attempt's mark, or zero; see crash.go
 	search   *search[R]    // nil except during Extend
 	checked  int           // how many of the messages Options.Obsolete has seen
+	soundAt  int           // Dispatcher.invalidations when none of the messages was gone or in need of a reload
 
 	delivery driver.Delivery
 	settled  int             // how many of the messages Settle has reached

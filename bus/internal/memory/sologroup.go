@@ -14,6 +14,7 @@ type soloGroup struct {
 	handled []*driver.Event // acknowledged, and still counted as queued until Next
 	members []member        // with the worker, after its current entry
 	later   []entry         // given back or passed over; they go before the rest of the queue
+	dropped bool            // a member's subscription has ended
 	reached bool            // the current entry has an outcome
 }
 
@@ -75,10 +76,7 @@ func (w *soloWorker) Yield(*driver.Delivery) {}
 // The methods below need Store.mu.
 
 func (w *soloWorker) interrupted() bool {
-	if w.queue.paused || w.queue.store.closed || w.dropped || w.dead {
-		return true
-	}
-	return slices.ContainsFunc(w.group.members, func(m member) bool { return m.dropped })
+	return w.queue.paused || w.queue.store.closed || w.dropped || w.dead || w.group.dropped
 }
 
 // takeNext takes the oldest entry that is not with the worker.
@@ -145,8 +143,9 @@ func (g *soloGroup) takeLater() entry {
 // drop removes and returns the subscription's events that were left for later. Members are dropped when the group ends.
 func (g *soloGroup) drop(subscription *driver.Subscription) (dropped []*driver.Event) {
 	for i := range g.members {
-		m := &g.members[i]
-		m.dropped = m.dropped || m.subscription == subscription
+		if m := &g.members[i]; m.subscription == subscription {
+			m.dropped, g.dropped = true, true
+		}
 	}
 	g.later = slices.DeleteFunc(g.later, func(e entry) bool {
 		if e.subscription == subscription {
