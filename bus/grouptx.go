@@ -3,9 +3,11 @@ package bus
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -33,6 +35,7 @@ type sharedTx struct {
 	attempt    *attempt
 	deliveries []*driver.Delivery
 	cancel     context.CancelFunc // ends the transaction, and the handlers' contexts
+	onSQLite   bool
 
 	scope  *txscope.Scope
 	tx     driver.Tx
@@ -53,6 +56,7 @@ func (g *group) tryTransaction(a *attempt, deliveries []*driver.Delivery) tryRes
 	defer cancel()
 	s := &sharedTx{group: g, attempt: a, deliveries: deliveries, cancel: cancel, toRun: map[*driver.Delivery]bool{}}
 	database := deliveries[0].Subscription.Grouping.Database
+	s.onSQLite = isSQLite(database.Pool)
 	err := txscope.Transact(ctx, database, func(ctx context.Context, tx driver.Tx) error {
 		s.scope, s.tx = ctx.(*txscope.Scope), tx
 		err := s.runAll()
@@ -161,6 +165,8 @@ func (s *sharedTx) runOne(d *driver.Delivery) error {
 	case s.hasEnded():
 		s.ended = true
 		return errTxEnded
+	case failure.Err == nil && s.rolledBackByDatabase():
+		return errRunAlone
 	case state == inMiddleware, state == workDone:
 		return failure.Err
 	}
@@ -212,6 +218,22 @@ func (s *sharedTx) abandon() {
 func (s *sharedTx) hasEnded() bool {
 	tx, ok := s.tx.(driver.SQLTx)
 	return ok && tx.Ended() && s.scope.Err() == nil
+}
+
+// rolledBackByDatabase reports whether SQLite has ended the transaction, after an error that the handler
+// has ignored. Each statement of the later events would then commit by itself, without their marks.
+func (s *sharedTx) rolledBackByDatabase() bool {
+	if !s.onSQLite {
+		return false
+	}
+	_, err := s.tx.Exec(context.WithoutCancel(s.scope), "BEGIN") // which fails inside a transaction
+	return err == nil
+}
+
+// isSQLite goes by the name of the driver's type, as database/sql has no call that tells.
+func isSQLite(pool driver.Pool) bool {
+	db, ok := pool.(*sql.DB)
+	return ok && strings.Contains(strings.ToLower(fmt.Sprintf("%T", db.Driver())), "sqlite")
 }
 
 // mayBeOthersFault reports whether earlier events may have caused a handler's error: it is from
