@@ -16,7 +16,7 @@ import (
 // publisher's event that was, as foreign publishers may use the same ID. Processes of
 // the first release read and write only the mark.
 func (s *store) Once(ctx context.Context, work *driver.UnitOfWork, deliveries []*driver.Delivery) (first []*driver.Delivery, err error) {
-	if err := s.DB.Check(ctx, work); err != nil {
+	if err := s.DB.PrepareMarks(ctx, work); err != nil {
 		return nil, err
 	}
 	db := s.DB.On(ctx, work.Tx)

@@ -3,6 +3,8 @@ package sqlstore_test
 import (
 	"context"
 	"database/sql"
+	"slices"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -61,4 +63,23 @@ func TestAConnectionThatIsKilledInAGroupCostsNoAttempt(t *testing.T) {
 			require.Zero(t, p.stats("c").Dead)
 		})
 	}
+}
+
+func TestAGroupWhoseConnectionGoesSilentDoesNotKeepItsMarksLocked(t *testing.T) {
+	t.Parallel()
+	url := testenv.PostgresURL(t)
+	proxy := testenv.NewProxy(t, url)
+	db, count := testenv.OpenPostgres(t, proxy.URL), counter(t, testenv.OpenPostgres(t, url))
+	var transactions []*sql.Tx
+	silence := sync.OnceFunc(proxy.Silence)
+
+	boot(t, db).runInGroups(db, func(ctx context.Context, tx *sql.Tx, _ event) error {
+		if slices.Contains(transactions, tx) {
+			silence()
+		}
+		transactions = append(transactions, tx)
+		return increment(ctx, tx)
+	})
+
+	require.Equal(t, 10, count())
 }

@@ -11,7 +11,7 @@ import (
 )
 
 func (s *store) Once(ctx context.Context, work *driver.UnitOfWork, deliveries []*driver.Delivery) ([]*driver.Delivery, error) {
-	if err := s.DB.Check(ctx, work); err != nil {
+	if err := s.DB.PrepareMarks(ctx, work); err != nil {
 		return nil, err
 	}
 	added, err := addMarks(s.DB.On(ctx, work.Tx), attemptOf(work), eventIDs(deliveries))

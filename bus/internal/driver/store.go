@@ -95,6 +95,7 @@ type UnitOfWork struct {
 	Outer      *UnitOfWork // the transaction around this one; only its Tx, Pool and Outer may be read
 	Events     []*Event    // in publish order
 	Marks      []*Delivery // those that Once has marked in Tx
+	Shared     bool        // further events of a group are about to run in Tx, so the bus never leaves it idle for long
 	Handles    bool        // the commit is the end of the deliveries' handlers, so a store may acknowledge them in Tx
 	Joined     bool        // the app commits Tx, and may do anything before it reports the outcome
 	Checked    bool        // a durable store has found Tx to be on its database

@@ -1,6 +1,7 @@
 package sqldb
 
 import (
+	"context"
 	"strconv"
 	"time"
 
@@ -10,6 +11,15 @@ import (
 // MarkOwner returns the owner under which sqlstore stores a client's Once marks.
 // It cannot clash with a client's name, which natsstore uses, as no name has a '#'.
 func MarkOwner(client int64) string { return "#" + strconv.FormatInt(client, 10) }
+
+// PrepareMarks is [DB.Check] for a transaction that is about to store marks. It has the server end a
+// group's if the connection goes silent, as all its events would otherwise wait for those marks for hours.
+func (db *DB) PrepareMarks(ctx context.Context, work *driver.UnitOfWork) error {
+	if err := db.Check(ctx, work); err != nil || !work.Shared {
+		return err
+	}
+	return db.On(ctx, work.Tx).Exec("LimitIdling")
+}
 
 // AddMarks stores the owner's marks for the IDs in one statement, and returns those that are new.
 // Whoever deletes the lease can find the transaction by it.

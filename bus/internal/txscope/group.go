@@ -67,6 +67,7 @@ func (s *Scope) Share(ctx context.Context, member Member, fn func(context.Contex
 	defer func() {
 		s.transaction.mu.Lock()
 		defer s.transaction.mu.Unlock()
+		s.transaction.work.Shared = true
 		shared.state = succeeded // so its context now goes by the group's outcome
 	}()
 	return fn(shared)

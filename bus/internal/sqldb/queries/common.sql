@@ -45,6 +45,7 @@
 -- name: LockClaims
 -- name: LimitWaits
 -- name: LimitOutcomeWaits
+-- name: LimitIdling
 -- name: PreferIndexes
 -- name: BeginScript
 -- name: ReleaseUndelayed

@@ -179,6 +179,8 @@ SELECT set_config('lock_timeout', '250ms', true), set_config('idle_in_transactio
 SELECT set_config('lock_timeout', '100ms', true);
 -- fragment: IdleLimit ends the transaction of a frozen process, whose locks would hold up the others for ever.
 set_config('idle_in_transaction_session_timeout', '10s', true)
+-- name: LimitIdling
+SELECT {IdleLimit}
 -- name: LockLease (checkpoint). A key lock conflicts with the deletion and not with renewals, at every isolation level.
 SELECT {IdleLimit} FROM plugbus_leases WHERE {LeaseCheck} FOR KEY SHARE
 -- fragment: SkipLocked
