@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busotel"
@@ -28,7 +25,6 @@ func observers(ctx context.Context, r *run) (*table, error) {
 		{bare, many, 0},
 		{peer{name: "with the console", open: openWithConsole}, many, 1.23},
 		{withTelemetry("with metrics, and traces not sampled", sdktrace.NeverSample()), few, 5},
-		{peer{name: "with only the SDK's part of that", open: openWithSDKCalls}, few, 0},
 		{withTelemetry("with metrics, and every trace", sdktrace.AlwaysSample()), few, 0},
 	}
 	var trials []trial
@@ -87,56 +83,4 @@ func withTelemetry(name string, sampler sdktrace.Sampler) peer {
 		}
 		return sys.onClose(shutDown), nil
 	}}
-}
-
-// openWithSDKCalls shows the least that unsampled telemetry can cost. Each publish
-// and attempt calls the SDK as busotel does, but no middleware runs and no trace context travels.
-func openWithSDKCalls(ctx context.Context, s shape, handlers []handler) (system, error) {
-	const publishAttributes, attemptAttributes = 5, 6
-	providers, shutDown := newSDK(ctx, sdktrace.NeverSample())
-	var reporting []handler
-	for i, name := range numbered("subscriber-", len(handlers)) {
-		report, err := sdkCalls(ctx, providers, name, attemptAttributes)
-		if err != nil {
-			return system{}, errors.Join(err, shutDown())
-		}
-		reporting = append(reporting, func(o order) {
-			report()
-			handlers[i](o)
-		})
-	}
-	report, err := sdkCalls(ctx, providers, "publisher", publishAttributes)
-	if err != nil {
-		return system{}, errors.Join(err, shutDown())
-	}
-	sys, err := wiring{}.open(ctx, s, reporting)
-	if err != nil {
-		return system{}, errors.Join(err, shutDown())
-	}
-	publish := sys.publish
-	sys.publish = func(topic int, o order) error {
-		report()
-		return publish(topic, o)
-	}
-	return sys.onClose(shutDown), nil
-}
-
-// sdkCalls returns a function that makes a span, a count and a duration, each with that many attributes.
-func sdkCalls(ctx context.Context, providers busotel.Options, client string, attributes int) (func(), error) {
-	var labels []attribute.KeyValue
-	for _, key := range numbered("key-", attributes) {
-		labels = append(labels, attribute.String(key, client))
-	}
-	onSpan := []trace.SpanStartOption{trace.WithAttributes(labels...)}
-	onCount := []metric.AddOption{metric.WithAttributes(labels...)}
-	onDuration := []metric.RecordOption{metric.WithAttributes(labels...)}
-	tracer, meter := providers.TracerProvider.Tracer("bench"), providers.MeterProvider.Meter("bench")
-	count, countErr := meter.Int64Counter("count")
-	duration, durationErr := meter.Float64Histogram("duration")
-	return func() {
-		ctx, span := tracer.Start(ctx, client, onSpan...)
-		count.Add(ctx, 1, onCount...)
-		duration.Record(ctx, 1e-6, onDuration...)
-		span.End()
-	}, errors.Join(countErr, durationErr)
 }

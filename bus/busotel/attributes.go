@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
 
@@ -30,29 +29,19 @@ const (
 	maxErrorText = 1024
 )
 
-// labels are what all operations of one client on one topic have in common. The
-// options are kept as slices, which a variadic call would otherwise allocate.
+// labels are what all operations of one client on one topic have in common.
 type labels struct {
 	topic      string
 	spanName   string
 	attributes []attribute.KeyValue
-	onSpan     []trace.SpanStartOption
-	onSuccess  metricOptions
-}
-
-// metricOptions give a count and a duration the same attributes.
-type metricOptions struct {
-	count    []metric.AddOption
-	duration []metric.RecordOption
-}
-
-func newMetricOptions(attributes []attribute.KeyValue) metricOptions {
-	set := metric.WithAttributes(attributes...)
-	return metricOptions{count: []metric.AddOption{set}, duration: []metric.RecordOption{set}}
+	onSpan     []trace.SpanStartOption // a slice, which a variadic call would otherwise allocate
+	successes  *series
+	sampling   sampling
 }
 
 // labeller makes each topic's labels once, for one publisher or subscription.
 type labeller struct {
+	counter   *counter
 	operation string
 	kind      trace.SpanKind
 	common    []attribute.KeyValue
@@ -63,9 +52,9 @@ type labeller struct {
 	topics map[string]*labels
 }
 
-func newLabeller(operation string, kind trace.SpanKind, common ...attribute.KeyValue) *labeller {
+func newLabeller(counter *counter, operation string, kind trace.SpanKind, common ...attribute.KeyValue) *labeller {
 	common = append(common, semconv.MessagingSystemNameKey.String("plugbus"), semconv.MessagingOperationName(operation))
-	return &labeller{operation: operation, kind: kind, common: common, topics: map[string]*labels{}}
+	return &labeller{counter: counter, operation: operation, kind: kind, common: common, topics: map[string]*labels{}}
 }
 
 func (l *labeller) of(topic string) *labels {
@@ -87,7 +76,7 @@ func (l *labeller) lookUp(topic string) *labels {
 		name := validText(topic)
 		attributes := append([]attribute.KeyValue{semconv.MessagingDestinationName(name)}, l.common...)
 		l.topics[topic] = &labels{
-			topic: topic, spanName: l.operation + " " + name, attributes: attributes, onSuccess: newMetricOptions(attributes),
+			topic: topic, spanName: l.operation + " " + name, attributes: attributes, successes: l.counter.seriesOf(attributes...),
 			onSpan: []trace.SpanStartOption{trace.WithSpanKind(l.kind), trace.WithAttributes(attributes...)},
 		}
 	}

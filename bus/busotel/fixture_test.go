@@ -32,6 +32,7 @@ type app struct {
 	traces   *sdktrace.TracerProvider
 	spans    *tracetest.SpanRecorder
 	registry *prometheus.Registry
+	options  busotel.Options
 	queues   interface{ Unregister() error }
 }
 
@@ -40,13 +41,13 @@ func newApp(t *testing.T, store bus.Store, traceOptions ...sdktrace.TracerProvid
 	a.traces = sdktrace.NewTracerProvider(append(traceOptions, sdktrace.WithSpanProcessor(a.spans))...)
 	exporter, err := otelprom.New(otelprom.WithRegisterer(a.registry), otelprom.WithoutScopeInfo(), otelprom.WithoutTargetInfo())
 	require.NoError(t, err)
-	options := busotel.Options{TracerProvider: a.traces, MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))}
+	a.options = busotel.Options{TracerProvider: a.traces, MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))}
 
-	middleware, err := busotel.Middleware(options)
+	middleware, err := busotel.Middleware(a.options)
 	require.NoError(t, err)
 	a.Bus, err = bus.New(bus.Options{Store: store, Middleware: []bus.Middleware{middleware}, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
-	a.queues, err = busotel.Observe(a.Bus, options)
+	a.queues, err = busotel.Observe(a.Bus, a.options)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, a.Stop(context.Background())) })
 	return a

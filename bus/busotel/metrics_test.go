@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/busotel"
 )
 
 // scrape returns what Prometheus would see, by name and the labels that vary. A
@@ -125,4 +126,18 @@ func TestASubscriptionToAllTopicsHasBoundedLabels(t *testing.T) {
 	got := a.scrape()
 	require.EqualValues(t, 1, got["messaging_client_consumed_messages_total audit topic-255"])
 	require.EqualValues(t, 300-256, got["messaging_client_consumed_messages_total audit _OTHER"])
+}
+
+func TestTwoBusesOnOneMeterAddUp(t *testing.T) {
+	first := newApp(t, bus.Store{})
+	middleware, err := busotel.Middleware(first.options)
+	require.NoError(t, err)
+	second := &app{t: t}
+	second.Bus, err = bus.New(bus.Options{Middleware: []bus.Middleware{middleware}})
+	require.NoError(t, err)
+	for _, a := range []*app{first, second} {
+		require.NoError(t, a.publisher(a.client("shop", twice()), placed).Publish(t.Context(), "93"))
+	}
+	require.NoError(t, second.Stop(t.Context()))
+	require.EqualValues(t, 2, first.scrape()["messaging_client_sent_messages_total shop placed"])
 }

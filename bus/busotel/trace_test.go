@@ -10,6 +10,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -184,6 +185,37 @@ func TestAnUnsampledRequestLeavesNoSpans(t *testing.T) {
 	require.Empty(t, a.spans.Ended())
 	require.Equal(t, request.TraceID(), got.TraceID())
 	require.Equal(t, "vendor=1", got.TraceState().String())
+}
+
+// switchable samples attempts while it is on, and nothing else.
+type switchable struct{ on atomic.Bool }
+
+func (*switchable) Description() string { return "switchable" }
+
+func (s *switchable) ShouldSample(p sdktrace.SamplingParameters) sdktrace.SamplingResult {
+	if s.on.Load() && p.Kind == trace.SpanKindConsumer {
+		return sdktrace.AlwaysSample().ShouldSample(p)
+	}
+	return sdktrace.NeverSample().ShouldSample(p)
+}
+
+func TestAttemptsWithoutASpanKeepTheirTraceUntilTheSamplerWantsThem(t *testing.T) {
+	sampler := new(switchable)
+	a := newApp(t, bus.Store{}, sdktrace.WithSampler(sampler))
+	mail := a.client("mail", twice())
+	a.subscribe(mail, placed, func(ctx context.Context, e bus.Event[string]) error {
+		assert.Contains(t, e.Header("traceparent"), trace.SpanContextFromContext(ctx).TraceID().String())
+		sampler.on.Store(true)
+		return nil
+	})
+	p := a.publisher(mail, placed)
+	for range 40 {
+		require.NoError(t, p.Publish(t.Context(), "93"))
+	}
+	a.drain()
+
+	a.named("process placed", 40-32)
+	require.EqualValues(t, 40, a.scrape()["messaging_client_consumed_messages_total mail placed"])
 }
 
 // onlyClient samples the spans of one client, whatever their parents say.
