@@ -186,7 +186,8 @@ func (s *sharedTx) watch(m *txMember) (stop func() memberState) {
 		if m.state == returned {
 			return
 		}
-		if m.delivery == s.deliveries[0] && m.state == working {
+		inHandler := m.state == working || time.Since(m.workEnded) < groupPatience // it may have returned this very moment
+		if m.delivery == s.deliveries[0] && inHandler {
 			timer.Reset(groupPatience) // the transaction has only its own work, as under Once
 		} else {
 			s.abandon()

@@ -11,8 +11,9 @@ import (
 // txMember is the context of one event in a sharedTx.
 type txMember struct {
 	member
-	shared *sharedTx
-	state  memberState
+	shared    *sharedTx
+	state     memberState
+	workEnded time.Time // by the real clock, which times the group's patience
 }
 
 type memberState uint8
@@ -70,6 +71,7 @@ func (m *txMember) endWork(began time.Time, err error) {
 	s := m.shared
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	m.workEnded = time.Now()
 	s.worked += s.now().Sub(began)
 	switch {
 	case m.state != working:
