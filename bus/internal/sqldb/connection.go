@@ -39,6 +39,9 @@ func (db *DB) WithConn(ctx context.Context, fn func(Conn) error) error {
 		return err
 	}
 	defer conn.Close()
+	if replaced, _ := db.fileReplaced(); replaced { // during the wait for the connection
+		return db.noteOutage(errFileReplaced)
+	}
 	err = fn(Conn{db, conn})
 	if !isReadOnlyError(err) {
 		return err
