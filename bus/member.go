@@ -31,10 +31,13 @@ func (m *member) Value(key any) any {
 
 // Deliveries implements txscope.Attempt.
 func (m *member) Deliveries() ([]*driver.Delivery, *txscope.Bus, error) {
-	running, b, err := m.attempt.Deliveries()
-	if running == nil {
+	running, err := m.attempt.lockIfRunning()
+	if !running {
 		return nil, nil, err
 	}
+	w := m.attempt.block.worker
+	defer w.mu.Unlock()
+	b := &w.client.bus.transactions
 	if m.batch != nil {
 		if handled := m.batch.handled.Load(); handled != nil {
 			return *handled, b, nil

@@ -9,16 +9,22 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestEachPagesCodeIsInItsTest(t *testing.T) {
-	for _, name := range []string{"handlers", "recipes", "testing"} {
-		page, err := os.ReadFile(name + ".md")
+func TestEachPagesCodeIsInFilesThatTestsRun(t *testing.T) {
+	read := func(name string) string {
+		data, err := os.ReadFile(name)
 		require.NoError(t, err)
-		source, err := os.ReadFile(name + "_test.go")
-		require.NoError(t, err)
-		blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(string(page), -1)
-		require.NotEmpty(t, blocks, name)
+		return string(data)
+	}
+	for page, source := range map[string]string{
+		"handlers.md": read("handlers_test.go"),
+		"payloads.md": read("payloads_test.go") + read("../examples/stacks/protobuf/topic.go"),
+		"recipes.md":  read("recipes_test.go"),
+		"testing.md":  read("testing_test.go"),
+	} {
+		blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(read(page), -1)
+		require.NotEmpty(t, blocks, page)
 		for _, block := range blocks {
-			require.Contains(t, string(source), block[1], name)
+			require.Contains(t, source, block[1], page)
 		}
 	}
 }

@@ -3,8 +3,6 @@ package docs_test
 import (
 	"context"
 	"math"
-	"os"
-	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,20 +12,6 @@ import (
 	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/bustest"
 )
-
-func TestThePayloadsPagesCodeIsInFilesThatTestsRun(t *testing.T) {
-	read := func(name string) string {
-		data, err := os.ReadFile(name)
-		require.NoError(t, err)
-		return string(data)
-	}
-	source := read("payloads_test.go") + read("../examples/stacks/protobuf/topic.go")
-	blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(read("payloads.md"), -1)
-	require.NotEmpty(t, blocks)
-	for _, block := range blocks {
-		require.Contains(t, source, block[1])
-	}
-}
 
 type PaidV1 struct {
 	OrderID string

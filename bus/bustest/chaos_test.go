@@ -26,16 +26,21 @@ func placeOrders(t testing.TB, fake *bustest.Fake, orders ...string) {
 	}
 }
 
+// openStats returns a database whose one count is zero.
+func openStats(t testing.TB) *sql.DB {
+	db, err := sql.Open("sqlite", ":memory:")
+	require.NoError(t, err)
+	db.SetMaxOpenConns(1)
+	t.Cleanup(func() { require.NoError(t, db.Close()) })
+	_, err = db.Exec("CREATE TABLE stats AS SELECT 0 AS placed")
+	require.NoError(t, err)
+	return db
+}
+
 // counting has a double count, unless it uses Once.
 func counting(correct bool) scenario {
 	return func(t testing.TB) func() {
-		db, err := sql.Open("sqlite", ":memory:")
-		require.NoError(t, err)
-		db.SetMaxOpenConns(1)
-		t.Cleanup(func() { require.NoError(t, db.Close()) })
-		_, err = db.Exec("CREATE TABLE stats AS SELECT 0 AS placed")
-		require.NoError(t, err)
-
+		db := openStats(t)
 		transact := bus.Transact
 		if correct {
 			transact = bus.Once

@@ -32,15 +32,10 @@ func (c *tally) count(ctx context.Context, tx *sql.Tx, e bus.Event[placed]) erro
 // tallying checks the count in the database, or else the one outside it.
 func tallying(subscribe func(*tally) (*bus.Subscription, error), inDatabase bool) scenario {
 	return func(t testing.TB) func() {
-		db, err := sql.Open("sqlite", ":memory:")
-		require.NoError(t, err)
-		db.SetMaxOpenConns(1)
-		t.Cleanup(func() { require.NoError(t, db.Close()) })
-		_, err = db.Exec("CREATE TABLE stats AS SELECT 0 AS placed")
-		require.NoError(t, err)
-
+		db := openStats(t)
 		fake := bustest.New(t)
 		c := &tally{db: db, client: newClient(t, fake, "analytics", bus.ClientOptions{Retry: bus.Retry{Attempts: 1}})}
+		var err error
 		c.shipped, err = bus.NewPublisher(c.client, shippedTopic)
 		require.NoError(t, err)
 		_, err = subscribe(c)

@@ -20,9 +20,11 @@ func (s *store) Once(ctx context.Context, work *driver.UnitOfWork, deliveries []
 		return nil, err
 	}
 	db := s.DB.On(ctx, work.Tx)
+	all := make([][]marks, len(deliveries))
 	var rows []markRow
-	for _, d := range deliveries {
-		for _, each := range s.marksOf(db, refOf(d)) {
+	for i, d := range deliveries {
+		all[i] = s.marksOf(db, refOf(d))
+		for _, each := range all[i] {
 			rows = append(rows, each.rows()...)
 		}
 	}
@@ -30,10 +32,9 @@ func (s *store) Once(ctx context.Context, work *driver.UnitOfWork, deliveries []
 	if err != nil {
 		return nil, err
 	}
-	for _, d := range deliveries {
-		ref := refOf(d)
+	for i, d := range deliveries {
 		isFirst, own := true, []markRow(nil)
-		for _, each := range s.marksOf(db, ref) {
+		for _, each := range all[i] {
 			isNew, err := each.isNew(added)
 			if err != nil {
 				return nil, err
@@ -42,7 +43,7 @@ func (s *store) Once(ctx context.Context, work *driver.UnitOfWork, deliveries []
 		}
 		if isFirst {
 			first = append(first, d)
-			ref.addedMarks = slices.DeleteFunc(own, func(row markRow) bool { return !added[row] })
+			refOf(d).addedMarks = slices.DeleteFunc(own, func(row markRow) bool { return !added[row] })
 		}
 	}
 	return first, nil

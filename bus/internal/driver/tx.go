@@ -111,3 +111,15 @@ func (t SQLTx) ID() any { return t.Tx }
 
 // Concurrent implements Tx.
 func (SQLTx) Concurrent() bool { return true }
+
+// SQLState returns the code of an error from PostgreSQL, whichever library made it, or else "".
+func SQLState(err error) string {
+	type postgresError interface {
+		error
+		SQLState() string
+	}
+	if e, ok := errors.AsType[postgresError](err); ok {
+		return e.SQLState()
+	}
+	return ""
+}

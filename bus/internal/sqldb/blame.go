@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // An error does not say which database it is from. So a handler's error that
@@ -61,7 +63,7 @@ func (db *DB) hasFault(ctx context.Context, reported error) bool {
 	ctx, cancel := context.WithTimeout(ctx, diagnosisTimeout)
 	defer cancel()
 	var found bool
-	switch state := sqlState(reported); {
+	switch state := driver.SQLState(reported); {
 	case (state == "") != db.OneWriter: // it is from another kind of database
 	case state == "" || state == diskFull:
 		found = db.isFull(ctx)

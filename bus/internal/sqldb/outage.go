@@ -10,6 +10,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // PostgreSQL's error codes, or their first characters.
@@ -28,7 +30,7 @@ const (
 // IsOutage reports whether a database said that it is down, full or cut off. It
 // does not tell which database: for a handler's error, see [DB.CausedByOutage].
 func IsOutage(err error) bool {
-	switch state := sqlState(err); {
+	switch state := driver.SQLState(err); {
 	case errors.Is(err, errReadOnly), errors.Is(err, errFileReplaced), errors.Is(err, errSilent):
 		return true
 	case state == protocolViolation:
@@ -70,28 +72,16 @@ type pgxConnError interface {
 
 // isReadOnlyError reports whether PostgreSQL said that the connection cannot write. A standby also refuses to read an unlogged table.
 func isReadOnlyError(err error) bool {
-	state := sqlState(err)
+	state := driver.SQLState(err)
 	return state == readOnlyTransaction || state == notSupported && errorContains(err, "during recovery")
 }
 
 // withAdvice adds what to do to an error that comes from how the pool was opened.
 func withAdvice(err error) error {
-	if state := sqlState(err); state == unknownStatement || state == duplicateStatement {
+	if state := driver.SQLState(err); state == unknownStatement || state == duplicateStatement {
 		return fmt.Errorf("%w; behind a pooler such as PgBouncer, add default_query_exec_mode=exec to pgx's connection string", err)
 	}
 	return err
-}
-
-// sqlState returns the code of an error from PostgreSQL, or nothing.
-func sqlState(err error) string {
-	type postgresError interface {
-		error
-		SQLState() string
-	}
-	if e, ok := errors.AsType[postgresError](err); ok {
-		return e.SQLState()
-	}
-	return ""
 }
 
 func errorContains(err error, phrases ...string) bool {

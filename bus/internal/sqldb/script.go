@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // Step is one statement of [DB.WriteAtOnce].
@@ -69,5 +71,5 @@ func inline(text string, args []any) string {
 // up others: it waited too long for a lock or for its client, or was in a deadlock.
 func GaveWay(err error) bool {
 	states := []string{"55P03", "25P03", "40P01"}
-	return err != nil && (slices.Contains(states, sqlState(err)) || errorContains(err, states...)) // bun's driver has the code only in its text
+	return err != nil && (slices.Contains(states, driver.SQLState(err)) || errorContains(err, states...)) // bun's driver has the code only in its text
 }

@@ -2,7 +2,6 @@ package txscope
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -47,12 +46,8 @@ func IsDeadlock(err error) bool {
 		return false
 	}
 	defer func() { _ = recover() }() // the methods of a handler's error may panic
-	type postgresError interface {
-		error
-		SQLState() string
-	}
-	if e, ok := errors.AsType[postgresError](err); ok {
-		return e.SQLState() == "40P01"
+	if state := driver.SQLState(err); state != "" {
+		return state == "40P01"
 	}
 	// A handler may keep only the text. These are PostgreSQL's and MySQL's words.
 	text := err.Error()
