@@ -22,6 +22,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 	"github.com/plugbus/plugbus/bus/natsstore"
 	"github.com/plugbus/plugbus/bus/sqlstore"
 )
@@ -43,7 +44,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	_ = flag.Set("test.parallel", "48") // the tests mostly wait for leases to run out
+	_ = flag.Set("test.parallel", "16") // the tests mostly wait for leases to run out, but each child costs CPU to start
 	m.Run()
 }
 
@@ -135,7 +136,7 @@ func runChild(text string) error {
 	if err := b.Start(ctx); err != nil {
 		return err
 	}
-	if err := b.Flush(ctx); err != nil && ctx.Err() == nil {
+	if err := awaitEmptyQueues(ctx, b); err != nil && ctx.Err() == nil {
 		return err
 	}
 	if !c.Hurry {
@@ -145,6 +146,19 @@ func runChild(text string) error {
 		return errors.Join(errors.New("no handler was left behind"), err)
 	}
 	return nil
+}
+
+// awaitEmptyQueues is a Flush that seldom asks the store. Dozens of children wait for a lease to run
+// out at once, and under the race detector their Flushes would leave no CPU for the others' heartbeats.
+func awaitEmptyQueues(ctx context.Context, b *bus.Bus) error {
+	hasBacklog := func(client bus.Stats) bool { return client.Backlog > 0 }
+	for notify.Sleep(ctx, 500*time.Millisecond) {
+		clients, err := b.Stats(ctx)
+		if err == nil && !slices.ContainsFunc(clients, hasBacklog) { // like Flush, it waits through errors
+			break
+		}
+	}
+	return b.Flush(ctx)
 }
 
 type child struct {

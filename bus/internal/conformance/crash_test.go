@@ -47,11 +47,11 @@ func TestOnlyTheEventThatCrashesTheProcessBecomesADeadLetter(t *testing.T) {
 
 func TestDeploysThatKillALongAttemptMakeNoDeadLetter(t *testing.T) {
 	on(t, allStores, func(s *supervisor) {
-		const gracePeriod = time.Second
+		const gracePeriod = 30 * time.Second // as in Kubernetes; the test kills as soon as it may
 		publish := []job{{Name: "long", Key: "k", Modules: billing}}
 		for range 3 {
 			child := s.terminateDuring("long", settings{Publish: publish})
-			time.Sleep(gracePeriod)
+			s.awaitNoMark(gracePeriod)
 			require.NoError(s, child.Process.Kill())
 			require.EqualError(s, child.Wait(), "signal: killed")
 			publish = nil

@@ -3,7 +3,9 @@
 package conformance_test
 
 import (
+	"bytes"
 	"context"
+	"database/sql"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -12,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
@@ -132,6 +136,40 @@ func (s *supervisor) terminateDuring(name string, with settings) *exec.Cmd {
 	require.Eventually(s, func() bool { return s.output.Count(line) > before }, patience, 10*time.Millisecond, "never saw: %s", line)
 	require.NoError(s, child.Process.Signal(syscall.SIGTERM))
 	return child
+}
+
+// awaitNoMark waits until the store has no crash mark on an event of billing. No call of the bus tells that.
+func (s *supervisor) awaitNoMark(within time.Duration) {
+	s.Helper()
+	isMarked := s.queueHasMark
+	if s.store.NATS != "" {
+		isMarked = s.recordHasMark
+	}
+	for began := time.Now(); isMarked(); time.Sleep(100 * time.Millisecond) {
+		require.Less(s, time.Since(began), within, "the mark stays")
+	}
+}
+
+func (s *supervisor) queueHasMark() bool {
+	db, err := sql.Open(s.store.Driver, s.store.Source)
+	require.NoError(s, err)
+	defer db.Close()
+	var marks int
+	require.NoError(s, db.QueryRowContext(s.ctx, "SELECT count(*) FROM plugbus_queue WHERE retry_at < 0").Scan(&marks))
+	return marks > 0
+}
+
+func (s *supervisor) recordHasMark() bool {
+	conn, err := nats.Connect(s.store.NATS)
+	require.NoError(s, err)
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	require.NoError(s, err)
+	clients, err := js.Stream(s.ctx, "plugbus_clients")
+	require.NoError(s, err)
+	record, err := clients.GetLastMsgForSubject(s.ctx, "plugbus.client.billing")
+	require.NoError(s, err)
+	return bytes.Contains(record.Data, []byte(`"mark":`))
 }
 
 // withBus calls use with a bus of the test's own process, which is never started.
