@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -114,6 +115,27 @@ func TestWorkThatARestoreUndoesIsDoneAgainInOrder(t *testing.T) {
 		var entries string
 		require.NoError(t, db.QueryRow(`SELECT entries FROM ledger`).Scan(&entries))
 		require.Equal(t, "01234", entries)
+	})
+}
+
+// The event gets the seq and has the time that it had before, so nothing but the new lease tells a poll that it is new.
+func TestEventThatIsReleasedAgainAfterARestoreWakesItsSubscriber(t *testing.T) {
+	afterEachRestore(t, func(t *testing.T, db testenv.Restorable) {
+		p := boot(t, db.DB)
+		got := p.listen("c", "a")
+		p.start()
+		require.NoError(t, p.publisher("a").Publish(p.ctx, note{"k", "x"}, bus.After(time.Hour)))
+		restore := db.Backup()
+		const makeDue = `UPDATE plugbus_outbox SET due = 1`
+		execute(t, db.DB, makeDue)
+		p.flush()
+		restore()
+		until(t, "it has a new lease", func() bool { return p.logged("lost its lease") })
+		time.Sleep(time.Second) // no call tells when it has read its empty queue
+
+		execute(t, db.DB, makeDue)
+		p.flush()
+		require.Equal(t, []string{"x", "x"}, got.all())
 	})
 }
 

@@ -12,12 +12,16 @@ const maxPolled = 20_000
 
 // polledEvent is the newest event that a poll has seen. Its time tells it
 // from another event that gets the same seq after a failover or a restore.
-type polledEvent struct{ seq, dated int64 }
+type polledEvent struct{ seq, dated, lease int64 }
 
 // poll wakes the subscribers of the events that any process has released
 // since the one seen, and reports whether some are due in the outbox.
 func (s *store) poll(ctx context.Context, seen *polledEvent) (due bool, err error) {
-	var newest polledEvent
+	current, _ := s.currentLease()
+	if seen.lease != current.id { // the same event may be released again, with the same seq
+		*seen = polledEvent{lease: current.id}
+	}
+	newest := *seen
 	var topics []string
 	var anyTopic bool
 	err = s.DB.Read(ctx, func(tx sqldb.Session) error {
