@@ -10,7 +10,7 @@ import (
 // maxPolled is the most new events whose topics a poll reads. Beyond that, it is cheaper to read every queue.
 const maxPolled = 20_000
 
-// polledEvent is the newest event that a poll has seen. Its time tells it
+// polledEvent is the newest event that a poll has seen under a lease. Its time tells it
 // from another event that gets the same seq after a failover or a restore.
 type polledEvent struct{ seq, dated, lease int64 }
 

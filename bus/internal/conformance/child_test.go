@@ -148,7 +148,7 @@ func runChild(text string) error {
 	return nil
 }
 
-// awaitEmptyQueues is a Flush that seldom asks the store. Dozens of children wait for a lease to run
+// awaitEmptyQueues is a Flush that seldom asks the store. Many children wait for a lease to run
 // out at once, and under the race detector their Flushes would leave no CPU for the others' heartbeats.
 func awaitEmptyQueues(ctx context.Context, b *bus.Bus) error {
 	hasBacklog := func(client bus.Stats) bool { return client.Backlog > 0 }

@@ -25,13 +25,6 @@ func (s *supervisor) withGroups(groups grouping) *sql.DB {
 	return db
 }
 
-func (s *supervisor) database() *sql.DB {
-	db, err := sql.Open(s.store.Driver, s.store.Source)
-	require.NoError(s, err)
-	s.Cleanup(func() { require.NoError(s, db.Close()) })
-	return db
-}
-
 // requireApplied checks that the module has written exactly one row for each job.
 func (s *supervisor) requireApplied(db *sql.DB, module string, jobs []job) {
 	s.Helper()

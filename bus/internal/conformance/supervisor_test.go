@@ -151,9 +151,8 @@ func (s *supervisor) awaitNoMark(within time.Duration) {
 }
 
 func (s *supervisor) queueHasMark() bool {
-	db, err := sql.Open(s.store.Driver, s.store.Source)
-	require.NoError(s, err)
-	defer db.Close()
+	db := s.database()
+	defer db.Close() // the tests share one PostgreSQL server
 	var marks int
 	require.NoError(s, db.QueryRowContext(s.ctx, "SELECT count(*) FROM plugbus_queue WHERE retry_at < 0").Scan(&marks))
 	return marks > 0
@@ -170,6 +169,13 @@ func (s *supervisor) recordHasMark() bool {
 	record, err := clients.GetLastMsgForSubject(s.ctx, "plugbus.client.billing")
 	require.NoError(s, err)
 	return bytes.Contains(record.Data, []byte(`"mark":`))
+}
+
+func (s *supervisor) database() *sql.DB {
+	db, err := sql.Open(s.store.Driver, s.store.Source)
+	require.NoError(s, err)
+	s.Cleanup(func() { require.NoError(s, db.Close()) })
+	return db
 }
 
 // withBus calls use with a bus of the test's own process, which is never started.
