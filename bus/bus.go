@@ -39,13 +39,14 @@ type Store struct {
 }
 
 // Embedded under these private names, the handles let the bus's own adapters
-// reach into a Store, a Bus, a Manifest or a SubscribeOption, and add nothing to the API.
+// reach into a Store, a Bus, a Manifest or an option, and add nothing to the API.
 type (
 	storeHandle    = driver.Handle   //nolint:unused // see Store
 	hooksHandle    = testhook.Handle //nolint:unused // see Store
 	busHandle      = observe.Handle
 	manifestHandle = manifest.Handle
 	optionHandle   = manifest.Option //nolint:unused // see SubscribeOption
+	publishHandle  = driver.Option   //nolint:unused // see PublishOption
 )
 
 // Bus connects clients. All its methods are safe for concurrent use.
@@ -111,7 +112,9 @@ func New(options Options) (*Bus, error) {
 	b.onPublish, b.onEvent = splitMiddleware(options.Middleware)
 	b.accepting, b.endAccepting = context.WithCancel(context.Background())
 	b.running, b.endRunning = context.WithCancel(context.Background())
-	b.busHandle = observe.NewHandle(observe.Bus{Store: b.store, Clients: b.describeClients, AddObserver: b.observers.add})
+	b.busHandle = observe.NewHandle(observe.Bus{
+		Store: b.store, Clients: b.describeClients, Client: b.clientNamed, Now: b.now, AddObserver: b.observers.add,
+	})
 	return b, nil
 }
 
@@ -168,6 +171,12 @@ func (b *Bus) Flush(ctx context.Context) error {
 // sortedClients needs b.mu.
 func (b *Bus) sortedClients() []*Client {
 	return slices.SortedFunc(maps.Values(b.clients), func(x, y *Client) int { return cmp.Compare(x.name, y.name) })
+}
+
+func (b *Bus) clientNamed(name string) any {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.clients[name]
 }
 
 func (b *Bus) describeClients() []manifest.Module {

@@ -37,6 +37,13 @@ type ClientOptions struct {
 	// full queue makes no publisher wait: it drops the newest event, or on
 	// JetStream the oldest. Dropped events are counted.
 	AtMostOnce bool
+	// PerProcess gives each process every event from its own subscription on, as to clear a
+	// local cache, where replicas would otherwise share them. The queue is in memory, and ends
+	// with the process. A full one makes no publisher wait: it drops the newest event. An event
+	// that has failed its last attempt is dropped too. Dropped events are counted.
+	//
+	// Nothing is stored for such a client, so it cannot use [Once], [SubscribeTx] or [FromOldest].
+	PerProcess bool
 }
 
 func (o ClientOptions) withDefaults() (ClientOptions, error) {
@@ -118,6 +125,7 @@ func (b *Bus) addClient(c *Client) (err error) {
 		Workers:     c.options.Workers,
 		MaxBacklog:  c.options.MaxBacklog,
 		AtMostOnce:  c.options.AtMostOnce,
+		PerProcess:  c.options.PerProcess,
 		Dropped:     func(n int) { c.dropped.Add(uint64(n)) },
 		Probing:     c.setProbing,
 	}

@@ -87,10 +87,12 @@ func (w *worker) decide(failure driver.Failure) driver.Outcome {
 		return driver.Outcome{Action: driver.Snooze, Failure: failure, Wait: later.wait}
 	case w.source.IsOutage(ctx, failure.Err):
 		return driver.Outcome{Action: driver.Postpone, Wait: outageWait}
-	case number >= c.maxAttempts() || permanent:
-		return driver.Outcome{Action: driver.GiveUp, Failure: failure}
+	case number < c.maxAttempts() && !permanent:
+		return driver.Outcome{Action: driver.Retry, Failure: failure, Wait: c.options.Retry.wait(number)}
+	case c.options.PerProcess: // it keeps no dead letters
+		return driver.Outcome{Action: driver.Ack}
 	}
-	return driver.Outcome{Action: driver.Retry, Failure: failure, Wait: c.options.Retry.wait(number)}
+	return driver.Outcome{Action: driver.GiveUp, Failure: failure}
 }
 
 func (c *Client) maxAttempts() int {

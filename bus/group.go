@@ -152,7 +152,7 @@ func (g *group) narrowDown(result tryResult) (goesOn bool) {
 		// An outage of the store is nobody's fault, and an answer for all needs no search.
 		failure := describeFailure(result.failure.Err, result.failure.Stack)
 		outcome := w.decide(failure)
-		forAll := result.forAll && (outcome.Action == driver.Snooze || outcome.Action == driver.Ack)
+		forAll := result.forAll && (outcome.Action == driver.Snooze || w.client.options.AtMostOnce)
 		if forAll || outcome.Action == driver.Postpone {
 			w.settleFailure(w.discard(), failure, outcome)
 			return false

@@ -48,7 +48,7 @@ func (o *observers) all() []*observe.Observer {
 func (o *observers) released(events ...*driver.Event) {
 	for _, observer := range o.all() {
 		for _, e := range events {
-			if e.Extra == nil || !e.Repeat {
+			if e.Extra == nil || !e.Repeat && !e.Cancels() {
 				(*observer).Released(e)
 			}
 		}

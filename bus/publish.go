@@ -31,7 +31,7 @@ func NewPublisher[T any](client *Client, topic Topic[T]) (*Publisher[T], error) 
 	if err := client.addPublication(about); err != nil {
 		return nil, err
 	}
-	origin := &driver.Origin{Topic: about.Name, Source: client.name, FirstTopic: about.FirstName(), Encode: about.Encode}
+	origin := &driver.Origin{Topic: about.Name, Source: client.name, TopicNames: about.AllNames(), FirstTopic: about.FirstName(), Encode: about.Encode}
 	p := &Publisher[T]{bus: client.bus, key: topic.key, origin: origin, encode: client.bus.encoderOf(about)}
 	if len(p.bus.onPublish) > 0 {
 		p.wrapped = wrap(p.bus.onPublish, client.name, p.afterMiddleware)
@@ -162,7 +162,7 @@ func (b *Bus) stamp(e *driver.Event, s scope, options []PublishOption) {
 	}
 }
 
-// submit gives a stamped event to the innermost open work, or else to the store.
+// submit checks and encodes a stamped event, and passes it on.
 func (b *Bus) submit(ctx context.Context, s scope, e *driver.Event, encode driver.EncodeFunc) error {
 	if err := prepare(e, encode); err != nil {
 		return cannotPublish(e, err)
@@ -170,6 +170,11 @@ func (b *Bus) submit(ctx context.Context, s scope, e *driver.Event, encode drive
 	if s.attempt != nil {
 		b.loops.Published(s.attempt.client().name, s.cause(), e)
 	}
+	return b.stageOrRelease(ctx, s, e)
+}
+
+// stageOrRelease gives the event to the innermost open work, or else to the store.
+func (b *Bus) stageOrRelease(ctx context.Context, s scope, e *driver.Event) error {
 	if s.tx != nil {
 		if staged, err := s.tx.Stage(ctx, &b.transactions, e); staged {
 			return err
@@ -201,6 +206,9 @@ func (b *Bus) release(ctx context.Context, e *driver.Event) error {
 }
 
 func cannotPublish(e *driver.Event, cause error) error {
+	if e.Cancels() {
+		return fmt.Errorf("bus: %q cannot cancel a timer of %q: %w", e.Source, e.Topic, cause)
+	}
 	return fmt.Errorf("bus: %q cannot publish to %q: %w", e.Source, e.Topic, cause)
 }
 
@@ -234,6 +242,9 @@ func prepare(e *driver.Event, encode driver.EncodeFunc) error {
 func checkExtra(extra *driver.Extra) error {
 	if len(extra.IdempotencyKey) > driver.MaxKey {
 		return fmt.Errorf("its idempotency key has %d bytes, and the limit is %d", len(extra.IdempotencyKey), driver.MaxKey)
+	}
+	if timer := extra.Timer; timer != nil && (timer.Name == "" || len(timer.Name) > driver.MaxKey) {
+		return fmt.Errorf("the timer's name has %d bytes; use 1 to %d", len(timer.Name), driver.MaxKey)
 	}
 	size := 0
 	for name, value := range extra.Headers {

@@ -97,9 +97,10 @@ func (c *Client) readManifest() ([]*driver.Subscription, error) {
 	}
 
 	about := c.manifest.about
+	injected := !manifest.Of(c.manifest).MakesPublishers
 	byPayload := map[reflect.Type]string{}
 	for _, p := range about.Publishes {
-		if other, ok := byPayload[p.Payload]; ok && other != p.Name {
+		if other, ok := byPayload[p.Payload]; ok && other != p.Name && injected {
 			return nil, fmt.Errorf("bus: %s publishes %q and %q with one payload type, %v, so their publishers cannot be told apart; give each topic its own type",
 				c.title(), other, p.Name, p.Payload)
 		}

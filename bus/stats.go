@@ -12,7 +12,7 @@ import (
 type Stats struct {
 	Client string
 
-	// The state of its queue, for all processes that share the store.
+	// The state of its queue, for all processes that share the store. A PerProcess client's is this process's.
 	Backlog    int           // events that are due and not yet handled, running ones too
 	OldestAge  time.Duration // how long the oldest of them has waited
 	Waiting    int           // those that have failed and will be tried again; see [Bus.Waiting]
@@ -22,13 +22,17 @@ type Stats struct {
 	Off        bool     // it gets no events, and its backlog and dead letters wait; see [Bus.RegisterOff]
 	Orphaned   []string // topics stored for it that no code subscribes to any more; see [Bus.Forget]
 
+	// Timers counts the events that it has published with a [Timer], and that are still pending.
+	// From 10,000 on a durable store, the count is reused for a second for every 100,000.
+	Timers int
+
 	// What this process has done, so add up the processes for a total.
 	Running int    // handlers under way
 	Stuck   bool   // one of them has run for over 30 seconds
 	Probing bool   // so many events have failed in a row that new ones start only as probes, until one succeeds
 	Handled uint64 // events
 	Retried uint64 // failed attempts that were given another, also by RetryAfter
-	Dropped uint64 // events lost to AtMostOnce, Unsubscribe, Discard or Forget, wherever the client runs
+	Dropped uint64 // events lost to AtMostOnce, PerProcess, Unsubscribe, Discard or Forget, wherever the client runs
 }
 
 // Stats describes every client, in order of name. On a durable store that
@@ -38,6 +42,7 @@ func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
 	if err != nil {
 		return nil, fmt.Errorf("bus: reading the queues' state: %w", err)
 	}
+	timers := b.store.Timers(ctx)
 	now := b.now()
 	var all []Stats
 	listed := map[string]bool{}
@@ -57,9 +62,17 @@ func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
 	for name, c := range b.clients {
 		if !listed[name] {
 			all = append(all, Stats{Client: name, MaxBacklog: c.options.MaxBacklog, Off: c.placement == off})
+			listed[name] = true
+		}
+	}
+	timers = b.byPresentName(timers)
+	for name := range timers {
+		if !listed[name] { // it runs elsewhere, and only publishes
+			all = append(all, Stats{Client: name, MaxBacklog: defaultMaxBacklog})
 		}
 	}
 	for i := range all {
+		all[i].Timers = timers[all[i].Client]
 		all[i].Dropped = b.drops.of(all[i].Client).Load()
 		if c := b.clients[all[i].Client]; c != nil {
 			all[i].Off = all[i].Off || c.offWithoutStore()
@@ -68,6 +81,18 @@ func (b *Bus) Stats(ctx context.Context) ([]Stats, error) {
 	}
 	slices.SortFunc(all, func(x, y Stats) int { return cmp.Compare(x.Client, y.Client) })
 	return all, nil
+}
+
+// byPresentName adds the counts under a module's former names to its present one. It needs b.mu.
+func (b *Bus) byPresentName(counts map[string]int) map[string]int {
+	sums := map[string]int{}
+	for name, n := range counts {
+		if c := b.renamed[name]; c != nil {
+			name = c.name
+		}
+		sums[name] += n
+	}
+	return sums
 }
 
 // addCounters needs bus.mu.

@@ -50,11 +50,12 @@ func (b *Bus) RetryNow(ctx context.Context, client string, ids ...ID) (int, erro
 
 // GiveUp makes those of the client's waiting events dead letters, which lets the later events
 // of their keys run, and returns how many it found. An attempt that is under way finishes
-// first, and the letter stays even if that succeeds. With no IDs it does nothing.
+// first, and the letter stays even if that succeeds. A PerProcess client drops them instead.
+// With no IDs it does nothing.
 func (b *Bus) GiveUp(ctx context.Context, client string, ids ...ID) (int, error) {
 	n, err := b.store.GiveUp(ctx, client, selection(ids).IDs)
 	if n > 0 {
-		b.log.Warn("waiting events given up; they are now dead letters", "client", client, "events", n)
+		b.log.Warn("waiting events given up; they are now dead letters, or dropped if the client is PerProcess", "client", client, "events", n)
 	}
 	return n, b.explain(client, err)
 }

@@ -44,6 +44,10 @@ func (c *Client) checkSubscription(about manifest.Subscription, hasHandler bool)
 	switch {
 	case !hasHandler:
 		return fmt.Errorf("bus: %s subscribes to %q with a nil handler; give it a function", c.title(), topic)
+	case c.options.PerProcess && about.FromOldest:
+		return fmt.Errorf("bus: %s is PerProcess, so it gets %q from each start on; remove FromOldest", c.title(), topic)
+	case c.options.PerProcess && about.Database != nil:
+		return fmt.Errorf("bus: %s is PerProcess, so it cannot handle %q exactly once in a transaction; use a plain subscription, or a second client", c.title(), topic)
 	case c.subscribes[topic] != nil:
 		return fmt.Errorf("bus: %s subscribes to %q twice; do both jobs in one handler, or use a second client", c.title(), topic)
 	case c.subscribes[driver.AllTopics] != nil || topic == driver.AllTopics && len(c.subscribes) > 0:

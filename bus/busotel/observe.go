@@ -39,11 +39,13 @@ func Observe(b *bus.Bus, options Options) (metric.Registration, error) {
 		func(s bus.Stats) float64 { return oneIf(s.Probing) })
 	g.alertGauge("plugbus.orphaned_topics", "{topic}", "Topics stored for the client that no code subscribes to any more.",
 		func(s bus.Stats) float64 { return float64(len(s.Orphaned)) })
+	g.gauge("plugbus.timers", "{event}", "Timers that the client has set, and that are still pending.",
+		func(s bus.Stats) float64 { return float64(s.Timers) })
 	g.gauge("plugbus.off", "{client}", "1 if the module is switched off.",
 		func(s bus.Stats) float64 { return oneIf(s.Off) })
 	g.counter("plugbus.retries", "{attempt}", "Failed attempts in this process that were given another, also by RetryAfter.",
 		func(s bus.Stats) float64 { return float64(s.Retried) })
-	g.counter("plugbus.dropped", "{event}", "Events lost in this process to AtMostOnce, Unsubscribe, Discard or Forget.",
+	g.counter("plugbus.dropped", "{event}", "Events lost in this process to AtMostOnce, PerProcess, Unsubscribe, Discard or Forget.",
 		func(s bus.Stats) float64 { return float64(s.Dropped) })
 	up, err := g.meter.Float64ObservableGauge("plugbus.store.up", metric.WithUnit("{store}"),
 		metric.WithDescription("1 if the state of the queues could be read."))

@@ -91,8 +91,8 @@ func (f *Fake) Advance(d time.Duration) error {
 
 // Published returns what modules have published on the topic so far, oldest first,
 // decoded from JSON. That includes delayed events. It leaves out what the test
-// delivered, what is still held or was aborted, and repeats of an idempotency key.
-// Events of a topic that this one upgrades are included, converted.
+// delivered, what is still held or was aborted, timers that were cancelled or replaced,
+// and repeats of an idempotency key. Events of a topic that this one upgrades are included, converted.
 func Published[T any](fake *Fake, topic bus.Topic[T]) []T {
 	fake.t.Helper()
 	about := describe(topic)

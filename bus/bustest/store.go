@@ -121,7 +121,7 @@ func (s *store) plannedFailure(e *driver.Event) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	planned := s.failures[e.Topic]
-	if len(planned) == 0 || e.Source == testClient {
+	if len(planned) == 0 || e.Source == testClient || e.Cancels() {
 		return nil
 	}
 	s.failures[e.Topic] = planned[1:]
@@ -143,7 +143,7 @@ func (s *store) Released(e *driver.Event) {
 func (s *store) publishedOn(topics []string) []*driver.Event {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(s.published), func(e *driver.Event) bool { return !slices.Contains(topics, e.Topic) })
+	return slices.DeleteFunc(slices.Clone(s.published), func(e *driver.Event) bool { return !slices.Contains(topics, e.Topic) || s.Withdrawn(e) })
 }
 
 func (s *store) everSubscribed(topic string) bool {

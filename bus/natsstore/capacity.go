@@ -134,8 +134,11 @@ func (c *capacity) reserveUnchecked(n int, events ...*driver.Event) {
 	}
 }
 
+// takesCapacity is false for a delayed event, which takes none until it is due.
+func takesCapacity(e *driver.Event) bool { return !e.Delayed() && !e.Cancels() }
+
 func (c *capacity) reserveLocked(e *driver.Event, n int) {
-	if !e.Delayed() { // a delayed event takes no capacity until it is due
+	if takesCapacity(e) {
 		c.topics.Get(e.Topic).Reserve(n)
 		c.reserved += n
 		c.changes++

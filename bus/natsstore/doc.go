@@ -33,7 +33,7 @@ package natsstore
 // Publishing: reserve capacity, then send directly or through the outbox
 //	publish.go     Publish, Stage and Commit
 //	capacity.go    backlog estimates, for MaxBacklog; count.go renews them
-//	outbox.go      writing to the outbox; relay.go sends it on
+//	outbox.go      writing to the outbox; relay.go sends it on, and fires timers
 //	key.go         idempotency keys across databases
 //
 // A client's record: one message with its subscriptions, processes and cursors
@@ -46,6 +46,8 @@ package natsstore
 //	queue.go       this process's state for one client
 //	partition.go   the claim on a partition, and Fetch
 //	reader.go      reading a partition from JetStream; pull.go makes its requests
+//	consumer.go    making and deleting JetStream's consumers
+//	feed.go        reading for PerProcess clients, which have no record
 //	budget.go      the limit on reading ahead, for the whole process
 //	settle.go      recording an attempt's outcome
 //	crash.go       marking attempts after an owner's crash

@@ -18,6 +18,7 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/durable"
 	"github.com/plugbus/plugbus/bus/internal/notify"
+	"github.com/plugbus/plugbus/bus/internal/perprocess"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -26,7 +27,7 @@ const (
 	defaultRetention                 = 7 * 24 * time.Hour
 	clusterReplicas, maxReplicas     = 3, 5
 	minPayload                       = 1 << 20
-	processLength                    = 16 // of the random name of a process
+	processLength                    = sqldb.ProcessLength // of the random name of a process
 )
 
 // Options configures the store. Zero values are the defaults.
@@ -107,7 +108,7 @@ func Open(ctx context.Context, conn *nats.Conn, db *sql.DB, options Options) (bu
 			return public, err
 		}
 	}
-	driver.Install(&public, s)
+	driver.Install(&public, perprocess.Wrap(s))
 	return public, nil
 }
 

@@ -37,24 +37,25 @@ type outbox struct {
 
 func openOutbox(ctx context.Context, s *store) (o *outbox, err error) {
 	o = &outbox{store: s, relayNow: notify.NewSignal(), thisPass: map[string]int{}, nextPass: map[string]int{}}
-	o.nextDue, err = earliestDue(s.DB.OnPool(ctx), -1)
+	o.nextDue, _, err = earliestDue(s.DB.OnPool(ctx), -1)
 	if o.nextDue == 0 || s.setup.pending() {
 		o.written++ // no event may be sent directly before the relay's first pass
 	}
 	return o, err
 }
 
-// earliestDue returns the first due time after the given one. A row without a delay is due at 0.
-func earliestDue(db sqldb.Session, after int64) (int64, error) {
+// earliestDue returns the first time after the given one at which a row or a timer is due,
+// and whether a timer is due before that. A row without a delay is due at 0.
+func earliestDue(db sqldb.Session, after int64) (next int64, timersDue bool, err error) {
 	var due sql.NullInt64
-	err := db.Row("NextRelayDue", after).Scan(&due)
+	err = db.Row("NextRelayDue", after).Scan(&due, &timersDue)
 	if !due.Valid {
-		return never, err
+		return never, timersDue, err
 	}
-	return due.Int64, nil
+	return due.Int64, timersDue, nil
 }
 
-// insertRows stores the events, except the repeats of an idempotency key.
+// insertRows stores the events, and sets and cancels timers. It leaves out the repeats of an idempotency key.
 func insertRows(db sqldb.Session, batch []outgoing) error {
 	events := make([]*driver.Event, len(batch))
 	for i, e := range batch {
@@ -63,13 +64,16 @@ func insertRows(db sqldb.Session, batch []outgoing) error {
 	if err := db.ClaimKeys(events); err != nil {
 		return err
 	}
+	if err := db.ChangeTimers(events); err != nil {
+		return err
+	}
 	var rows [][]any
 	for _, e := range batch {
 		var due int64
 		if e.Delayed() {
 			due = e.Due.UnixMicro()
 		}
-		if !e.Repeat {
+		if !e.Repeat && !e.ChangesTimer() {
 			rows = append(rows, []any{due, e.messageID, sqldb.Encode(e.Event)})
 		}
 	}
@@ -102,7 +106,7 @@ func (o *outbox) endWrite(batch []outgoing, err error) {
 	o.writing--
 	o.written++ // even a commit that returned an error may have gone through
 	for _, e := range batch {
-		if err == nil && !e.Delayed() {
+		if err == nil && takesCapacity(e.Event) {
 			o.nextPass[e.Topic]++
 		}
 	}

@@ -38,7 +38,7 @@ func (s *store) pruneEvents(ctx context.Context, full bool) error {
 	if err != nil || stream.State.Msgs == 0 {
 		return err
 	}
-	firstKept, err := s.firstSince(ctx, time.Now().Add(-s.options.Retention))
+	firstKept, err := s.firstSince(ctx, time.Now().Add(-max(s.options.Retention, minRetention)))
 	if err != nil {
 		return err
 	}

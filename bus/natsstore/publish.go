@@ -75,7 +75,7 @@ func (s *store) publish(ctx context.Context, batch []outgoing) error {
 
 // canSendDirect reports whether the events can skip the outbox, and would overtake nothing in it.
 func (s *store) canSendDirect(batch []outgoing) bool {
-	needsDatabase := func(e outgoing) bool { return e.IdempotencyKey != "" || e.Delayed() }
+	needsDatabase := func(e outgoing) bool { return e.IdempotencyKey != "" || e.Delayed() || e.Cancels() }
 	return !slices.ContainsFunc(batch, needsDatabase) && s.server.conn.IsConnected() && s.outbox.empty()
 }
 
@@ -108,6 +108,9 @@ func (s *store) sendEvent(ctx context.Context, e outgoing) error {
 func (s *store) reserve(ctx context.Context, e *driver.Event, fromHandler bool, isRepeat func(*driver.Event) bool) error {
 	if s.Life.Err() != nil {
 		return driver.ErrStopped
+	}
+	if e.ChangesTimer() {
+		return nil
 	}
 	// A full stream refuses no handler, as handling events is what frees space. Its events wait in the outbox.
 	err := s.outbox.fullError()

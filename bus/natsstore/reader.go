@@ -88,16 +88,10 @@ func (r *reader) run(ctx context.Context) {
 // consume reads through one consumer, until it fails or the reader has no space for so long that the server would remove it.
 func (r *reader) consume(ctx context.Context, next pull) error {
 	s, name := r.claim.queue.store, rand.Text()
-	conn := s.server.conn
-	if !conn.IsConnected() {
+	if !s.server.conn.IsConnected() {
 		return errOffline
 	}
-	defer func() {
-		// Nothing waits for the answer. If the request is lost, the server removes the consumer after consumerIdle.
-		if conn.IsConnected() {
-			_ = conn.PublishRequest(jetstream.DefaultAPIPrefix+"CONSUMER.DELETE."+s.layout.events()+"."+name, conn.NewInbox(), nil)
-		}
-	}()
+	defer s.deleteConsumer(name)
 	consumer, err := r.start(ctx, name)
 	if err != nil {
 		return err
@@ -108,11 +102,7 @@ func (r *reader) consume(ctx context.Context, next pull) error {
 	}
 	defer puller.close()
 
-	var received uint64
-	receive := func(m *nats.Msg) error {
-		received++
-		return r.push(m, received)
-	}
+	receive := withoutGaps(r.push)
 	for {
 		began := time.Now()
 		if err := r.pull(ctx, puller, next, receive); err != nil {
@@ -147,7 +137,8 @@ func (r *reader) start(ctx context.Context, name string) (*jetstream.ConsumerInf
 		return nil, err
 	}
 	defer q.store.starting.Release(1)
-	consumer, err := r.createConsumer(ctx, name)
+	description := fmt.Sprintf("plugbus client %s, partition %d", q.Name, r.claim.partition)
+	consumer, err := q.store.createConsumer(ctx, name, description, r.filters, r.after)
 	if err != nil {
 		return nil, err
 	}
@@ -158,39 +149,10 @@ func (r *reader) start(ctx context.Context, name string) (*jetstream.ConsumerInf
 	return consumer.CachedInfo(), q.verifyAfter(ctx, time.Now())
 }
 
-func (r *reader) createConsumer(ctx context.Context, name string) (jetstream.Consumer, error) {
-	ctx, cancel := context.WithTimeout(ctx, createConsumerTimeout)
-	defer cancel()
-	q := r.claim.queue
-	server, stream := q.store.server, q.store.layout.events()
-	config := jetstream.ConsumerConfig{
-		Name: name, Description: fmt.Sprintf("plugbus client %s, partition %d", q.Name, r.claim.partition),
-		FilterSubjects: r.filters, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: r.after + 1,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdle,
-	}
-	consumer, err := server.js.CreateConsumer(ctx, stream, config)
-	if !hasCode(err, codeNoTier) {
-		return consumer, err
-	}
-	// The account has no tier for one replica, but it has one for as many as the stream has.
-	info, err := server.info(ctx, stream)
-	if err != nil {
-		return nil, err
-	}
-	config.Replicas = info.Config.Replicas
-	return server.js.CreateConsumer(ctx, stream, config)
-}
-
-// push buffers a message. It fails unless the consumer has given it the expected number, as a gap means a loss in transit.
-func (r *reader) push(received *nats.Msg, number uint64) error {
-	meta, err := received.Metadata()
-	switch {
-	case err != nil:
-		return err
-	case meta.Sequence.Consumer != number:
-		return errors.New("a message went missing on the way")
-	case meta.Sequence.Stream <= r.after:
-		return nil
+// push buffers a message.
+func (r *reader) push(received *nats.Msg, meta *nats.MsgMetadata) {
+	if meta.Sequence.Stream <= r.after {
+		return
 	}
 	q, header := r.claim.queue, received.Header
 	r.after = meta.Sequence.Stream
@@ -211,5 +173,4 @@ func (r *reader) push(received *nats.Msg, number uint64) error {
 			q.dispatcher.Wake()
 		}
 	}
-	return nil
 }

@@ -56,7 +56,7 @@ func (o *outbox) markSent(e *driver.Event) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, reserved := range []map[string]int{o.thisPass, o.nextPass} {
-		if reserved[e.Topic] > 0 && !e.Delayed() {
+		if reserved[e.Topic] > 0 && takesCapacity(e) {
 			reserved[e.Topic]--
 			o.store.capacity.markSent(e.Topic, 1)
 			return
@@ -105,10 +105,22 @@ func (s *store) sendDue(ctx context.Context) (nextDue int64, err error) {
 		}
 		sent, err := s.sendRows(ctx, page.rows)
 		err = errors.Join(err, s.removeRows(ctx, sent, page.damaged))
+		if err == nil && page.timersDue && !page.more {
+			err = s.fireTimers(ctx, &page)
+		}
 		if err != nil || !page.more {
 			return page.nextDue, err
 		}
 	}
+}
+
+// fireTimers moves due timers to the outbox, and tells the page what is left to do.
+func (s *store) fireTimers(ctx context.Context, page *outboxPage) error {
+	fired, err := s.DB.FireTimers(ctx, "TimersToRelay", 0)
+	page.more = fired > 0
+	// If none has moved, another process was quicker, or an open transaction is changing them.
+	page.nextDue = min(page.nextDue, time.Now().Add(errorPause).UnixMicro())
+	return err
 }
 
 // outboxPage is the first rows of the outbox that are due.
@@ -116,7 +128,9 @@ type outboxPage struct {
 	rows    []row
 	damaged sqldb.RowTokens
 	more    bool  // further rows may be due
-	nextDue int64 // of the earliest row that is not due
+	nextDue int64 // of the earliest row or timer that is not due
+
+	timersDue bool
 }
 
 // readDue always reads from the start of the table, as PostgreSQL may commit rows out of the order of their IDs.
@@ -143,7 +157,7 @@ func readDue(db sqldb.Session, now int64) (outboxPage, error) {
 		return nil
 	}, "ReadRelay", now, relayRows)
 	if err == nil {
-		page.nextDue, err = earliestDue(db, now)
+		page.nextDue, page.timersDue, err = earliestDue(db, now)
 	}
 	return page, err
 }

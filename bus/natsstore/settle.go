@@ -2,6 +2,7 @@ package natsstore
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strconv"
@@ -182,6 +183,11 @@ func (q *queue) releaseFollowOns(ctx context.Context, group []settlement) error 
 		name = derivedID(name, deliveryName(each.Message)).String()
 	}
 	return q.store.sendFollowOns(ctx, name, events)
+}
+
+// ReleaseStaged implements perprocess.Durable. No other process repeats that delivery, so any new name will do.
+func (s *store) ReleaseStaged(ctx context.Context, events []*driver.Event) error {
+	return s.sendFollowOns(ctx, rand.Text(), events)
 }
 
 // sendFollowOns sends the events of the delivery with that name; what JetStream does not take goes to the outbox.

@@ -18,7 +18,7 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
-// store implements driver.Store and driver.Archive.
+// store implements perprocess.Durable.
 type store struct {
 	*durable.Base
 	server    server

@@ -66,6 +66,8 @@ const (
 	duplicateWindow = 2 * time.Minute
 	// clockSkew is how far apart the clocks of the server and of this process may be.
 	clockSkew = time.Hour
+	// minRetention gives every process's feed the time to read an event.
+	minRetention = 500 * time.Millisecond
 	// Pruning runs every half of the retention, or sooner if the stream is full, within these bounds.
 	minPruneEvery, maxPruneEvery = 250 * time.Millisecond, time.Minute
 

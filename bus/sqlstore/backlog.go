@@ -32,6 +32,9 @@ func (s *store) reserve(e *driver.Event, fromHandler bool, isRepeat func(*driver
 	if s.closed() {
 		return nil, driver.ErrStopped
 	}
+	if e.ChangesTimer() {
+		return nil, nil
+	}
 	if full, err := s.topics.Get(e.Topic).Check(fromHandler); err != nil {
 		freed := full.Freed.Next()
 		s.mu.Unlock()
@@ -80,10 +83,17 @@ func (s *store) countRows(rows []newRow, err error) {
 		if err != nil {
 			continue
 		}
-		if !row.Repeat {
+		if !row.Repeat && !row.ChangesTimer() {
 			s.countStored(row)
 		}
-		s.topics.Get(row.Topic).Unreserve(1)
+		s.unreserve(row.Event)
+	}
+}
+
+// unreserve undoes reserve. It needs s.mu.
+func (s *store) unreserve(e *driver.Event) {
+	if !e.ChangesTimer() {
+		s.topics.Get(e.Topic).Unreserve(1)
 	}
 }
 
@@ -91,6 +101,9 @@ func (s *store) countRows(rows []newRow, err error) {
 // as queued until the write ends, so that concurrent writes cannot overfill them. It needs s.mu.
 func (s *store) planRow(e *driver.Event) newRow {
 	row := newRow{Event: e}
+	if e.ChangesTimer() {
+		return row
+	}
 	for _, c := range s.subscribersOf(e.Topic) {
 		switch {
 		case !c.atMostOnce || !c.takesCapacity(e.Topic):

@@ -10,6 +10,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/perprocess"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -44,7 +45,10 @@ func Open(ctx context.Context, db *sql.DB, options Options) (bus.Store, error) {
 	if err := s.refresh(ctx); err != nil {
 		return opened, fmt.Errorf("sqlstore: reading the stored queues: %w", err)
 	}
-	driver.Install(&opened, s)
+	if err := s.notePrunable(ctx); err != nil {
+		return opened, fmt.Errorf("sqlstore: reading the stored events: %w", err)
+	}
+	driver.Install(&opened, perprocess.Wrap(s))
 	return opened, nil
 }
 

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"math"
 	"testing"
 	"time"
 
@@ -89,7 +90,7 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 		return err
 	})
 	measure("prune", pruneBatch, func(tx sqldb.Session) error {
-		found, err := findPrunable(tx, 0, time.Now())
+		found, err := findPrunable(tx, 0, math.MaxInt64, time.Now())
 		for _, step := range found.deletion() {
 			tx.Do(step.Query, found.after, found.last, found.cutoff, sqldb.List(step.List))
 		}

@@ -14,9 +14,37 @@ const maxPolled = 20_000
 // from another event that gets the same seq after a failover or a restore.
 type polledEvent struct{ seq, dated, lease int64 }
 
-// poll wakes the subscribers of the events that any process has released
-// since the one seen, and reports whether some are due in the outbox.
-func (s *store) poll(ctx context.Context, seen *polledEvent) (due bool, err error) {
+// poller belongs to the goroutine of keepReleasing.
+type poller struct {
+	*store
+	seen   polledEvent
+	timers timerSearch
+}
+
+// poll follows what other processes and the clock have done, and reports whether events are due in the outbox.
+func (p *poller) poll(ctx context.Context) (due bool, err error) {
+	from, began := p.timers.from(), time.Now()
+	found, err := p.wakeForReleased(ctx, from)
+	if err != nil {
+		return false, err
+	}
+	took, fired := time.Since(began), 0
+	if found.timers {
+		fired, err = p.fireTimers(ctx, from)
+		if err != nil {
+			return false, err
+		}
+	}
+	p.timers.record(from, took, fired)
+	return found.outbox || fired > 0, nil
+}
+
+// dueIn says where a poll has found something that is due.
+type dueIn struct{ outbox, timers bool }
+
+// wakeForReleased wakes the subscribers of the events that any process has released since the one seen.
+func (p *poller) wakeForReleased(ctx context.Context, timersFrom int64) (due dueIn, err error) {
+	s, seen := p.store, &p.seen
 	current, _ := s.currentLease()
 	if seen.lease != current.id { // the same event may be released again, with the same seq
 		*seen = polledEvent{lease: current.id}
@@ -26,7 +54,8 @@ func (s *store) poll(ctx context.Context, seen *polledEvent) (due bool, err erro
 	var anyTopic bool
 	err = s.DB.Read(ctx, func(tx sqldb.Session) error {
 		var reused bool
-		err := tx.Row("PollEvents", time.Now().UnixMicro(), seen.seq, seen.dated).Scan(&newest.seq, &newest.dated, &reused, &due)
+		row := tx.Row("PollEvents", time.Now().UnixMicro(), seen.seq, seen.dated, timersFrom)
+		err := row.Scan(&newest.seq, &newest.dated, &reused, &due.outbox, &due.timers)
 		if newest.seq == 0 { // all have been pruned
 			newest = *seen
 		}
@@ -38,7 +67,7 @@ func (s *store) poll(ctx context.Context, seen *polledEvent) (due bool, err erro
 		return err
 	})
 	if err != nil {
-		return false, err
+		return due, err
 	}
 	*seen = newest
 
@@ -49,6 +78,7 @@ func (s *store) poll(ctx context.Context, seen *polledEvent) (due bool, err erro
 		for _, q := range s.queues {
 			q.dispatcher.Wake()
 		}
+		s.feed.readNow.Send()
 	}
 	for _, topic := range topics {
 		s.wakeSubscribers(topic)

@@ -18,12 +18,16 @@ func (s *store) Publish(ctx context.Context, e *driver.Event) error {
 		return err
 	}
 	events := []*driver.Event{e}
-	err = s.storeEvents(events, func(rows []newRow) error { return s.publishes.do(ctx, &write{rows: rows}) })
-	if err != nil {
+	if err := s.ReleaseStaged(ctx, events); err != nil {
 		s.Abort(&driver.UnitOfWork{Events: events})
 		return fmt.Errorf("bus: storing an event of %q: %w", e.Topic, err)
 	}
 	return nil
+}
+
+// ReleaseStaged stores events that have their capacity reserved.
+func (s *store) ReleaseStaged(ctx context.Context, events []*driver.Event) error {
+	return s.storeEvents(events, func(rows []newRow) error { return s.publishes.do(ctx, &write{rows: rows}) })
 }
 
 // Stage only reserves capacity. PrepareCommit stores the event, for the reason given at appendRows.
@@ -131,6 +135,6 @@ func (s *store) Abort(work *driver.UnitOfWork) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range work.Events {
-		s.topics.Get(e.Topic).Unreserve(1)
+		s.unreserve(e)
 	}
 }

@@ -7,10 +7,12 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 // partitionCount is part of the stored format: as many as a BIGINT has bits.
-const partitionCount = 64
+const partitionCount = sqldb.QueuePartitions
 
 // partitions is a set of a client's partitions, with a bit for each.
 type partitions uint64

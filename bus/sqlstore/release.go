@@ -8,7 +8,8 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-const releaseBatch = 1000
+// releaseBatch is as large as a batch of timers, so that a full one of those is followed by the next at once.
+const releaseBatch = sqldb.TimerBatch
 
 // release moves one batch of due events from the outbox to the queues, and
 // returns their number. The transaction must hold LockOutbox.
@@ -48,16 +49,32 @@ func (s *store) commitRelease(ctx context.Context, delayed bool) (n int, err err
 	return s.DB.WriteAtOnce(ctx, sqldb.LockOutbox, step)
 }
 
-// keepReleasing releases this process's events at once. It polls for delayed events and those of other processes.
+// releaseAllDue releases the events and timers that are committed and due, without waiting
+// for keepReleasing, which may not run yet. It writes only if there are any.
+func (s *store) releaseAllDue(ctx context.Context) error {
+	var due dueIn
+	err := s.DB.Read(ctx, func(tx sqldb.Session) error {
+		return tx.Row("AnyDue", time.Now().UnixMicro()).Scan(&due.outbox, &due.timers)
+	})
+	for fired := sqldb.TimerBatch; due.timers && fired == sqldb.TimerBatch && err == nil; {
+		fired, err = s.fireTimers(ctx, 0)
+	}
+	for released := releaseBatch; (due.outbox || due.timers) && released == releaseBatch && err == nil; {
+		released, err = s.commitRelease(ctx, true)
+	}
+	return err
+}
+
+// keepReleasing releases this process's events at once. It polls for delayed events, timers and those of other processes.
 func (s *store) keepReleasing(life context.Context) {
-	var seen polledEvent
+	poller := poller{store: s}
 	for nextPoll := time.Now(); life.Err() == nil; {
 		var released int
 		err := s.step("releasing events", func(ctx context.Context) (err error) {
 			due := false
 			if !time.Now().Before(nextPoll) {
 				nextPoll = time.Now().Add(pollEvery)
-				due, err = s.poll(ctx, &seen)
+				due, err = poller.poll(ctx)
 				if err != nil {
 					return err
 				}
@@ -110,5 +127,8 @@ func (s *store) wakeSubscribers(topic string) {
 		if c.queue != nil {
 			c.queue.dispatcher.Wake()
 		}
+	}
+	if s.feed.follows(topic) {
+		s.feed.readNow.Send()
 	}
 }

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -19,7 +20,7 @@ func (s *store) prune(ctx context.Context) error {
 		began := time.Now()
 		var found prunable
 		err := s.DB.Read(ctx, func(tx sqldb.Session) (err error) {
-			found, err = findPrunable(tx, after, cutoff)
+			found, err = findPrunable(tx, after, s.prunableUpTo, cutoff)
 			return err
 		})
 		if err == nil && len(found.unused) > 0 {
@@ -37,7 +38,13 @@ func (s *store) prune(ctx context.Context) error {
 	if err := s.DB.Write(ctx, func(tx sqldb.Session) error { return tx.Exec("PruneFailures") }); err != nil {
 		return err
 	}
-	return s.DB.PruneKeys(ctx)
+	return errors.Join(s.DB.PruneKeys(ctx), s.notePrunable(ctx))
+}
+
+// notePrunable limits the next pruning to the events that are released by now. However
+// short the retention, every process's feed then has the pause before that to read them.
+func (s *store) notePrunable(ctx context.Context) error {
+	return s.DB.OnPool(ctx).Row("NewestSeq").Scan(&s.prunableUpTo)
 }
 
 // prunable is a batch of events. Those are numbered in order of release, so a batch without an old one is the last.
@@ -49,13 +56,13 @@ type prunable struct {
 }
 
 // findPrunable reads the batch of events that follows the given seq.
-func findPrunable(tx sqldb.Session, after int64, cutoff time.Time) (prunable, error) {
+func findPrunable(tx sqldb.Session, after, upTo int64, cutoff time.Time) (prunable, error) {
 	found := prunable{after: after, cutoff: cutoff.UnixMicro()}
 	err := tx.Each(func(rows driver.Rows) error {
 		var old, needed bool
 		err := rows.Scan(&found.last, &old, &needed)
 		found.anyOld = found.anyOld || old
-		if old && !needed {
+		if old && !needed && found.last <= upTo {
 			found.unused = append(found.unused, found.last)
 		}
 		return err

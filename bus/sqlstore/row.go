@@ -21,7 +21,7 @@ func (r newRow) values() []any {
 	return []any{r.ID[:], r.Topic, int64(sqldb.Partition(r.Key, partitionCount)), dated.UnixMicro(), r.missedBy, sqldb.Encode(r.Event)}
 }
 
-// appendRows stores events in order, and leaves out the repeats of an idempotency key.
+// appendRows stores events in order, sets and cancels timers, and leaves out the repeats of an idempotency key.
 //
 // On PostgreSQL, transactions commit in any order and may not see the latest
 // subscriptions, so events wait in the outbox for release. SQLite has one writer
@@ -38,10 +38,13 @@ func appendRows(tx sqldb.Session, rows []newRow) error {
 	if err := tx.ClaimKeys(events); err != nil {
 		return err
 	}
+	if err := tx.ChangeTimers(events); err != nil {
+		return err
+	}
 	var direct, outbox sqldb.Values
 	for _, row := range rows {
 		switch {
-		case row.Repeat:
+		case row.Repeat, row.ChangesTimer():
 		case row.Delayed():
 			outbox = append(outbox, append(row.values(), row.Due.UnixMicro()))
 		case tx.OneWriter:

@@ -14,10 +14,12 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
-// store implements driver.Store and driver.Archive.
+// store implements perprocess.Durable.
 type store struct {
 	*durable.Base
-	retention time.Duration
+	retention    time.Duration
+	prunableUpTo int64 // see notePrunable
+	feed         *feed
 
 	publishes, settlements       *writer
 	releaseNow, renewNow, ackNow notify.Signal

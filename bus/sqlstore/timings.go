@@ -6,6 +6,10 @@ import "time"
 const (
 	// pollEvery bounds the wait for a delayed event, or one from another process.
 	pollEvery = 50 * time.Millisecond
+	// A poll looks for the timers that fell due in the last timerLookBack, and every sweepEvery for all.
+	timerLookBack, sweepEvery = 2 * time.Second, time.Second
+	// feedEvery is how often the feed moves past the events that do not wake it.
+	feedEvery = 500 * time.Millisecond
 	// ackWithin is how long the row of a handled event may stay. A crash within it repeats the event.
 	ackWithin = 25 * time.Millisecond
 	// maxBatchPause bounds the pause between two reads or releases under load.

@@ -171,8 +171,8 @@ func oneStatement(db *sqldb.DB, group []*write) (rows []newRow, ok bool) {
 		}
 		rows = append(rows, each.rows...)
 	}
-	keyed := slices.ContainsFunc(rows, func(r newRow) bool { return r.IdempotencyKey != "" })
-	return rows, !keyed && len(rows) <= sqldb.RowsPerInsert
+	otherTables := slices.ContainsFunc(rows, func(r newRow) bool { return r.IdempotencyKey != "" || r.ChangesTimer() })
+	return rows, !otherTables && len(rows) <= sqldb.RowsPerInsert
 }
 
 // applyWrites makes the writes that need no lease or the fenced one, and refuses the others.

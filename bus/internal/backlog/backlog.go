@@ -33,7 +33,7 @@ func HighWaterMark(limit int) int { return limit - limit/5 }
 type Account struct {
 	Name       string
 	Limit      int
-	AtMostOnce bool     // it refuses no publisher; see Overflows
+	AtMostOnce bool     // it refuses no publisher; see Overflows. Memory sets it for a PerProcess client too
 	Orphaned   []string // the topics that count against it, and that no running process declares
 
 	Queued, Dead int

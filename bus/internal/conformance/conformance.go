@@ -50,6 +50,8 @@ func Run(t *testing.T, subject Subject) {
 		"AnyCallAnywhere":            anyCall(),
 		"CleanStartAndStop":          startAndStop(),
 		"Options":                    publishOptions(),
+		"Timers":                     timers(),
+		"PerProcess":                 perProcess(),
 		"Operating":                  operating(),
 		"DeadLetters":                deadLetters(),
 		"Loops":                      loops(),
@@ -66,6 +68,8 @@ func Run(t *testing.T, subject Subject) {
 		groups["AppsOwnSavepoints"], groups["DropsElsewhere"] = ownSavepoints(), dropsElsewhere()
 		groups["LoopsAcrossProcesses"] = loopsAcrossProcesses()
 		groups["WaitingAcrossProcesses"] = waitingAcrossProcesses()
+		groups["TimersAcrossProcesses"] = timersAcrossProcesses()
+		groups["PerProcessAcrossProcesses"] = perProcessAcrossProcesses()
 		groups["ReplayedGroups"] = replayedGroups()
 		groups["UpgradesAcrossDeploys"] = upgradesAcrossDeploys()
 	}

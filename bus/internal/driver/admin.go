@@ -11,6 +11,8 @@ import (
 // given to Store.Queue, its methods return ErrNoClient.
 type Admin interface {
 	Status(context.Context) ([]Status, error)
+	// Timers counts the pending timers, by the client that set them.
+	Timers(context.Context) map[string]int
 	// DeadLetters returns up to limit letters with a Position above after, in order.
 	DeadLetters(ctx context.Context, client string, after int64, limit int) ([]DeadLetter, error)
 	Redrive(ctx context.Context, client string, which Selection) (int, error)

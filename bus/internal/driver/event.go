@@ -42,6 +42,12 @@ func (e *Event) Ancestry() Chain {
 // Delayed reports whether the event was published with a delay.
 func (e *Event) Delayed() bool { return e.Extra != nil && !e.Due.IsZero() }
 
+// ChangesTimer reports whether the event sets or cancels a timer. It takes no capacity.
+func (e *Event) ChangesTimer() bool { return e.Extra != nil && e.Timer != nil }
+
+// Cancels reports whether this is no event for subscribers, but only the end of a timer.
+func (e *Event) Cancels() bool { return e.ChangesTimer() && e.Timer.Cancel }
+
 // PublishedAt returns UnixNano as a time.
 func (e *Event) PublishedAt() time.Time { return time.Unix(0, e.UnixNano) }
 
@@ -49,7 +55,8 @@ func (e *Event) PublishedAt() time.Time { return time.Unix(0, e.UnixNano) }
 type Origin struct {
 	Topic, Source string
 
-	// These two are not stored, so an event that was read back lacks them.
+	// These three are not stored, so an event that was read back lacks them.
+	TopicNames []string   // with its former names and those of its older versions; the oldest version's come last
 	FirstTopic string     // the name of the oldest topic that Topic upgrades, or else its own
 	Encode     EncodeFunc // nil unless the topic has its own encoding
 
@@ -72,9 +79,21 @@ type Extra struct {
 	IdempotencyKey string            // unique within IdempotencyScope; any bytes
 	ChosenID       bool              // the caller chose the ID, so it may come again
 
+	// These two are not stored with the event.
+	Timer     *Timer
+	KeepKeyTo time.Time // a durable store remembers the idempotency key for its window from then, if that is later than now
+
 	// Repeat is set by the store, before it reports the event as released, when
 	// it leaves the event out because of its idempotency key.
 	Repeat bool
+}
+
+// Timer is what an event does to its topic's pending event of that name: it takes its
+// place, unless it only cancels it. An event that sets a timer is always delayed.
+type Timer struct {
+	Name    string // any bytes
+	Cancel  bool
+	Renewed bool // its publisher sets it again at each start, so memory may lose it without a word
 }
 
 // JSON returns the payload for people to read. Stored bytes come back as they

@@ -9,7 +9,7 @@ import (
 // sees the event.
 const (
 	MaxName        = 64
-	MaxKey         = 1 << 10   // bytes of a key or an idempotency key
+	MaxKey         = 1 << 10   // bytes of a key, an idempotency key or a timer's name
 	MaxHeaders     = 64        // headers on one event
 	MaxHeaderBytes = 16 << 10  // their names and values together
 	MaxPayload     = 512 << 10 // bytes of JSON, on a store that encodes

@@ -20,13 +20,14 @@ type Client struct {
 	Workers     int
 	MaxBacklog  int
 	AtMostOnce  bool // when its queue is full it loses the event, and the publisher goes on
+	PerProcess  bool // likewise; and each process has a queue of its own, of which nothing is stored
 	Elsewhere   bool // it runs in another process, and gets no workers here
 	// Off is set along with Elsewhere, and only on a durable store. Subscribe then only declares the topics.
 	// The store switches the client off once no running process has it on: it keeps what is queued or
 	// dead, and queues and counts nothing more. The next Subscribe that is not Elsewhere switches it on.
 	Off bool
 
-	// Dropped counts events lost to a full AtMostOnce queue or to Unsubscribe.
+	// Dropped counts events lost to a full queue or to Unsubscribe.
 	// It may be called under a lock.
 	Dropped func(n int)
 	// Probing hears when so many events have failed in a row that new ones start

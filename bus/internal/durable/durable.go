@@ -41,6 +41,7 @@ type Base struct {
 	warnedAt    map[string]time.Time
 	dispatchers []dispatcher
 	readiness   readiness
+	timerCount  timerCount
 }
 
 type dispatcher interface {

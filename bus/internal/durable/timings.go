@@ -9,6 +9,14 @@ const (
 	watchEvery = 500 * time.Millisecond
 )
 
+// Counting timers.
+const (
+	// countLifePerTimer is how much longer each timer makes a large count last.
+	countLifePerTimer = 10 * time.Microsecond
+	// countConnectionWait is how long a count waits for a connection, which its caller may be keeping.
+	countConnectionWait = 2 * time.Second
+)
+
 // Ready.
 const (
 	// connectionWait is how long Ready waits for a connection of a busy pool.

@@ -15,6 +15,9 @@ type Module struct {
 	FormerNames []string
 	Publishes   []Publication
 	Subscribes  []Subscription
+
+	// MakesPublishers is set by an adapter whose module has no publisher injected, so that its topics may share a payload type.
+	MakesPublishers bool
 }
 
 // Publication is a topic that a client publishes.

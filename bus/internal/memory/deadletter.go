@@ -115,13 +115,18 @@ func (s *Store) Redrive(_ context.Context, client string, which driver.Selection
 // Discard implements driver.Admin.
 func (s *Store) Discard(_ context.Context, client string, which driver.Selection) (n int, err error) {
 	err = s.withQueue(client, func(q *Queue) error {
-		n = q.dead.remove(which, func(e *driver.Event) bool {
-			q.forgetOnce(e)
-			return true
-		})
-		q.account.Dead -= n
-		q.remove(0) // wakes waiting publishers
+		n = q.discard(which)
 		return nil
 	})
 	return n, err
+}
+
+func (q *Queue) discard(which driver.Selection) int {
+	n := q.dead.remove(which, func(e *driver.Event) bool {
+		q.forgetOnce(e)
+		return true
+	})
+	q.account.Dead -= n
+	q.remove(0) // wakes waiting publishers
+	return n
 }

@@ -7,7 +7,7 @@ import (
 
 // The methods in this file are for a store with Options.Manual.
 
-// Dispatcher returns the queue's dispatcher.
+// Dispatcher returns the queue's dispatcher. With Options.Fed it has one too.
 func (q *Queue) Dispatcher() *dispatch.Dispatcher[Ref] { return q.scheduler.(*consumer).dispatcher }
 
 // LastSeq returns how many messages have been queued so far, over all clients.
@@ -22,6 +22,14 @@ func (s *Store) Duplicate(e *driver.Event) {
 	s.lock()
 	defer s.mu.Unlock()
 	s.enqueueOrDelay(s.routeOf(e), e)
+	s.updateAlarm()
+}
+
+// Withdrawn reports whether the event was a timer that has been cancelled or replaced.
+func (s *Store) Withdrawn(e *driver.Event) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.withdrawn[e]
 }
 
 // DropAll empties every queue.

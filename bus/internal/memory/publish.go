@@ -2,7 +2,6 @@ package memory
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/plugbus/plugbus/bus/internal/backlog"
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -30,6 +29,7 @@ func (s *Store) TryPublish(e *driver.Event) (freed <-chan struct{}, err error) {
 	}
 	if err == nil {
 		s.release(r, e)
+		s.updateAlarm()
 	}
 	return nil, err
 }
@@ -45,7 +45,7 @@ func (s *Store) Stage(_ context.Context, work *driver.UnitOfWork, e *driver.Even
 	if _, err := s.checkCapacity(r, e, work.InHandler()); err != nil {
 		return err
 	}
-	r.reserve()
+	r.reserve(e)
 	return nil
 }
 
@@ -54,7 +54,7 @@ func (s *Store) Abort(work *driver.UnitOfWork) {
 	s.lock()
 	defer s.mu.Unlock()
 	for _, e := range work.Events {
-		s.routeOf(e).unreserve()
+		s.routeOf(e).unreserve(e)
 	}
 	s.removeMarks(work.Marks)
 }
@@ -80,10 +80,12 @@ func (s *Store) checkCapacity(r *route, e *driver.Event, fromHandler bool) (*bac
 	if s.isRepeat(e) {
 		return nil, nil
 	}
-	if e.Delayed() && len(s.delayed.events) >= maxDelayed {
-		return nil, fmt.Errorf("%w: memory holds %d delayed events at most; use a durable store", driver.ErrFull, maxDelayed)
+	if e.Delayed() {
+		if err := s.delayed.checkLimit(e); err != nil {
+			return nil, err
+		}
 	}
-	if !r.nearLimit {
+	if !r.nearLimit || e.ChangesTimer() {
 		return nil, nil
 	}
 	for _, t := range r.targets {
@@ -115,9 +117,10 @@ func (s *Store) unlockAndWarn(r *route) {
 func (s *Store) releaseStaged(events []*driver.Event) {
 	for _, e := range events {
 		r := s.routeOf(e)
-		r.unreserve()
+		r.unreserve(e)
 		s.release(r, e)
 	}
+	s.updateAlarm()
 }
 
 // release queues an event that has passed the capacity check. Its idempotency key is

@@ -14,6 +14,7 @@ type Queue struct {
 	account   backlog.Account
 	nearLimit bool // too near for the inbox, so its events take the slow path
 	paused    bool
+	bytes     int // about what its events take, if the store is fed
 	store     *Store
 	scheduler scheduler
 
@@ -51,9 +52,9 @@ func (s *Store) Queue(client driver.Client) (driver.Queue, error) {
 	}
 	q := &Queue{
 		store: s, client: client, subscriptions: driver.Subscriptions{},
-		account: backlog.Account{Name: client.Name, Limit: client.MaxBacklog, AtMostOnce: client.AtMostOnce},
+		account: backlog.Account{Name: client.Name, Limit: client.MaxBacklog, AtMostOnce: client.AtMostOnce || client.PerProcess},
 	}
-	if client.Workers == 1 && !s.options.Manual {
+	if client.Workers == 1 && !s.options.Manual && !s.options.Fed {
 		q.scheduler = newSoloWorker(q)
 	} else {
 		q.scheduler = newConsumer(q)
@@ -72,8 +73,11 @@ func (q *Queue) Worker() driver.Worker {
 	return q.scheduler.newWorker()
 }
 
-// overflows reports whether an AtMostOnce client must miss the next event.
+// overflows reports whether an AtMostOnce or PerProcess client must miss the next event.
 func (q *Queue) overflows() bool {
+	if q.bytes >= maxFedBytes {
+		return true
+	}
 	if !q.account.Overflows() {
 		return false
 	}
@@ -85,6 +89,9 @@ func (q *Queue) push(s span) {
 	q.waiting.push(s)
 	q.account.Queued += s.size()
 	q.store.pending += s.size()
+	if q.store.options.Fed {
+		q.addBytes(s)
+	}
 	q.updateNearLimit()
 	q.scheduler.wake()
 }
@@ -99,6 +106,7 @@ func (q *Queue) remove(n int) {
 
 // finish follows an event's last attempt, once the bus has counted and logged it.
 func (q *Queue) finish(e *driver.Event, dead bool) {
+	q.removeBytes(e)
 	if dead {
 		q.store.finished(1) // the dead letter still counts against the limit, and keeps its Once mark
 		return
@@ -133,6 +141,7 @@ func (q *Queue) drop(subscription *driver.Subscription) {
 	waiting := q.waiting.remove(subscription)
 	q.client.Dropped(len(waiting)) // the scheduler has counted its own
 	for _, e := range append(taken, waiting...) {
+		q.removeBytes(e)
 		q.forgetOnce(e)
 	}
 	q.remove(len(taken) + len(waiting))
@@ -140,7 +149,7 @@ func (q *Queue) drop(subscription *driver.Subscription) {
 
 func (q *Queue) status() driver.Status {
 	q.scheduler.reclaim()
-	status := driver.Status{Client: q.client.Name, Backlog: q.account.Queued, Waiting: q.retrying.size, Dead: q.account.Dead, MaxBacklog: q.account.Limit, Paused: q.paused}
+	status := driver.Status{Client: q.client.Name, Backlog: q.account.Queued, Waiting: q.retrying.size, Dead: q.account.Dead, MaxBacklog: q.account.Limit, Paused: q.paused, Off: q.client.Off}
 	candidates := q.scheduler.firsts()
 	if !q.waiting.empty() {
 		candidates = append(candidates, q.waiting.first().event)

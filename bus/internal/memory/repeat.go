@@ -3,6 +3,7 @@ package memory
 import (
 	"context"
 	"crypto/sha256"
+	"fmt"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -69,6 +70,9 @@ func (s *Store) isRepeat(e *driver.Event) bool {
 // Once implements driver.Store.
 func (s *Store) Once(_ context.Context, _ *driver.UnitOfWork, deliveries []*driver.Delivery) (first []*driver.Delivery, err error) {
 	err = s.withQueue(deliveries[0].Client, func(q *Queue) error {
+		if q.client.PerProcess {
+			return fmt.Errorf("bus: client %q is PerProcess, so nothing is stored for it, and Once cannot mark its events; use Transact, or a second client", q.client.Name)
+		}
 		if q.once == nil {
 			q.once = map[driver.ID]*driver.Event{}
 		}

@@ -64,15 +64,21 @@ func (s *Store) setTargets(r *route, targets []target) {
 	s.updateNearLimit(r)
 }
 
-// reserve takes capacity for an event that is staged or delayed.
-func (r *route) reserve() {
+// reserve takes capacity for an event that is staged or delayed. A timer takes none.
+func (r *route) reserve(e *driver.Event) {
+	if e.ChangesTimer() {
+		return
+	}
 	r.backlog.Reserve(1)
 	for _, t := range r.targets {
 		t.queue.updateNearLimit()
 	}
 }
 
-func (r *route) unreserve() {
+func (r *route) unreserve(e *driver.Event) {
+	if e.ChangesTimer() {
+		return
+	}
 	r.backlog.Unreserve(1)
 	for _, t := range r.targets {
 		t.queue.updateNearLimit()

@@ -3,7 +3,6 @@ package memory
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"reflect"
 	"slices"
@@ -13,13 +12,16 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
-// Options are for the fake bus. The zero value is the real store.
+// Options are for the fake bus, and for the PerProcess clients of a durable store. The zero value is the real store.
 type Options struct {
 	Clock driver.Clock
 	// Manual gives every client a dispatcher that has its whole queue, from which
 	// the caller takes messages itself. Their Seq is one order over all clients.
 	// Once marks are kept for ever, as on a durable store.
 	Manual bool
+	// Fed is for a store that gets its events through Offer, from a durable one. Every
+	// client has a dispatcher, as it would there, and a limit on the bytes of its queue.
+	Fed bool
 }
 
 // Store implements driver.Store.
@@ -45,8 +47,9 @@ type Store struct {
 
 	lastCommit *commit // of the latest transaction to begin its commit
 	delayed    delayed
-	keys       recentHashes // idempotency keys
-	chosenIDs  recentHashes // Once marks of settled events whose ID the publisher chose
+	withdrawn  map[*driver.Event]bool // see Withdrawn
+	keys       recentHashes           // idempotency keys
+	chosenIDs  recentHashes           // Once marks of settled events whose ID the publisher chose
 }
 
 // New returns an empty store.
@@ -56,6 +59,7 @@ func New(options Options) *Store {
 	}
 	s := &Store{options: options, queues: map[string]*Queue{}, routes: map[string]*route{}, subscriberSets: map[string]*subscriberSet{}}
 	s.keys.clock, s.chosenIDs.clock = options.Clock, options.Clock
+	s.withdrawn = map[*driver.Event]bool{}
 	s.inbox.filled.L = &s.inbox.mu
 	return s
 }
@@ -129,7 +133,7 @@ func (s *Store) Drain(ctx context.Context) error {
 // stopDelivering needs s.mu.
 func (s *Store) stopDelivering() {
 	s.closed = true
-	s.delayed.stopTimer()
+	s.delayed.stopAlarm()
 	s.idle.Notify()
 	for _, q := range s.queues {
 		q.scheduler.stop()
@@ -141,11 +145,7 @@ func (s *Store) Close(context.Context) error {
 	s.goroutines.Wait()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if n := len(s.delayed.events); n > 0 {
-		return fmt.Errorf("bus: %d delayed events were not yet due and are lost, the next on %q; a durable store would keep them",
-			n, s.delayed.events[0].Topic)
-	}
-	return nil
+	return s.delayed.reportLoss()
 }
 
 // Status implements driver.Admin.

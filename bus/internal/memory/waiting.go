@@ -116,6 +116,9 @@ func (s *Store) GiveUp(_ context.Context, client string, ids []driver.ID) (int, 
 			positions[w.Position] = true
 		}
 		q.scheduler.giveUp(positions)
+		if q.client.PerProcess { // it keeps no dead letters
+			q.client.Dropped(q.discard(driver.Selection{All: true}))
+		}
 		return nil
 	})
 	return len(positions), err

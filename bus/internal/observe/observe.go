@@ -14,6 +14,10 @@ type Bus struct {
 	Store driver.Store
 	// Clients describes every client, also those that run elsewhere, in order of name.
 	Clients func() []manifest.Module
+	// Client returns the *bus.Client of that name.
+	Client func(name string) any
+	// Now reads the bus's clock, which under bustest is the fake's.
+	Now func() time.Time
 	// AddObserver adds an observer, until the returned function is called.
 	AddObserver func(Observer) (remove func())
 }

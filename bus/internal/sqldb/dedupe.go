@@ -26,7 +26,8 @@ func (s Session) ClaimKeys(events []*driver.Event) error {
 	slices.SortStableFunc(keyed, func(x, y *driver.Event) int { return bytes.Compare(keyHash(x), keyHash(y)) })
 	now := time.Now()
 	for _, e := range keyed {
-		n, err := s.Count("ClaimKey", keyHash(e), now.Add(driver.IdempotencyWindow).UnixMicro(), now.UnixMicro())
+		expiry := max(now.UnixMicro(), e.KeepKeyTo.UnixMicro()) + driver.IdempotencyWindow.Microseconds()
+		n, err := s.Count("ClaimKey", keyHash(e), expiry, now.UnixMicro())
 		if err != nil {
 			return err
 		}

@@ -14,6 +14,14 @@ import (
 
 const envelopeFormat = 1
 
+// A timer's row serves either store, so these are shared. Both are part of the stored format.
+const (
+	// QueuePartitions is how many partitions sqlstore has.
+	QueuePartitions = 64
+	// ProcessLength is that of the random text which begins one of natsstore's message IDs.
+	ProcessLength = 16
+)
+
 // Partition returns the key's partition, from 0 to n-1. Stored events depend on it.
 func Partition(key string, n int) int {
 	sum := sha256.Sum256([]byte(key))

@@ -72,6 +72,9 @@ func List(numbers []int64) string {
 	return string(text)
 }
 
+// Names makes one argument of the names of topics, for {AmongNames}.
+func Names(names []string) string { return "," + strings.Join(names, ",") + "," }
+
 // prepare returns the query's text, and the arguments that it uses. It fails if an earlier Do has.
 func (s Session) prepare(query Query, args []any) (string, []any, error) {
 	if s.failed != nil && *s.failed != nil {

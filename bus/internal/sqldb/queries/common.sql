@@ -19,6 +19,7 @@
 --   BeginWrite, BeginRead   begin a transaction of the store's own
 --   RaiseCounter    adds 1 to a counter that a rollback to a savepoint takes back, and returns it
 --   ReleaseDue      (now, limit) numbers the outbox's due events, in order, and changes or returns a row for each
+--   FireTimers      (insertion) completes an INSERT … SELECT with the first $3 of {DueTimers $1 | $2}, and deletes them or has DeleteFiredTimers
 --   Placeholder     the sign before a parameter's number
 --   LeaseLength     how long a lease lasts without a renewal
 --   Now             the database's clock
@@ -53,6 +54,7 @@
 -- name: TakeCounterLock
 -- name: HasCounterLock
 -- name: DeleteReleased
+-- name: DeleteFiredTimers
 -- name: FanOutNewest
 -- name: MarkUptime
 -- name: LockLease
@@ -148,16 +150,37 @@ DELETE FROM plugbus_inbox WHERE done_at + 0 < $1 AND {Among event_id, client | p
 -- fragment: Among (key columns | table and condition)
 (@1) IN (SELECT @1 FROM @2)
 
+---- Timers
+
+-- name: SetTimers (rows)
+INSERT INTO plugbus_timers (name, scope, topic, source, due, part, event_id, message_id, envelope) VALUES {?}
+ON CONFLICT (name, scope) DO UPDATE SET topic = excluded.topic, source = excluded.source, due = excluded.due, part = excluded.part,
+    event_id = excluded.event_id, message_id = excluded.message_id, envelope = excluded.envelope
+-- name: DeleteTimers (the topic's names as for AmongNames, a scope to leave alone, one row of timers' names)
+DELETE FROM plugbus_timers WHERE ({AmongNames topic | $1} OR {AmongNames scope | $1}) AND scope <> $2 AND name IN {?}
+-- fragment: AmongNames (column | list) tests for one of the names in a list such as ",paid,shipped,".
+replace(@2, ',' || @1 || ',', '') <> @2
+-- fragment: DueTimers (after | now) is the timers that have fallen due between those times.
+plugbus_timers WHERE due > @1 AND due <= @2
+-- name: TimersToOutbox (after, now, limit)
+{FireTimers INSERT INTO plugbus_outbox ({EventColumns}, due) SELECT event_id, topic, part, due, '', envelope, 0}
+-- name: TimersToRelay (the same)
+{FireTimers INSERT INTO plugbus_relay (due, message_id, envelope) SELECT 0, message_id, envelope}
+-- name: CountTimers
+SELECT source, count(*) FROM plugbus_timers GROUP BY source
+
 ---- sqlstore: publishing
 
 -- name: InsertOutbox (rows)
 INSERT INTO plugbus_outbox ({EventColumns}, due) VALUES {?}
 -- name: InsertEvents (rows)
 INSERT INTO plugbus_events ({EventColumns}) VALUES {?}
--- name: PollEvents (now, an event's seq, its time)
--- Returns the newest event's seq and time, whether the given seq is now another event's, and whether any in the outbox is due.
+-- name: PollEvents (now, an event's seq, its time, where the search for timers begins)
+-- Returns the newest event's seq and time, whether the given seq is now another event's, and whether any in the outbox, and any timer, is due.
 SELECT coalesce((SELECT seq FROM {Newest}), 0), coalesce((SELECT dated FROM {Newest}), 0),
-    coalesce((SELECT dated FROM plugbus_events WHERE seq = $2) <> $3, FALSE), {Exists {Outbox 1 | $1 | 1} o}
+    coalesce((SELECT dated FROM plugbus_events WHERE seq = $2) <> $3, FALSE), {Exists {Outbox 1 | $1 | 1} o}, {Exists {DueTimers $4 | $1}}
+-- name: AnyDue (now) returns the last two of those.
+SELECT {Exists {Outbox 1 | $1 | 1} o}, {Exists {DueTimers 0 | $1}}
 -- fragment: Newest
 plugbus_events ORDER BY seq DESC LIMIT 1
 -- name: TopicsBetween (after, last seq)
@@ -187,6 +210,7 @@ UPDATE plugbus_queue SET attempts = attempts + $5, retry_at = $4 WHERE client = 
 DELETE FROM plugbus_queue WHERE revision = $2 AND client = $1 AND seq {In $3}
 -- name: AnythingLeft (subscription ids, now) reports whether any of them has an event due or queued.
 SELECT {Exists {Outbox topic | $2 | ALL} o WHERE {Exists plugbus_subscriptions s WHERE s.id {In $1} AND s.topic IN (o.topic, '*')}}
+    OR {Exists {DueTimers 0 | $2} AND {Exists plugbus_subscriptions s WHERE s.id {In $1} AND s.topic IN (plugbus_timers.topic, '*')}}
     OR {Exists {ListedSubscriptions} AND {Exists {Queue} AND s.topic IN (q.topic, '*')}}
 -- fragment: ListedSubscriptions is the subscriptions s whose ids are in $1, with their clients c.
 plugbus_subscriptions s {Lookup plugbus_clients | c | c.id = s.client} WHERE s.id {In $1}
@@ -216,6 +240,21 @@ SELECT EXISTS (SELECT 1 FROM plugbus_events WHERE seq > (SELECT max(seq) FROM pl
 {Requeue e.seq > (SELECT last_seq FROM plugbus_off WHERE client = $1) AND {Subscribed e}}
 -- name: RequeueListed (client, seqs)
 {Requeue e.seq {In $2} AND {Subscribed e}}
+
+---- sqlstore: the feed of PerProcess clients
+
+-- name: FeedStart
+SELECT seq, event_id FROM {Newest}
+-- name: FeedRewind (time, number of events) returns the event before the first since that time, among so many newest.
+SELECT seq, event_id FROM plugbus_events WHERE seq < coalesce((SELECT seq FROM plugbus_events
+    WHERE seq > (SELECT max(seq) FROM plugbus_events) - $2 AND dated >= $1 ORDER BY seq LIMIT 1), 9223372036854775807) ORDER BY seq DESC LIMIT 1
+-- name: CheckFeed (seq) returns that event's ID, the InstanceName, and whether the seq has been given out.
+SELECT (SELECT event_id FROM plugbus_events WHERE seq = $1), {InstanceName}, {SeqIsUsed}
+-- fragment: SeqIsUsed tests $1. It is for a dialect whose InstanceName does not show every restore.
+TRUE
+-- name: ReadFeed (after, topics as for AmongNames, limit) has no envelope for the events of other topics.
+SELECT seq, event_id, topic, CASE WHEN {AmongNames topic | $2} OR {AmongNames '*' | $2} THEN envelope END
+FROM plugbus_events WHERE seq > $1 ORDER BY seq LIMIT $3
 
 ---- sqlstore: waiting events and crashes
 
@@ -389,8 +428,9 @@ DELETE FROM plugbus_members WHERE lease NOT IN (SELECT id FROM plugbus_leases)
 
 -- name: InsertRelay (rows)
 INSERT INTO plugbus_relay (due, message_id, envelope) VALUES {?}
--- name: NextRelayDue (after)
-SELECT min(due) FROM plugbus_relay WHERE due > $1
+-- name: NextRelayDue (after) includes the timers, and also reports whether one is due by then.
+SELECT min(due), {Exists {DueTimers 0 | $1}}
+FROM (SELECT min(due) AS due FROM plugbus_relay WHERE due > $1 UNION ALL SELECT min(due) FROM plugbus_timers WHERE due > $1) d
 -- name: ReadRelay (now, limit)
 SELECT id, message_id, envelope FROM plugbus_relay WHERE due <= $1 ORDER BY due, id LIMIT $2
 -- name: RelayTokens (ids)

@@ -114,6 +114,9 @@ WITH taken AS (DELETE FROM plugbus_outbox WHERE @1 RETURNING *),
     concerned AS MATERIALIZED (SELECT client, topic FROM plugbus_subscriptions s WHERE {Concerned numbered}),
     queued AS ({FanOut concerned s, numbered e WHERE TRUE} ORDER BY s.client, e.seq ON CONFLICT DO NOTHING)
 SELECT 1 FROM numbered
+-- fragment: FireTimers skips a timer that an open transaction is moving or cancelling.
+WITH fired AS (DELETE FROM plugbus_timers WHERE {Among ctid | {DueTimers $1 | $2} ORDER BY due LIMIT $3 {SkipLocked}} RETURNING *)
+@1 FROM fired ORDER BY due
 
 ---- Floors
 -- Migration 2 says what they mean, and sqlstore/floor.go when they rise.

@@ -50,6 +50,12 @@ plugbus_outbox WHERE due <= $1 ORDER BY due, id LIMIT $2
 INSERT INTO plugbus_events ({EventColumns}) SELECT {EventColumns} FROM {DueEvents}
 -- name: DeleteReleased (now, limit)
 DELETE FROM plugbus_outbox WHERE id IN (SELECT id FROM {DueEvents})
+-- fragment: FireTimers
+@1 FROM {FirstTimers}
+-- name: DeleteFiredTimers (after, now, limit)
+DELETE FROM plugbus_timers WHERE rowid IN (SELECT rowid FROM {FirstTimers})
+-- fragment: FirstTimers
+{DueTimers $1 | $2} ORDER BY due, rowid LIMIT $3
 -- name: FanOutNewest (number of events)
 {FanOut plugbus_subscriptions s CROSS JOIN plugbus_events e WHERE e.{AmongNewest} AND {Concerned plugbus_events WHERE {AmongNewest}}} ON CONFLICT DO NOTHING
 -- fragment: AmongNewest. The events of one transaction have consecutive numbers.
@@ -70,6 +76,8 @@ SELECT {InstanceName}, {Identity}, 0, {Path}
 UPDATE plugbus_leases SET expires_at = expires_at + 1 WHERE {LeaseCheck} RETURNING expires_at
 -- name: NewestEvent
 SELECT seq, hex(event_id) FROM plugbus_events ORDER BY seq DESC LIMIT 1
+-- fragment: SeqIsUsed
+coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'plugbus_events'), 0) >= $1
 -- fragment: LeaseCheck
 id = $1 AND expires_at >= $2
 -- fragment: EventCheck. An event that is gone was pruned, unless sqlite_sequence has gone back before its number.

@@ -76,3 +76,20 @@ CREATE TABLE plugbus_queue_floors (
     revision BIGINT NOT NULL,
     seq      BIGINT NOT NULL
 );
+
+-- Pending timers. When one falls due it moves to plugbus_outbox, or with its message_id to plugbus_relay.
+-- scope is the oldest name of the topic that its publisher knew.
+CREATE TABLE plugbus_timers (
+    name       BYTEA NOT NULL,
+    scope      TEXT NOT NULL,
+    topic      TEXT NOT NULL,
+    source     TEXT NOT NULL,
+    due        BIGINT NOT NULL,
+    part       INTEGER NOT NULL,
+    event_id   BYTEA NOT NULL,
+    message_id TEXT NOT NULL,
+    envelope   BYTEA NOT NULL,
+    PRIMARY KEY (name, scope)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000, vacuum_truncate = false);
+CREATE INDEX plugbus_timers_due ON plugbus_timers (due);
+CREATE INDEX plugbus_timers_source ON plugbus_timers (source);

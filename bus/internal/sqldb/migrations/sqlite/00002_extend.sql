@@ -42,3 +42,20 @@ CREATE TABLE plugbus_crashed (
     parts    INTEGER NOT NULL,
     last_seq INTEGER NOT NULL
 );
+
+-- Pending timers. When one falls due it moves to plugbus_outbox, or with its message_id to plugbus_relay.
+-- scope is the oldest name of the topic that its publisher knew.
+CREATE TABLE plugbus_timers (
+    name       BLOB NOT NULL,
+    scope      TEXT NOT NULL,
+    topic      TEXT NOT NULL,
+    source     TEXT NOT NULL,
+    due        INTEGER NOT NULL,
+    part       INTEGER NOT NULL,
+    event_id   BLOB NOT NULL,
+    message_id TEXT NOT NULL,
+    envelope   BLOB NOT NULL,
+    PRIMARY KEY (name, scope)
+);
+CREATE INDEX plugbus_timers_due ON plugbus_timers (due);
+CREATE INDEX plugbus_timers_source ON plugbus_timers (source);
