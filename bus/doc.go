@@ -22,7 +22,8 @@
 //     [IdempotencyKey]). A topic without subscribers accepts events. A handler
 //     may meet an ID twice; [Once] makes its database work happen one time.
 //     Memory keeps this promise while the process lives. Events are lost only on
-//     request (AtMostOnce, Unsubscribe, Discard, Forget), and each is counted.
+//     request (AtMostOnce, PerProcess, Unsubscribe, Discard, Forget), and each
+//     is counted.
 //  2. Order. A client gets the events of one key in the order of their release,
 //     whatever their topics; for transactions that conflict, that is commit
 //     order. An event without a key has as key the name of its topic, or of that

@@ -19,6 +19,8 @@ func TestEachPagesCodeIsInFilesThatTestsRun(t *testing.T) {
 		"handlers.md": read("handlers_test.go"),
 		"payloads.md": read("payloads_test.go") + read("../examples/stacks/protobuf/topic.go"),
 		"recipes.md":  read("recipes_test.go"),
+		"replicas.md": read("replicas_test.go"),
+		"timers.md":   read("timers_test.go"),
 		"testing.md":  read("testing_test.go"),
 	} {
 		blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(read(page), -1)

@@ -68,6 +68,7 @@ func sections() []section {
 		{"writing", 3, writing},
 		{"jetstream", 3, jetStream},
 		{"replicas", 3, replicas},
+		{"timers", 5, pendingTimers},
 		{"modules", 3, manyModules},
 		{"shop", 3, shop},
 	}
