@@ -113,7 +113,7 @@ func New(options Options) (*Bus, error) {
 	b.accepting, b.endAccepting = context.WithCancel(context.Background())
 	b.running, b.endRunning = context.WithCancel(context.Background())
 	b.busHandle = observe.NewHandle(observe.Bus{
-		Store: b.store, Clients: b.describeClients, Client: b.clientNamed, Now: b.now, AddObserver: b.observers.add,
+		Store: b.store, Clients: b.describeClients, Client: b.clientNamed, Now: b.now, Log: b.log, AddObserver: b.observers.add,
 	})
 	return b, nil
 }

@@ -47,7 +47,8 @@
 //     context ends, and returns [ErrFull] with that client's name. It does not
 //     wait in a transaction or a handler. A handler may fill a queue to twice
 //     the limit, so that follow-on events pass through a busy system. Publish
-//     makes the check, so a release cannot fail at a full backlog.
+//     makes the check, so a release cannot fail at a full backlog. A pending
+//     [Timer] takes no room, and is queued even beyond the limit.
 //  6. Failed work publishes nothing. Events published with a handler's context
 //     are released when it returns nil. Those published within [Transact] or
 //     [Join] are released by the commit, before that call returns, in a

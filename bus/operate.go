@@ -13,7 +13,8 @@ import (
 )
 
 // Pause stops delivery to the client; its events queue up, and attempts under
-// way finish. On a durable store it holds for all processes, and through restarts.
+// way finish. On a durable store it holds for all processes, and through restarts,
+// except for a PerProcess client, which it pauses in this process alone.
 func (b *Bus) Pause(ctx context.Context, client string) error {
 	return b.explain(client, b.store.Pause(ctx, client, true))
 }

@@ -50,7 +50,7 @@ func After(delay time.Duration) PublishOption {
 // that name, if there is one, and [Publisher.Cancel] removes it. Without a positive delay
 // it falls due at once. A name has 1 to 1,024 bytes, and is shared by all versions of the topic.
 //
-// A timer takes no room in its subscribers' backlogs until it falls due, so they never refuse it.
+// A timer takes no room in its subscribers' backlogs until it falls due.
 func Timer(name string) PublishOption {
 	return PublishOption{apply: func(s *publishSettings) { s.Timer = &driver.Timer{Name: name} }}
 }

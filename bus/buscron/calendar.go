@@ -3,6 +3,7 @@ package buscron
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"sort"
 	"strings"
 	"time"
@@ -23,8 +24,11 @@ type calendar struct {
 	everyHour bool
 }
 
-// parseCalendar takes an expression in lower case.
-func parseCalendar(expression, zoneName string) (calendar, error) {
+// misread matches the typing errors that the library would accept: an empty item in a list, and a range from *.
+var misread = regexp.MustCompile(`(^|[ ,]),|,( |$)|\*-`)
+
+// parseCalendar takes an expression in lower case, with one space between its fields.
+func parseCalendar(expression string, seconds bool, zoneName string) (calendar, error) {
 	if zoneName == "" || zoneName == "Local" {
 		return calendar{}, errors.New(`it names no time zone; set Zone to one such as "Europe/Berlin" or "UTC", so that all replicas agree`)
 	}
@@ -35,11 +39,17 @@ func parseCalendar(expression, zoneName string) (calendar, error) {
 	if strings.Contains(expression, "tz=") {
 		return calendar{}, errors.New("the expression names a time zone; move that to Zone")
 	}
-	fields := cron.SecondOptional | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow
-	parser := cron.NewParser(fields | cron.Descriptor | cron.DomL | cron.DowOrDom).WithMaxSearchYears(maxYearsApart)
+	if misread.MatchString(expression) {
+		return calendar{}, errors.New(`a list or a range is incomplete; write them without spaces, as in "9,17" and "9-17"`)
+	}
+	fields := cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow
+	if seconds {
+		fields |= cron.Second
+	}
+	parser := cron.NewParser(fields | cron.Descriptor | cron.Extended | cron.DowOrDom).WithMaxSearchYears(maxYearsApart)
 	parsed, err := parser.Parse(expression)
 	if err != nil {
-		return calendar{}, fmt.Errorf(`%w; write the minute, hour, day, month and weekday, as in "30 2 * * MON-FRI"`, err)
+		return calendar{}, fmt.Errorf(`%w; write the minute, hour, day, month and weekday, as in "30 2 * * MON-FRI", after the second if Seconds is set`, err)
 	}
 	readings, ok := parsed.(*cron.SpecSchedule)
 	if !ok {
@@ -82,7 +92,10 @@ func (c calendar) next(after time.Time) time.Time {
 	}
 }
 
-// latest returns the last tick up to now, given one that is known to have come.
+// has reports whether there is a tick at that time.
+func (c calendar) has(at time.Time) bool { return c.next(at.Add(-time.Second)).Equal(at) }
+
+// latest returns the last tick up to now, or else the known time, which has come.
 func (c calendar) latest(known, now time.Time) time.Time {
 	seconds := max(int(now.Sub(known)/time.Second), 0)
 	last := sort.Search(seconds, func(n int) bool { return c.next(known.Add(time.Duration(n) * time.Second)).After(now) })

@@ -3,6 +3,7 @@ package buscron
 import (
 	"flag"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 	_ "time/tzdata"
@@ -12,7 +13,7 @@ import (
 )
 
 func mustParse(t require.TestingT, expression, zone string) calendar {
-	c, err := parseCalendar(expression, zone)
+	c, err := parseCalendar(expression, strings.Count(expression, " ") == 5, zone)
 	require.NoError(t, err)
 	return c
 }
@@ -46,6 +47,7 @@ func TestTheNextTicks(t *testing.T) {
 			[]string{"2040-12-30T12:00:00+01:00", "2040-12-31T12:00:00+01:00", "2041-01-01T12:00:00+01:00"}},
 		"a leap day in eight years": {"0 0 29 2 *", "Europe/Berlin", []string{"2096-02-29T00:00:00+01:00", "2104-02-29T00:00:00+01:00"}},
 		"the last day":              {"0 0 l * *", "UTC", []string{"2027-02-01T00:00:00Z", "2027-02-28T00:00:00Z", "2027-03-31T00:00:00Z"}},
+		"the second Monday":         {"0 0 * * mon#2", "UTC", []string{"2027-01-01T00:00:00Z", "2027-01-11T00:00:00Z", "2027-02-08T00:00:00Z"}},
 		"a day or a weekday":        {"0 0 13 * 7", "UTC", []string{"2027-01-09T00:00:00Z", "2027-01-10T00:00:00Z", "2027-01-13T00:00:00Z"}},
 		"seconds":                   {"*/20 * * * * *", "UTC", []string{"2027-01-01T00:00:21Z", "2027-01-01T00:00:40Z", "2027-01-01T00:01:00Z"}},
 	} {
@@ -90,11 +92,11 @@ func TestTheLatestTickIsNeverBeforeTheKnownOne(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{"30 2 * * mon-fri", "@daily", "@every 1s", "0 0 l-3 * *", "*/0 * * * *", "tz=", "1-2/3,4 * * * * 7"} {
+	for _, seed := range []string{"30 2 * * mon-fri", "@daily", "@every 1s", "0 0 l-3 * *", "*/0 * * * *", "tz=", "1-2/3,4 * 15w * 7#2"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, expression string) {
-		if times, err := parseCalendar(expression, "Europe/Berlin"); err == nil {
+		if times, err := parseCalendar(expression, false, "Europe/Berlin"); err == nil {
 			now := time.Now()
 			require.True(t, times.next(now).After(now))
 		}

@@ -21,13 +21,18 @@ type Tick struct {
 // Schedule says when to publish a topic. Several may share one, which then gets one tick for each time.
 type Schedule struct {
 	Topic bus.Topic[Tick]
-	// Cron has five fields, as in "30 2 * * MON-FRI", or six with the seconds first, or is a name such as "@daily".
+	// Cron has five fields, as in "30 2 * * MON-FRI", or is a name such as "@daily".
 	Cron string
+	// Seconds makes Cron begin with a sixth field, for the second. Without it, a stray field is an error.
+	Seconds bool
 	// Zone is the time zone whose clock Cron is read by, such as "Europe/Berlin" or "UTC". It is required.
 	Zone string
 }
 
 // Module returns a module of that name for [busfx.Register]. A mistake in a schedule fails the app's start.
+//
+// All processes on one store that use the name are replicas, and a schedule that no running
+// one has counts as removed. So apps with different schedules need different names.
 func Module(name string, schedules ...Schedule) busfx.Module {
 	declared := newManifest(name, schedules)
 	parsed, err := parseAll(schedules)

@@ -2,6 +2,7 @@ package buscron_test
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -107,11 +108,28 @@ func TestAfterAPauseTheLatestTickComes(t *testing.T) {
 	require.Equal(t, time.Hour, ticks[2].At.Sub(ticks[1].At))
 }
 
+func TestUnderChaosAWeeklyTickIsPublishedOnce(t *testing.T) {
+	bustest.Chaos(t, bustest.ChaosOptions{Runs: 30}, func(t testing.TB) func() {
+		fake := bustest.Start(t, busfx.Register(buscron.Module("cron", buscron.Schedule{Topic: nightlyTopic, Cron: "@weekly", Zone: "UTC"})))
+		for range 14 {
+			require.NoError(t, fake.Advance(48*time.Hour))
+		}
+		return func() {
+			ticks := bustest.Published(fake, nightlyTopic)
+			require.NotEmpty(t, ticks)
+			require.Equal(t, slices.Compact(slices.Clone(ticks)), ticks)
+		}
+	})
+}
+
 func TestAMistakeFailsTheStart(t *testing.T) {
 	for want, s := range map[string]buscron.Schedule{
 		"write the minute, hour":   {Cron: "0 25 * * *", Zone: "UTC"},
 		`schedule "" of topic`:     {Zone: "UTC"},
 		`"0 2 * *" of topic`:       {Cron: "0 2 * *", Zone: "UTC"},
+		"if Seconds is set":        {Cron: "0 2 * * * *", Zone: "UTC"},
+		"without spaces":           {Cron: "0 9, 17 * *", Zone: "UTC"},
+		"is incomplete":            {Cron: "0 9 *-5 * *", Zone: "UTC"},
 		"no such day":              {Cron: "0 0 30 2 *", Zone: "UTC"},
 		"no fixed times":           {Cron: "@every 5m", Zone: "UTC"},
 		"move that to Zone":        {Cron: "CRON_TZ=UTC 0 2 * * *", Zone: "UTC"},

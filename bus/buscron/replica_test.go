@@ -62,7 +62,7 @@ func (d *deployment) replica(expressions ...string) *bus.Bus {
 	require.NoError(d, err)
 	var schedules []buscron.Schedule
 	for _, expression := range expressions {
-		schedules = append(schedules, buscron.Schedule{Topic: nightlyTopic, Cron: expression, Zone: "UTC"})
+		schedules = append(schedules, buscron.Schedule{Topic: nightlyTopic, Cron: expression, Seconds: true, Zone: "UTC"})
 	}
 	require.NoError(d, buscron.Register(d.Context(), b, "cron", schedules...))
 	return b
@@ -152,7 +152,7 @@ func TestAfterDowntimeTheLatestMissedTickComesOnce(t *testing.T) {
 }
 
 func TestAChangedOrRemovedScheduleLeavesNoTickAndNoTimer(t *testing.T) {
-	for name, remaining := range map[string][]string{"changed": {"0 0 29 2 *"}, "removed": nil} {
+	for name, remaining := range map[string][]string{"changed": {"0 0 0 29 2 *"}, "removed": nil} {
 		t.Run(name, func(t *testing.T) {
 			onEachStore(t, func(d *deployment) {
 				at := d.registerAhead(onceAt)
@@ -173,7 +173,7 @@ func TestANewScheduleTicksBesideAnOldReplicaThatLacksIt(t *testing.T) {
 		topics := []string{"a", "b", "c", "d", "e", "f", "g", "h"}
 		var schedules []buscron.Schedule
 		for _, name := range topics {
-			schedules = append(schedules, buscron.Schedule{Topic: bus.NewTopic[buscron.Tick](name), Cron: "* * * * * *", Zone: "UTC"})
+			schedules = append(schedules, buscron.Schedule{Topic: bus.NewTopic[buscron.Tick](name), Cron: "* * * * * *", Seconds: true, Zone: "UTC"})
 		}
 		b := d.newBus()
 		require.NoError(d, buscron.Register(d.Context(), b, "cron", schedules...))

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/plugbus/plugbus/bus"
@@ -51,7 +53,7 @@ func parseAll(schedules []Schedule) (map[scheduleID]schedule, error) {
 	var mistakes []error
 	for _, s := range schedules {
 		id := scheduleID{Topic: s.Topic.Name(), Cron: strings.Join(strings.Fields(strings.ToLower(s.Cron)), " "), Zone: strings.TrimSpace(s.Zone)}
-		times, err := parseCalendar(id.Cron, id.Zone)
+		times, err := parseCalendar(id.Cron, s.Seconds, id.Zone)
 		if err != nil {
 			mistakes = append(mistakes, fmt.Errorf("buscron: the schedule %.80q of topic %q: %w", s.Cron, id.Topic, err))
 		}
@@ -64,11 +66,15 @@ func parseAll(schedules []Schedule) (map[scheduleID]schedule, error) {
 type scheduler struct {
 	bus       *bus.Bus
 	name      string
+	log       *slog.Logger
 	now       func() time.Time
 	durable   bool
 	schedules map[scheduleID]schedule
 	timers    *bus.Publisher[due]
 	ticks     map[scheduleID]*bus.Publisher[Tick]
+
+	mu        sync.Mutex
+	published map[scheduleID]time.Time // the latest tick from this process
 }
 
 // newScheduler needs the module to be registered.
@@ -81,8 +87,8 @@ func newScheduler(b *bus.Bus, name string, schedules map[scheduleID]schedule) (*
 	}
 	_, durable := observed.Store.(driver.Archive)
 	s := &scheduler{
-		bus: b, name: name, now: observed.Now, durable: durable,
-		schedules: schedules, timers: timers, ticks: map[scheduleID]*bus.Publisher[Tick]{},
+		bus: b, name: name, log: observed.Log, now: observed.Now, durable: durable,
+		schedules: schedules, timers: timers, ticks: map[scheduleID]*bus.Publisher[Tick]{}, published: map[scheduleID]time.Time{},
 	}
 	for id, each := range schedules {
 		s.ticks[id], err = bus.NewPublisher(client, each.topic)
@@ -136,6 +142,8 @@ func (s *scheduler) onDue(ctx context.Context, e bus.Event[due]) error {
 	case known:
 		return s.tick(ctx, d)
 	}
+	s.log.Info("a timer is due for a schedule that this process lacks; it ends here unless a running replica has it",
+		"client", s.name, "topic", d.Schedule.Topic, "cron", d.Schedule.Cron, "zone", d.Schedule.Zone)
 	d.Forwarded = true
 	return s.timers.Publish(ctx, d)
 }
@@ -148,18 +156,15 @@ func (s *scheduler) onForwarded(ctx context.Context, e bus.Event[due]) error {
 	return s.tick(ctx, e.Payload)
 }
 
-// tick publishes the schedule's latest tick, unless that has been done, and sets the timer for the next.
-func (s *scheduler) tick(ctx context.Context, d due) error {
+// tick publishes the schedule's latest tick, and sets the timer for the next.
+func (s *scheduler) tick(ctx context.Context, d due) (err error) {
+	ctx = withoutValues{ctx}
 	times := s.schedules[d.Schedule]
 	at := times.latest(d.At, s.now())
 	next := times.next(at)
-
-	// A repeat is possible for as long as this tick is the latest, which may be longer than a key's usual window.
-	once := bus.IdempotencyKey("tick " + at.UTC().Format(time.RFC3339))
-	driver.SetAdjustment(&once, func(extra *driver.Extra) { extra.KeepKeyTo = next })
-
-	ctx = withoutValues{ctx}
-	err := s.ticks[d.Schedule].Publish(ctx, Tick{At: at}, once)
+	if times.has(at) { // the zone's rules may have changed since the timer was set
+		err = s.publishOnce(ctx, d.Schedule, at, next)
+	}
 	if err == nil {
 		err = s.setTimer(ctx, d.Schedule, next)
 	}
@@ -167,6 +172,26 @@ func (s *scheduler) tick(ctx context.Context, d due) error {
 		return nil // the schedule ends with the process, and Stop would wait for its retries
 	}
 	return err
+}
+
+// publishOnce may be called again for a tick until the next one, which can be later than an idempotency
+// key's usual window. A durable store keeps the key for that long. In memory, the scheduler remembers.
+func (s *scheduler) publishOnce(ctx context.Context, id scheduleID, at, next time.Time) error {
+	s.mu.Lock()
+	latest := s.published[id]
+	s.mu.Unlock()
+	if !s.durable && !at.After(latest) {
+		return nil
+	}
+	key := bus.IdempotencyKey("tick " + at.UTC().Format(time.RFC3339))
+	driver.SetAdjustment(&key, func(extra *driver.Extra) { extra.KeepKeyTo = next })
+	if err := s.ticks[id].Publish(ctx, Tick{At: at}, key); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.published[id] = at
+	return nil
 }
 
 func (s *scheduler) setTimer(ctx context.Context, id scheduleID, at time.Time) error {

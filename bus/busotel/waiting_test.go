@@ -67,3 +67,13 @@ func TestEachRetryAfterIsAnAttemptAndGivingUpIsNone(t *testing.T) {
 		}
 	})
 }
+
+func TestPendingTimersAreCountedForTheirPublisher(t *testing.T) {
+	a := newApp(t, bus.Store{})
+	p := a.publisher(a.client("orders", bus.ClientOptions{}), placed)
+	require.NoError(t, a.Start(t.Context()))
+	require.NoError(t, p.Publish(t.Context(), "93", bus.Timer("93"), bus.After(time.Hour)))
+	require.Subset(t, a.scrape(), map[string]float64{"plugbus_timers orders": 1})
+	require.NoError(t, p.Cancel(t.Context(), "93"))
+	require.Subset(t, a.scrape(), map[string]float64{"plugbus_timers orders": 0})
+}

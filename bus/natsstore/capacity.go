@@ -163,7 +163,7 @@ func (c *capacity) assumeEmpty(client driver.Client, subscriptions []*driver.Sub
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.clients[client.Name] == nil {
-		c.clients[client.Name] = &estimate{Account: backlog.Account{Name: client.Name, Limit: client.MaxBacklog, AtMostOnce: client.AtMostOnce}}
+		c.clients[client.Name] = &estimate{Account: backlog.Account{Name: client.Name, Limit: client.MaxBacklog, DropsWhenFull: client.AtMostOnce}}
 	}
 	assumed := c.clients[client.Name]
 	for _, s := range subscriptions {

@@ -184,7 +184,7 @@ func (c *capacity) replace(r *record, queued, dead int, start countStart) {
 		return
 	}
 	client.version, client.countedAt = r.Version, start.at
-	client.Name, client.Limit, client.AtMostOnce = r.name(), r.MaxBacklog, r.AtMostOnce
+	client.Name, client.Limit, client.DropsWhenFull = r.name(), r.MaxBacklog, r.AtMostOnce
 	client.Queued, client.Dead = queued+c.sentSince(start, r.Subscriptions), dead
 	client.Orphaned = nil
 	for _, orphan := range r.orphans() {

@@ -109,7 +109,7 @@ func (s *store) reserve(ctx context.Context, e *driver.Event, fromHandler bool, 
 	if s.Life.Err() != nil {
 		return driver.ErrStopped
 	}
-	if e.ChangesTimer() {
+	if !e.NeedsRoom() {
 		return nil
 	}
 	// A full stream refuses no handler, as handling events is what frees space. Its events wait in the outbox.

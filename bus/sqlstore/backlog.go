@@ -32,7 +32,7 @@ func (s *store) reserve(e *driver.Event, fromHandler bool, isRepeat func(*driver
 	if s.closed() {
 		return nil, driver.ErrStopped
 	}
-	if e.ChangesTimer() {
+	if !e.NeedsRoom() {
 		return nil, nil
 	}
 	if full, err := s.topics.Get(e.Topic).Check(fromHandler); err != nil {
@@ -43,6 +43,9 @@ func (s *store) reserve(e *driver.Event, fromHandler bool, isRepeat func(*driver
 		if !repeat {
 			return freed, err
 		}
+	}
+	if e.ChangesTimer() {
+		return nil, nil
 	}
 	topic := s.topics.Get(e.Topic)
 	topic.Reserve(1)

@@ -135,7 +135,7 @@ func (s *store) updateClients(records map[int64]*record) {
 		}
 		s.indexSubscriptions(c, r.subscriptions)
 		c.record = *r
-		c.account.Name, c.account.Limit, c.account.AtMostOnce = r.name, r.maxBacklog, r.atMostOnce
+		c.account.Name, c.account.Limit, c.account.DropsWhenFull = r.name, r.maxBacklog, r.atMostOnce
 		topics := c.updateOrphans(s.started && !s.closed())
 		if topics != nil && !c.off {
 			skipped[c.name] = topics

@@ -31,10 +31,10 @@ func HighWaterMark(limit int) int { return limit - limit/5 }
 
 // Account is one client's backlog.
 type Account struct {
-	Name       string
-	Limit      int
-	AtMostOnce bool     // it refuses no publisher; see Overflows. Memory sets it for a PerProcess client too
-	Orphaned   []string // the topics that count against it, and that no running process declares
+	Name          string
+	Limit         int
+	DropsWhenFull bool     // and refuses no publisher, as the client is AtMostOnce or PerProcess
+	Orphaned      []string // the topics that count against it, and that no running process declares
 
 	Queued, Dead int
 	Freed        notify.Notifier // see Shrunk
@@ -50,8 +50,8 @@ func (a *Account) Size() int { return a.Queued + a.Dead + a.reserved }
 // Reserved returns how many events are admitted and not yet queued.
 func (a *Account) Reserved() int { return a.reserved }
 
-// Overflows reports whether an AtMostOnce client must miss the next event.
-func (a *Account) Overflows() bool { return a.AtMostOnce && a.Queued+a.Dead >= a.Limit }
+// Overflows reports whether a client that drops when full must miss the next event.
+func (a *Account) Overflows() bool { return a.DropsWhenFull && a.Queued+a.Dead >= a.Limit }
 
 // Refuses reports whether one more event would pass the limit. A handler may go
 // on to twice the limit, so that follow-on events pass through a busy system.
@@ -60,7 +60,7 @@ func (a *Account) Refuses(fromHandler bool) bool {
 	if fromHandler {
 		size /= 2
 	}
-	return size >= a.Limit && !a.AtMostOnce
+	return size >= a.Limit && !a.DropsWhenFull
 }
 
 // Shrunk wakes the publishers that wait for this client. Call it when Queued or Dead has fallen.

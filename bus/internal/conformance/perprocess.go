@@ -231,6 +231,7 @@ func perProcessAcrossProcesses() map[string]func(*world) {
 			w.start()
 			w.publish("a", "1", "2", "3")
 			w.flush()
+			require.ErrorContains(w, w.bus.Pause(w.ctx, "elsewhere"), "does not run here")
 			require.Equal(w, bus.Stats{Client: "elsewhere", MaxBacklog: 1}, w.stats("elsewhere"))
 			require.Equal(w, bus.Stats{Client: "off", MaxBacklog: 1, Off: true}, w.stats("off"))
 		},
@@ -242,6 +243,7 @@ func perProcessAcrossProcesses() map[string]func(*world) {
 			r := w.listenHere("a")
 			w.start()
 			w.until("the orphan shows", func() bool { return len(w.stats("cache").Orphaned) == 1 })
+			require.Equal(w, 1, w.stats("cache").Backlog)
 			n, err := w.bus.Forget(w.ctx, "cache")
 			require.NoError(w, err)
 			require.Equal(w, 1, n)

@@ -165,6 +165,20 @@ func timers() map[string]func(*world) {
 			require.Equal(w, slices.Compact(slices.Clone(fired)), fired)
 		},
 
+		"TimersThatAreOverdueAtTheCommitFireInTheOrderOfTheirTimes": func(w *world) {
+			r, p := w.listen("c", "a"), w.publisher("a")
+			w.start()
+			require.NoError(w, bus.Transact(w.ctx, w.DB, func(ctx context.Context, _ *sql.Tx) error {
+				first := p.Publish(ctx, said("remind"), bus.Timer("remind"))
+				second := p.Publish(ctx, said("expire"), bus.Timer("expire"), bus.After(time.Millisecond))
+				<-w.soon().Done()
+				return errors.Join(first, second)
+			}))
+			w.advanceFake(time.Millisecond)
+			w.flush()
+			require.Equal(w, []string{"remind", "expire"}, r.texts())
+		},
+
 		"ManyInOneTransactionAllFire": func(w *world) {
 			const n = 2100
 			r, p := w.listen("c", "a"), w.publisher("a")
@@ -184,7 +198,7 @@ func timers() map[string]func(*world) {
 			require.Equal(w, 50, w.pendingTimers())
 		},
 
-		"TimersTakeNoRoomAndNeedNone": func(w *world) {
+		"TimersTakeNoRoomButAFullBacklogRefusesThem": func(w *world) {
 			var r recorder
 			w.handle("c", bus.ClientOptions{MaxBacklog: 3}, "a", r.record)
 			p := w.publisher("a")
@@ -193,9 +207,9 @@ func timers() map[string]func(*world) {
 			}
 			w.publish("a", "1", "2", "3")
 			require.ErrorIs(w, w.refusal("a"), bus.ErrFull)
-			w.setTimer(p, "at the limit", "x", muchLater)
+			require.ErrorIs(w, p.Publish(w.soon(), said("x"), bus.Timer("at the limit"), bus.After(muchLater)), bus.ErrFull)
 			require.NoError(w, p.Cancel(w.ctx, "before 0"))
-			require.Equal(w, 10, w.pendingTimers())
+			require.Equal(w, 9, w.pendingTimers())
 		},
 
 		"AllVersionsOfATopicShareItsTimers": func(w *world) {

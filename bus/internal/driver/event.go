@@ -48,6 +48,10 @@ func (e *Event) ChangesTimer() bool { return e.Extra != nil && e.Timer != nil }
 // Cancels reports whether this is no event for subscribers, but only the end of a timer.
 func (e *Event) Cancels() bool { return e.ChangesTimer() && e.Timer.Cancel }
 
+// NeedsRoom reports whether a full backlog refuses the event. It does refuse
+// a timer, or those that fall due could make a queue grow without bound.
+func (e *Event) NeedsRoom() bool { return !e.ChangesTimer() || !e.Timer.Cancel && !e.Timer.Renewed }
+
 // PublishedAt returns UnixNano as a time.
 func (e *Event) PublishedAt() time.Time { return time.Unix(0, e.UnixNano) }
 
@@ -93,7 +97,7 @@ type Extra struct {
 type Timer struct {
 	Name    string // any bytes
 	Cancel  bool
-	Renewed bool // its publisher sets it again at each start, so memory may lose it without a word
+	Renewed bool // its publisher sets it again at each start, and has only one. So memory may lose it without a word, and it needs no room
 }
 
 // JSON returns the payload for people to read. Stored bytes come back as they

@@ -77,6 +77,9 @@ func (s *Store) releaseDue() {
 		}
 		s.removeDelayed(first)
 		s.enqueue(first.Event)
+		if first.twice {
+			s.enqueue(first.Event)
+		}
 	}
 }
 
@@ -116,6 +119,7 @@ type delayedEvent struct {
 	*driver.Event
 	number uint64 // keeps events that are due together in order
 	index  int    // in the heap
+	twice  bool   // see Duplicate
 }
 
 func (e *delayedEvent) before(other *delayedEvent) bool {

@@ -21,8 +21,14 @@ func (s *Store) LastSeq() int64 {
 func (s *Store) Duplicate(e *driver.Event) {
 	s.lock()
 	defer s.mu.Unlock()
-	s.enqueueOrDelay(s.routeOf(e), e)
-	s.updateAlarm()
+	if !e.ChangesTimer() {
+		s.enqueueOrDelay(s.routeOf(e), e)
+		s.updateAlarm()
+	} else if pending := s.delayed.timers.byName[timerNameOf(e)]; pending != nil {
+		pending.twice = true // a second timer would replace it
+	} else {
+		s.enqueue(e)
+	}
 }
 
 // Withdrawn reports whether the event was a timer that has been cancelled or replaced.

@@ -85,7 +85,7 @@ func (s *Store) checkCapacity(r *route, e *driver.Event, fromHandler bool) (*bac
 			return nil, err
 		}
 	}
-	if !r.nearLimit || e.ChangesTimer() {
+	if !r.nearLimit || !e.NeedsRoom() {
 		return nil, nil
 	}
 	for _, t := range r.targets {

@@ -52,7 +52,7 @@ func (s *Store) Queue(client driver.Client) (driver.Queue, error) {
 	}
 	q := &Queue{
 		store: s, client: client, subscriptions: driver.Subscriptions{},
-		account: backlog.Account{Name: client.Name, Limit: client.MaxBacklog, AtMostOnce: client.AtMostOnce || client.PerProcess},
+		account: backlog.Account{Name: client.Name, Limit: client.MaxBacklog, DropsWhenFull: client.AtMostOnce || client.PerProcess},
 	}
 	if client.Workers == 1 && !s.options.Manual && !s.options.Fed {
 		q.scheduler = newSoloWorker(q)

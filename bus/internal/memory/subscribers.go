@@ -78,7 +78,7 @@ func (s *Store) enqueue(events ...*driver.Event) {
 			set.used++
 		}
 		for column, q := range set.queues {
-			if q.account.AtMostOnce && q.overflows() {
+			if q.account.DropsWhenFull && q.overflows() {
 				q.client.Dropped(set.used - from)
 			} else {
 				q.push(span{set.page, uint16(from), uint16(set.used), int32(column)})

@@ -61,7 +61,7 @@ func (s *Store) withdrawTimer(e *driver.Event) {
 	}
 	s.removeDelayed(pending)
 	if s.options.Manual {
-		s.withdrawn[pending.Event] = pending.Event != e // Duplicate replaces an event with itself
+		s.withdrawn[pending.Event] = true
 	}
 }
 

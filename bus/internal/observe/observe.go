@@ -3,6 +3,7 @@
 package observe
 
 import (
+	"log/slog"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -18,6 +19,7 @@ type Bus struct {
 	Client func(name string) any
 	// Now reads the bus's clock, which under bustest is the fake's.
 	Now func() time.Time
+	Log *slog.Logger
 	// AddObserver adds an observer, until the returned function is called.
 	AddObserver func(Observer) (remove func())
 }

@@ -25,10 +25,19 @@ func (s *store) Status(ctx context.Context) ([]driver.Status, error) {
 			all = append(all, status)
 			continue
 		}
-		status.Dead, status.Orphaned = all[i].Dead, all[i].Orphaned
-		all[i] = status
+		all[i] = withOrphan(status, all[i])
 	}
 	return all, err
+}
+
+// withOrphan adds the stored queue to a status, as that goes on filling, and can refuse publishers.
+func withOrphan(status, stored driver.Status) driver.Status {
+	status.Dead, status.Orphaned = stored.Dead, stored.Orphaned
+	status.Backlog += stored.Backlog
+	if stored.Backlog > 0 {
+		status.Oldest = stored.Oldest
+	}
+	return status
 }
 
 // adminOf returns the store that delivers to the client.
@@ -40,6 +49,9 @@ func (s *store) adminOf(client string) driver.Admin {
 }
 
 func (s *store) Pause(ctx context.Context, client string, paused bool) error {
+	if q := s.localQueue(client); q != nil && q.absent {
+		return fmt.Errorf("bus: client %q is PerProcess and does not run here, so only its own processes can pause or resume it", client)
+	}
 	return s.adminOf(client).Pause(ctx, client, paused)
 }
 

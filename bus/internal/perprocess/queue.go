@@ -17,18 +17,19 @@ func (s *store) Queue(client driver.Client) (driver.Queue, error) {
 	if err != nil {
 		return nil, err
 	}
+	q := &queue{Queue: inMemory.(*memory.Queue), store: s, client: client, absent: absent}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.queues[client.Name] = inMemory.(*memory.Queue)
-	return &queue{Queue: inMemory, store: s, client: client, absent: absent}, nil
+	s.queues[client.Name] = q
+	return q, nil
 }
 
 // queue is that of a PerProcess client.
 type queue struct {
-	driver.Queue // in memory
-	store        *store
-	client       driver.Client
-	absent       bool // it is off or runs elsewhere, so nothing is to be kept for it
+	*memory.Queue
+	store  *store
+	client driver.Client
+	absent bool // it is off or runs elsewhere, so nothing is to be kept for it
 }
 
 func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscription) error {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -55,7 +57,7 @@ type store struct {
 	following   atomic.Bool // the feed has a topic
 
 	mu     sync.Mutex
-	queues map[string]*memory.Queue // of the PerProcess clients
+	queues map[string]*queue // of the PerProcess clients
 }
 
 // localStore is the Sink.
@@ -74,7 +76,7 @@ func Wrap(durable Durable) driver.Store {
 	local := &localStore{Store: memory.New(memory.Options{Fed: true})}
 	return &store{
 		Durable: durable, local: local, feed: durable.NewFeed(local),
-		subscribing: notify.NewMutex(), queues: map[string]*memory.Queue{},
+		subscribing: notify.NewMutex(), queues: map[string]*queue{},
 	}
 }
 
@@ -85,19 +87,18 @@ func (s *store) Attach(log *slog.Logger, dropped driver.Dropped) error {
 	return s.local.Attach(log, dropped)
 }
 
-func (s *store) isLocal(client string) bool {
+func (s *store) isLocal(client string) bool { return s.localQueue(client) != nil }
+
+func (s *store) localQueue(client string) *queue {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.queues[client] != nil
+	return s.queues[client]
 }
 
-func (s *store) localQueues() (all []*memory.Queue) {
+func (s *store) localQueues() []*queue {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, q := range s.queues {
-		all = append(all, q)
-	}
-	return all
+	return slices.Collect(maps.Values(s.queues))
 }
 
 // Once leaves the refusal to memory, so that it is the same on every store.

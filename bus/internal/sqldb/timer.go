@@ -62,18 +62,18 @@ func lastChanges(events []*driver.Event) []*driver.Event {
 }
 
 // countAlike returns how many of the first changes can share their statements.
+// A cancellation never does, as a DELETE locks its rows in any order.
 func countAlike(changes []*driver.Event) int {
 	changes = changes[:min(len(changes), RowsPerInsert)]
-	first := changes[0]
 	for i, e := range changes {
-		if e.Origin != first.Origin || e.Cancels() != first.Cancels() {
-			return i
+		if e.Cancels() || e.Origin != changes[0].Origin {
+			return max(i, 1)
 		}
 	}
 	return len(changes)
 }
 
-// changeAlike makes changes that are from one publisher, and either all set or all cancel.
+// changeAlike cancels one timer, or sets several of one publisher.
 //
 // A pending timer may be from a deploy that knew other names of the topic. So a row
 // belongs to the topic if its own topic or its scope is any of the names known here.
@@ -101,10 +101,9 @@ func (s Session) changeAlike(changes []*driver.Event) error {
 // timerValues returns a row for SetTimers.
 func timerValues(e *driver.Event) []any {
 	key := timerKeyOf(e)
-	due := max(e.Due.UnixMicro(), time.Now().UnixMicro()) // most searches go back only a little
 	part := int64(Partition(e.Key, QueuePartitions))
 	messageID := rand.Text()[:ProcessLength] + "-"
-	return []any{[]byte(key.name), key.scope, e.Topic, e.Source, due, part, e.ID[:], messageID, Encode(e)}
+	return []any{[]byte(key.name), key.scope, e.Topic, e.Source, e.Due.UnixMicro(), part, e.ID[:], messageID, Encode(e)}
 }
 
 // FireTimers moves a batch of the timers that fell due after the given time, in Unix
