@@ -3,6 +3,7 @@ package buscron_test
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -15,6 +16,7 @@ import (
 	"github.com/plugbus/plugbus/bus/buscron"
 	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/bustest"
+	"github.com/plugbus/plugbus/bus/topology"
 )
 
 var (
@@ -65,6 +67,14 @@ func TestAdvanceBringsEachSchedulesTicks(t *testing.T) {
 		require.True(t, e.PublishedAt.Equal(e.Payload.At))
 		require.Equal(t, "cron", e.Source)
 		require.Equal(t, e.ID, e.Flow, "each tick begins a flow")
+	}
+}
+
+func TestTheGraphShowsWhoGetsTheTicks(t *testing.T) {
+	var graph strings.Builder
+	require.NoError(t, topology.Write(&graph, "mermaid", []busfx.Module{buscron.Module("cron", nightly), reportModule(nil)}))
+	for _, line := range []string{`m0["cron"]`, `m1["report"]`, `t1(["nightly"])`, "m0 --> t1", "t1 --> m1"} {
+		require.Contains(t, graph.String(), line)
 	}
 }
 

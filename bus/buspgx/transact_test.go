@@ -6,6 +6,7 @@ import (
 	"errors"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
@@ -294,5 +295,25 @@ func TestTheFirstPublishOnDatabaseSQLWorksWhileRowsAreOpen(t *testing.T) {
 			return rows.Err()
 		}))
 		a.holds("1", "2")
+	})
+}
+
+func TestTimersFollowTheCommit(t *testing.T) {
+	bothWays(t, allStores, func(a *app, transact transactFunc) {
+		pendingAfter := func(change func(context.Context) error, result error) int {
+			err := transact(a.ctx, a.pool, func(ctx context.Context, _ pgx.Tx) error { return errors.Join(change(ctx), result) })
+			require.ErrorIs(a, err, result)
+			stats, err := a.bus.Stats(a.ctx)
+			require.NoError(a, err)
+			return stats[0].Timers
+		}
+		set := func(ctx context.Context) error {
+			return a.booked.Publish(ctx, "x", bus.Timer("x"), bus.After(time.Hour))
+		}
+		cancel := func(ctx context.Context) error { return a.booked.Cancel(ctx, "x") }
+		require.Equal(a, 0, pendingAfter(set, errBroken))
+		require.Equal(a, 1, pendingAfter(set, nil))
+		require.Equal(a, 1, pendingAfter(cancel, errBroken))
+		require.Equal(a, 0, pendingAfter(cancel, nil))
 	})
 }

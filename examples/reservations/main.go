@@ -29,15 +29,16 @@ import (
 )
 
 type config struct {
-	addr, database, nightly string
-	hold                    time.Duration
+	addr, database string
+	hold           time.Duration
+	nightly        buscron.Schedule
 }
 
 func main() {
-	var c config
+	c := config{nightly: buscron.Schedule{Topic: summary.NightlyTopic, Zone: summary.Zone}}
 	flag.StringVar(&c.addr, "addr", "127.0.0.1:8080", "the address to listen on")
 	flag.StringVar(&c.database, "db", "reservations.db", "a SQLite file, or a postgres:// URL")
-	flag.StringVar(&c.nightly, "nightly", "0 3 * * *", "the summary's cron schedule, in "+summary.Zone)
+	flag.StringVar(&c.nightly.Cron, "nightly", "0 3 * * *", "the summary's cron schedule, in "+summary.Zone)
 	flag.DurationVar(&c.hold, "hold", 30*time.Second, "how long a reservation waits for its payment")
 	flag.Parse()
 	fx.New(app(c)).Run()
@@ -52,7 +53,7 @@ func app(c config) fx.Option {
 			booking.Module,
 			summary.Module,
 			live.Module,
-			buscron.Module("cron", buscron.Schedule{Topic: summary.NightlyTopic, Cron: c.nightly, Zone: summary.Zone}),
+			buscron.Module("cron", c.nightly),
 		),
 		fx.Invoke(serve), // last, so that it starts after the bus and stops before it
 	)

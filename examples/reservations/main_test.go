@@ -10,14 +10,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/plugbus/plugbus/bus/buscron"
 	"github.com/plugbus/plugbus/examples/reservations/internal/booking/bookingevents"
+	"github.com/plugbus/plugbus/examples/reservations/internal/summary"
 	"github.com/plugbus/plugbus/examples/reservations/internal/summary/summaryevents"
 	"github.com/plugbus/plugbus/internal/testenv/browsertest"
 )
 
 func TestPaymentOnAnotherReplicaCancelsTheExpiry(t *testing.T) {
 	t.Parallel()
-	a, b := startTwoReplicas(t, config{hold: time.Hour, nightly: "@daily"})
+	a, b := startTwoReplicas(t, config{hold: time.Hour, nightly: schedule("@daily")})
 	onA, onB := watch(a, bookingevents.ChangedTopic), watch(b, bookingevents.ChangedTopic)
 	guest := "Ada\r\n\nevent: reservation-changed\ndata: {}\n\n"
 
@@ -35,7 +37,7 @@ func TestPaymentOnAnotherReplicaCancelsTheExpiry(t *testing.T) {
 
 func TestEachReservationEndsOnceAndBothReplicasShowIt(t *testing.T) {
 	t.Parallel()
-	a, b := startTwoReplicas(t, config{hold: time.Second, nightly: "@daily"})
+	a, b := startTwoReplicas(t, config{hold: time.Second, nightly: schedule("@daily")})
 	onA, onB := watch(a, bookingevents.ChangedTopic), watch(b, bookingevents.ChangedTopic)
 
 	want := map[string][]string{}
@@ -70,7 +72,7 @@ func TestEachReservationEndsOnceAndBothReplicasShowIt(t *testing.T) {
 
 func TestEachTickHasOneSummaryOverBothReplicas(t *testing.T) {
 	t.Parallel()
-	a, b := startTwoReplicas(t, config{hold: time.Hour, nightly: "* * * * * *"})
+	a, b := startTwoReplicas(t, config{hold: time.Hour, nightly: schedule("* * * * * *")})
 	onA, onB := watch(a, summaryevents.SummaryTopic), watch(b, summaryevents.SummaryTopic)
 
 	// A slow machine may skip a tick, but none may repeat.
@@ -95,7 +97,7 @@ func TestEachTickHasOneSummaryOverBothReplicas(t *testing.T) {
 }
 
 func startOnSQLite(t *testing.T) *replica {
-	return startReplica(t, config{database: filepath.Join(t.TempDir(), "reservations.db"), hold: time.Hour, nightly: "* * * * * *"})
+	return startReplica(t, config{database: filepath.Join(t.TempDir(), "reservations.db"), hold: time.Hour, nightly: schedule("* * * * * *")})
 }
 
 func TestBadInputIsRefused(t *testing.T) {
@@ -120,4 +122,8 @@ func TestPageShowsUpdatesAsText(t *testing.T) {
 	page.Click("li button")
 	page.WaitForText("li", "<b>Ada</b>: paid")
 	page.WaitForText("#summary", "0 expired")
+}
+
+func schedule(withSeconds string) buscron.Schedule {
+	return buscron.Schedule{Topic: summary.NightlyTopic, Cron: withSeconds, Seconds: true, Zone: summary.Zone}
 }
