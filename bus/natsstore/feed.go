@@ -17,6 +17,13 @@ import (
 // feedPullBytes is how much of the feed may be on its way. It fits the largest message.
 const feedPullBytes = 4 << 20
 
+const (
+	// The feed moves past the events of other topics four times in each retention, and at least every maxSkipEvery.
+	maxSkipEvery = time.Second
+	// placeLifetime is how long the feed assumes that pruning has not passed it, after it has looked.
+	placeLifetime = minRetention / 4
+)
+
 // feed implements perprocess.Feed, with one consumer for all its topics and partitions.
 type feed struct {
 	store *store
@@ -27,7 +34,6 @@ type feed struct {
 	topics  []string
 	last    checkpoint         // the latest message that it has passed
 	since   time.Time          // replaces last, until NATS is up for the first time
-	behind  bool               // the server had more when it sent the latest message
 	restart context.CancelFunc // ends the consumer, so that the next has the present topics
 }
 
@@ -57,7 +63,10 @@ func (f *feed) Follow(ctx context.Context, topics []string) error {
 			f.restart()
 		}
 	}
-	f.start.Do(func() { s.Go(f.run) })
+	f.start.Do(func() {
+		s.Go(f.run)
+		s.Go(f.keepSkipping)
+	})
 	return nil
 }
 
@@ -74,13 +83,12 @@ type feedState struct {
 	topics  int
 	last    checkpoint
 	since   time.Time
-	behind  bool
 }
 
 func (f *feed) state() feedState {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	state := feedState{topics: len(f.topics), last: f.last, since: f.since, behind: f.behind}
+	state := feedState{topics: len(f.topics), last: f.last, since: f.since}
 	topics := f.topics
 	if slices.Contains(topics, driver.AllTopics) { // the server refuses filters that overlap
 		topics = []string{driver.AllTopics}
@@ -94,7 +102,7 @@ func (f *feed) state() feedState {
 // reachEnd waits until the feed has passed all that the stream has now.
 func (f *feed) reachEnd(ctx context.Context) error {
 	end, err := f.store.lastCheckpoint(ctx)
-	for pause := minFlushPoll; err == nil && f.state().last.Seq < end.Seq; pause = min(2*pause, maxFlushPoll) {
+	for pause := minFlushPoll; err == nil && !f.hasPassed(end); pause = min(2*pause, maxFlushPoll) {
 		var skipped bool
 		skipped, err = f.skipToEnd(ctx)
 		switch {
@@ -109,6 +117,22 @@ func (f *feed) reachEnd(ctx context.Context) error {
 	return err
 }
 
+// hasPassed compares the times too, as after a loss a new message may have a number that the feed has passed.
+func (f *feed) hasPassed(c checkpoint) bool {
+	last := f.state().last
+	return last.Seq >= c.Seq && !last.At.Before(c.At)
+}
+
+// keepSkipping keeps a feed whose topics are quiet ahead of pruning, as every pruned message that it has not passed counts as dropped.
+func (f *feed) keepSkipping(life context.Context) {
+	s := f.store
+	for notify.Sleep(life, min(max(s.options.Retention, minRetention)/4, maxSkipEvery)) {
+		if s.server.conn.IsConnected() && !s.setup.pending() {
+			_, _ = f.skipToEnd(life) // run reports a server that fails
+		}
+	}
+}
+
 // skipToEnd moves to the end of the stream, unless there is a message on the way that the feed must read.
 func (f *feed) skipToEnd(ctx context.Context) (skipped bool, err error) {
 	s, before := f.store, f.state()
@@ -119,6 +143,9 @@ func (f *feed) skipToEnd(ctx context.Context) (skipped bool, err error) {
 	// Moving on would hide a loss from findPlace.
 	if lost, err := s.server.hasLost(ctx, s.layout.events(), stream, before.last); lost || err != nil {
 		return false, err
+	}
+	if before.last.Seq == stream.LastSeq {
+		return true, nil
 	}
 	for _, filter := range before.filters {
 		unread, err := s.server.get(ctx, s.layout.events(), query{Seq: before.last.Seq + 1, Next: filter})
@@ -131,8 +158,17 @@ func (f *feed) skipToEnd(ctx context.Context) (skipped bool, err error) {
 	if len(f.topics) != before.topics || f.last != before.last {
 		return false, nil
 	}
+	f.passPruned(stream.FirstSeq)
 	f.last.raise(checkpoint{stream.LastSeq, stream.LastTime})
 	return true, nil
+}
+
+// passPruned moves up to the stream's first message, and counts those that are gone. It needs f.mu.
+func (f *feed) passPruned(first uint64) {
+	if first > f.last.Seq+1 {
+		f.sink.Miss(driver.AllTopics, int(first-f.last.Seq-1))
+		f.last.Seq = first - 1
+	}
 }
 
 func (f *feed) run(life context.Context) {
@@ -155,6 +191,7 @@ func (f *feed) consume(ctx context.Context) error {
 	if s.setup.pending() {
 		return errOffline
 	}
+	placedAt := time.Now()
 	if err := f.findPlace(ctx); err != nil {
 		return err
 	}
@@ -170,20 +207,28 @@ func (f *feed) consume(ctx context.Context) error {
 	}
 	defer puller.close()
 
-	receive := withoutGaps(func(m *nats.Msg, meta *nats.MsgMetadata) { f.pass(ctx, m, meta) })
-	for {
-		result, err := puller.pull(ctx, pull{messages: maxAhead, bytes: feedPullBytes}, receive)
-		switch {
-		case err != nil:
-		case result.expired: // pruning must not pass a feed only because its topics are quiet
-			_, err = f.skipToEnd(ctx)
-		case f.state().behind:
-			err = f.findPlace(ctx)
+	pass := withoutGaps(func(m *nats.Msg, meta *nats.MsgMetadata) { f.pass(ctx, m, meta) })
+	receive := func(m *nats.Msg) error {
+		// A consumer passes over pruned messages without a sign, just as over those of other topics.
+		if time.Since(placedAt) > placeLifetime && !f.isNext(m) {
+			placedAt = time.Now()
+			if err := f.findPlace(ctx); err != nil {
+				return err
+			}
 		}
-		if err != nil {
+		return pass(m)
+	}
+	for {
+		if _, err := puller.pull(ctx, pull{messages: maxAhead, bytes: feedPullBytes}, receive); err != nil {
 			return err
 		}
 	}
+}
+
+// isNext reports whether the feed has passed all of the stream before the message.
+func (f *feed) isNext(m *nats.Msg) bool {
+	meta, err := m.Metadata()
+	return err == nil && meta.Sequence.Stream <= f.state().last.Seq+1
 }
 
 // findPlace goes back if the server has lost the feed's latest message, as new ones then
@@ -195,16 +240,13 @@ func (f *feed) findPlace(ctx context.Context) error {
 		return err
 	}
 	lost, err := s.server.hasLost(ctx, s.layout.events(), stream, before.last)
-	place, pruned := before.last, 0
+	place := before.last
 	switch {
 	case err != nil:
 	case lost:
 		place, err = s.checkpointBefore(ctx, before.last.At.Add(time.Nanosecond))
 	case !before.since.IsZero():
 		place, err = s.checkpointBefore(ctx, before.since)
-	case stream.FirstSeq > place.Seq+1:
-		pruned = int(stream.FirstSeq - place.Seq - 1)
-		place.Seq = stream.FirstSeq - 1
 	}
 	if err != nil {
 		return err
@@ -216,9 +258,7 @@ func (f *feed) findPlace(ctx context.Context) error {
 		return nil
 	}
 	f.last, f.since = place, time.Time{}
-	if pruned > 0 {
-		f.sink.Miss(driver.AllTopics, pruned)
-	}
+	f.passPruned(stream.FirstSeq)
 	return nil
 }
 
@@ -233,7 +273,7 @@ func (f *feed) pass(ctx context.Context, m *nats.Msg, meta *nats.MsgMetadata) {
 	if ctx.Err() != nil || at.Seq <= f.last.Seq {
 		return
 	}
-	f.last, f.behind = at, meta.NumPending > 0
+	f.last = at
 	if e.malformed != nil {
 		f.sink.Miss(topic, 1)
 		return

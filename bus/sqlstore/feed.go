@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +20,9 @@ import (
 // maxRewind is the most events that a feed goes back after a failover or a restore.
 const maxRewind = 1_000_000
 
+// unknownSeq is feed.counted until the first event, if neither the table nor its sequence shows where the numbers stand.
+const unknownSeq = math.MaxInt64
+
 // feed implements perprocess.Feed. It reads plugbus_events in order, and writes nothing of its own.
 type feed struct {
 	store   *store
@@ -29,6 +33,7 @@ type feed struct {
 
 	reading    notify.Mutex // guards the rest
 	last       feedCursor
+	counted    int64     // only a missing event above this seq is a new loss
 	instance   string    // of the database, at the latest read
 	startedAt  time.Time // zero before the first topic
 	caughtUpAt time.Time
@@ -91,7 +96,7 @@ func (f *feed) keepReading(life context.Context) {
 			continue
 		}
 		notify.Sleep(life, batchPause(read))
-		f.readNow.Wait(life, feedEvery)
+		f.readNow.Wait(life, min(feedEvery, f.safeLag()/4))
 	}
 }
 
@@ -111,7 +116,7 @@ func (f *feed) readToEnd(ctx context.Context) (read int, err error) {
 func (f *feed) readPage(tx sqldb.Session) (read int, err error) {
 	s, began := f.store, time.Now()
 	if f.startedAt.IsZero() {
-		if err := f.moveTo(tx.Row("FeedStart")); err != nil {
+		if err := f.moveToEnd(tx); err != nil {
 			return 0, err
 		}
 		f.startedAt, f.caughtUpAt = began, began
@@ -140,13 +145,19 @@ func (f *feed) readPage(tx sqldb.Session) (read int, err error) {
 	return read, err
 }
 
-func (f *feed) hasLagged() bool { return f.lagged || time.Since(f.caughtUpAt) > f.store.retention }
+// safeLag is how long a released event is kept at least; see notePrunable.
+func (f *feed) safeLag() time.Duration { return max(f.store.retention, minPruneEvery) }
+
+func (f *feed) hasLagged() bool { return f.lagged || time.Since(f.caughtUpAt) > f.safeLag() }
 
 // pass offers the row's event, if it is of the feed's topics, and moves the cursor to it.
 func (f *feed) pass(seq int64, row sqldb.EventRow) {
 	// PostgreSQL also skips numbers, so a gap alone is no loss.
-	if gap := seq - f.last.seq - 1; gap > 0 && f.last.seq > 0 && f.hasLagged() {
+	if gap := seq - 1 - f.counted; gap > 0 && f.hasLagged() {
 		f.sink.Miss(driver.AllTopics, int(gap))
+	}
+	if seq > f.counted || f.counted == unknownSeq {
+		f.counted = seq
 	}
 	f.last = feedCursor{seq, row.ID}
 	if row.Envelope == nil {
@@ -172,13 +183,41 @@ func (f *feed) rewindIfGoneBack(tx sqldb.Session) error {
 	}
 	replaced := f.instance != "" && f.instance != instance
 	pruned := id == nil && seqIsUsed && !replaced
-	if f.last.seq > 0 && !pruned && !bytes.Equal(id, f.last.id) {
-		since := max(f.startedAt.UnixMicro(), f.caughtUpAt.Add(-timestampMargin).UnixMicro())
-		if err := f.moveTo(tx.Row("FeedRewind", since, maxRewind)); err != nil {
+	intact := id != nil && bytes.Equal(id, f.last.id)
+	if !intact && !pruned {
+		if err := f.rewind(tx); err != nil {
 			return err
 		}
 	}
 	f.instance = instance
+	return nil
+}
+
+func (f *feed) rewind(tx sqldb.Session) error {
+	var used sql.NullInt64
+	if err := tx.Row("LastSeqUsed").Scan(&used); err != nil {
+		return err
+	}
+	if used.Valid {
+		f.counted = min(f.counted, used.Int64)
+	}
+	since := max(f.startedAt.UnixMicro(), f.caughtUpAt.Add(-timestampMargin).UnixMicro())
+	return f.moveTo(tx.Row("FeedRewind", since, maxRewind))
+}
+
+// moveToEnd begins after the newest event. Later ones may have been pruned already, and those are no loss.
+func (f *feed) moveToEnd(tx sqldb.Session) error {
+	var used sql.NullInt64
+	if err := tx.Row("LastSeqUsed").Scan(&used); err != nil {
+		return err
+	}
+	if err := f.moveTo(tx.Row("FeedStart")); err != nil {
+		return err
+	}
+	f.counted = unknownSeq
+	if used.Valid || f.last.seq > 0 {
+		f.counted = max(f.last.seq, used.Int64)
+	}
 	return nil
 }
 

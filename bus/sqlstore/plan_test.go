@@ -1,13 +1,16 @@
 package sqlstore
 
 import (
+	"errors"
 	"math"
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
@@ -36,8 +39,13 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 		"plugbus_queue":  `(client, seq, part, topic) SELECT 1, n + 100, 0, 'a'`,
 		"plugbus_inbox":  `SELECT int8send(n), 'c', 0`,
 		"plugbus_relay":  `(due, message_id, envelope) SELECT 0, '', ''`,
+		// The timers of the scope "a" are due, and the others are not.
+		"plugbus_timers": `SELECT n::text::bytea, scope, scope, 'c', due + n, 0, '', '', ''`,
 	} {
 		fill = `INSERT INTO ` + table + ` ` + fill + ` FROM generate_series(1::bigint, ` + rows + `) n`
+		if table == "plugbus_timers" {
+			fill += `, (VALUES ('a', 0), ('b', 9000000000000000), ('c', 9000000000000000)) v (scope, due)`
+		}
 		run(`ALTER TABLE ` + table + ` SET (autovacuum_enabled = false, vacuum_truncate = false)`)
 		run(fill)
 		run(`DELETE FROM ` + table)
@@ -96,9 +104,44 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 		}
 		return err
 	})
+
+	// The searches come first, as they would pass over the entries of deleted rows.
+	now := time.Now().UnixMicro()
+	for _, from := range []int64{0, now - 1} { // with due timers and without
+		measure("poll", 10, func(tx sqldb.Session) error { return tx.Exec("PollEvents", now, 0, 0, from) })
+	}
+	measure("find what is due", 10, func(tx sqldb.Session) error { return tx.Exec("AnyDue", now) })
+	measure("find the next timer", 10, func(tx sqldb.Session) error { return tx.Exec("NextRelayDue", now) })
+	// A transaction of the app's has the default settings, but for PreferIndexes.
+	const inApps = `RESET ALL; SET LOCAL enable_seqscan = off;`
+	for i, settings := range []string{`SELECT 1`, inApps, inApps + `SET LOCAL plan_cache_mode = force_generic_plan`} {
+		for _, change := range []string{"set", "cancel"} {
+			measure(change+" timers after "+settings, 200, func(tx sqldb.Session) error {
+				_, err := tx.Raw(settings)
+				return errors.Join(err, tx.ChangeTimers(timerChanges(9000+100*i, 100, change == "cancel")))
+			})
+		}
+	}
+	for _, query := range []sqldb.Query{"TimersToOutbox", "TimersToRelay"} {
+		measure("run "+string(query), 100, func(tx sqldb.Session) error {
+			n, err := tx.Count(query, 0, now, 100)
+			assert.Equal(t, 100, n)
+			return err
+		})
+	}
 	measure("release", releaseBatch, func(tx sqldb.Session) error {
 		n, err := release(tx)
 		assert.Equal(t, releaseBatch, n)
 		return err
 	})
+}
+
+// timerChanges sets or cancels n timers of the topic "b", whose names are the numbers from first on.
+func timerChanges(first, n int, cancel bool) (events []*driver.Event) {
+	origin := &driver.Origin{Topic: "b", TopicNames: []string{"b"}}
+	for i := range n {
+		timer := &driver.Timer{Name: strconv.Itoa(first + i), Cancel: cancel}
+		events = append(events, &driver.Event{Origin: origin, Extra: &driver.Extra{Timer: timer, Due: time.Now().Add(time.Hour)}})
+	}
+	return events
 }

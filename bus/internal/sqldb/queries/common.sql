@@ -20,6 +20,7 @@
 --   RaiseCounter    adds 1 to a counter that a rollback to a savepoint takes back, and returns it
 --   ReleaseDue      (now, limit) numbers the outbox's due events, in order, and changes or returns a row for each
 --   FireTimers      (insertion) completes an INSERT … SELECT with the first $3 of {DueTimers $1 | $2}, and deletes them or has DeleteFiredTimers
+--   LastSeq         the highest seq that an event has been given, even if it is pruned, or NULL if this role may not see it
 --   Placeholder     the sign before a parameter's number
 --   LeaseLength     how long a lease lasts without a renewal
 --   Now             the database's clock
@@ -157,7 +158,9 @@ INSERT INTO plugbus_timers (name, scope, topic, source, due, part, event_id, mes
 ON CONFLICT (name, scope) DO UPDATE SET topic = excluded.topic, source = excluded.source, due = excluded.due, part = excluded.part,
     event_id = excluded.event_id, message_id = excluded.message_id, envelope = excluded.envelope
 -- name: DeleteTimers (the topic's names as for AmongNames, a scope to leave alone, one row of timers' names)
-DELETE FROM plugbus_timers WHERE ({AmongNames topic | $1} OR {AmongNames scope | $1}) AND scope <> $2 AND name IN {?}
+DELETE FROM plugbus_timers WHERE {OfTopic} AND name IN {?}
+-- fragment: OfTopic tests a timer against the first two arguments of DeleteTimers.
+({AmongNames topic | $1} OR {AmongNames scope | $1}) AND scope <> $2
 -- fragment: AmongNames (column | list) tests for one of the names in a list such as ",paid,shipped,".
 replace(@2, ',' || @1 || ',', '') <> @2
 -- fragment: DueTimers (after | now) is the timers that have fallen due between those times.
@@ -245,6 +248,8 @@ SELECT EXISTS (SELECT 1 FROM plugbus_events WHERE seq > (SELECT max(seq) FROM pl
 
 -- name: FeedStart
 SELECT seq, event_id FROM {Newest}
+-- name: LastSeqUsed
+SELECT {LastSeq}
 -- name: FeedRewind (time, number of events) returns the event before the first since that time, among so many newest.
 SELECT seq, event_id FROM plugbus_events WHERE seq < coalesce((SELECT seq FROM plugbus_events
     WHERE seq > (SELECT max(seq) FROM plugbus_events) - $2 AND dated >= $1 ORDER BY seq LIMIT 1), 9223372036854775807) ORDER BY seq DESC LIMIT 1
@@ -429,8 +434,9 @@ DELETE FROM plugbus_members WHERE lease NOT IN (SELECT id FROM plugbus_leases)
 -- name: InsertRelay (rows)
 INSERT INTO plugbus_relay (due, message_id, envelope) VALUES {?}
 -- name: NextRelayDue (after) includes the timers, and also reports whether one is due by then.
-SELECT min(due), {Exists {DueTimers 0 | $1}}
-FROM (SELECT min(due) AS due FROM plugbus_relay WHERE due > $1 UNION ALL SELECT min(due) FROM plugbus_timers WHERE due > $1) d
+SELECT min(due), {Exists {DueTimers 0 | $1}} FROM ({NextDue plugbus_relay} UNION ALL {NextDue plugbus_timers}) d
+-- fragment: NextDue (table). For min(due), PostgreSQL reads every later row of a table that it thinks empty.
+SELECT (SELECT due FROM @1 WHERE due > $1 ORDER BY due LIMIT 1) AS due
 -- name: ReadRelay (now, limit)
 SELECT id, message_id, envelope FROM plugbus_relay WHERE due <= $1 ORDER BY due, id LIMIT $2
 -- name: RelayTokens (ids)

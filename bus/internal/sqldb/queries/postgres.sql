@@ -47,6 +47,9 @@ UPDATE plugbus_locks SET base = 0
 -- Another or a restarted server has another start time, a copied database another oid, and a restored row another xmin.
 (SELECT concat_ws(' ', (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint,
     (SELECT oid FROM pg_database WHERE datname = current_database()), xmin) FROM plugbus_schema WHERE version = 1)
+-- fragment: LastSeq. Inserts need no right to the sequence, so the role may have none.
+(SELECT coalesce(pg_sequence_last_value(s::regclass), 0) FROM pg_get_serial_sequence(pg_typeof(NULL::plugbus_events)::text, 'seq') s
+    WHERE has_sequence_privilege(s, 'SELECT, USAGE'))
 -- name: ReadInstance
 SELECT {InstanceName}, {Identity}, (SELECT base FROM plugbus_locks), ''
 -- fragment: ReadOnly
@@ -114,6 +117,10 @@ WITH taken AS (DELETE FROM plugbus_outbox WHERE @1 RETURNING *),
     concerned AS MATERIALIZED (SELECT client, topic FROM plugbus_subscriptions s WHERE {Concerned numbered}),
     queued AS ({FanOut concerned s, numbered e WHERE TRUE} ORDER BY s.client, e.seq ON CONFLICT DO NOTHING)
 SELECT 1 FROM numbered
+-- name: DeleteTimers locks the rows in the order of their names, as SetTimers does. A plain DELETE may take any order, and deadlock.
+-- It finds them again by name, as a row that it has waited for has a new ctid.
+WITH locked AS (SELECT name FROM plugbus_timers WHERE {OfTopic} AND name IN {?} ORDER BY name, scope FOR UPDATE)
+DELETE FROM plugbus_timers WHERE {OfTopic} AND name {InRows SELECT name FROM locked}
 -- fragment: FireTimers skips a timer that an open transaction is moving or cancelling.
 WITH fired AS (DELETE FROM plugbus_timers WHERE {Among ctid | {DueTimers $1 | $2} ORDER BY due LIMIT $3 {SkipLocked}} RETURNING *)
 @1 FROM fired ORDER BY due

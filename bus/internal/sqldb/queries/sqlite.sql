@@ -76,8 +76,10 @@ SELECT {InstanceName}, {Identity}, 0, {Path}
 UPDATE plugbus_leases SET expires_at = expires_at + 1 WHERE {LeaseCheck} RETURNING expires_at
 -- name: NewestEvent
 SELECT seq, hex(event_id) FROM plugbus_events ORDER BY seq DESC LIMIT 1
+-- fragment: LastSeq
+coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'plugbus_events'), 0)
 -- fragment: SeqIsUsed
-coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'plugbus_events'), 0) >= $1
+{LastSeq} >= $1
 -- fragment: LeaseCheck
 id = $1 AND expires_at >= $2
 -- fragment: EventCheck. An event that is gone was pruned, unless sqlite_sequence has gone back before its number.
