@@ -17,13 +17,6 @@ import (
 // feedPullBytes is how much of the feed may be on its way. It fits the largest message.
 const feedPullBytes = 4 << 20
 
-const (
-	// The feed moves past the events of other topics four times in each retention, and at least every maxSkipEvery.
-	maxSkipEvery = time.Second
-	// placeLifetime is how long the feed assumes that pruning has not passed it, after it has looked.
-	placeLifetime = minRetention / 4
-)
-
 // feed implements perprocess.Feed, with one consumer for all its topics and partitions.
 type feed struct {
 	store *store

@@ -68,6 +68,10 @@ const (
 	clockSkew = time.Hour
 	// minRetention gives every process's feed the time to read an event.
 	minRetention = 500 * time.Millisecond
+	// The feed moves past the events of other topics four times in each retention, and at least every maxSkipEvery.
+	maxSkipEvery = time.Second
+	// placeLifetime is how long the feed assumes that pruning has not passed it, after it has looked.
+	placeLifetime = minRetention / 4
 	// Pruning runs every half of the retention, or sooner if the stream is full, within these bounds.
 	minPruneEvery, maxPruneEvery = 250 * time.Millisecond, time.Minute
 

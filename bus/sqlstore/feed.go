@@ -57,7 +57,8 @@ func (f *feed) follows(topic string) bool { return f.topics[topic] || f.topics[d
 
 func (f *feed) Follow(ctx context.Context, topics []string) error {
 	s := f.store
-	if err := f.CatchUp(ctx); err != nil {
+	// Due timers stay, as for any new subscription: modules that are yet to subscribe must get them too.
+	if err := f.catchUp(ctx, false); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -73,11 +74,13 @@ func (f *feed) Follow(ctx context.Context, topics []string) error {
 	return nil
 }
 
-func (f *feed) CatchUp(ctx context.Context) error {
+func (f *feed) CatchUp(ctx context.Context) error { return f.catchUp(ctx, true) }
+
+func (f *feed) catchUp(ctx context.Context, withTimers bool) error {
 	if f.store.closed() {
 		return driver.ErrStopped
 	}
-	if err := f.store.releaseAllDue(ctx); err != nil {
+	if err := f.store.releaseAllDue(ctx, withTimers); err != nil {
 		return err
 	}
 	_, err := f.readToEnd(ctx)

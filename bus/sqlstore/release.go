@@ -49,13 +49,14 @@ func (s *store) commitRelease(ctx context.Context, delayed bool) (n int, err err
 	return s.DB.WriteAtOnce(ctx, sqldb.LockOutbox, step)
 }
 
-// releaseAllDue releases the events and timers that are committed and due, without waiting
+// releaseAllDue releases the events that are committed and due, without waiting
 // for keepReleasing, which may not run yet. It writes only if there are any.
-func (s *store) releaseAllDue(ctx context.Context) error {
+func (s *store) releaseAllDue(ctx context.Context, withTimers bool) error {
 	var due dueIn
 	err := s.DB.Read(ctx, func(tx sqldb.Session) error {
 		return tx.Row("AnyDue", time.Now().UnixMicro()).Scan(&due.outbox, &due.timers)
 	})
+	due.timers = due.timers && withTimers
 	for fired := sqldb.TimerBatch; due.timers && fired == sqldb.TimerBatch && err == nil; {
 		fired, err = s.fireTimers(ctx, 0)
 	}

@@ -243,6 +243,19 @@ func timersAcrossProcesses() map[string]func(*world) {
 			require.Zero(w, w.pendingTimers())
 		},
 
+		"AnOverdueTimerWaitsForTheModulesOfANewProcess": func(w *world) {
+			const delay = 500 * time.Millisecond
+			w.setTimer(w.publisher("a"), "t", "overdue", delay)
+			w.reopen()
+			time.Sleep(delay)
+			want := slices.Repeat([]string{"overdue"}, w.pendingTimers()) // a slow first process has fired it, to nobody
+			w.listenHere("other")
+			r := w.listen("new", "a")
+			w.start()
+			w.flush()
+			require.ElementsMatch(w, want, r.texts())
+		},
+
 		"ReplicasFireEachTimerOnce": func(w *world) {
 			var r recorder
 			other := w.another()

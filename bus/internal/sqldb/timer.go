@@ -62,18 +62,18 @@ func lastChanges(events []*driver.Event) []*driver.Event {
 }
 
 // countAlike returns how many of the first changes can share their statements.
-// A cancellation never does, as a DELETE locks its rows in any order.
 func countAlike(changes []*driver.Event) int {
 	changes = changes[:min(len(changes), RowsPerInsert)]
+	first := changes[0]
 	for i, e := range changes {
-		if e.Cancels() || e.Origin != changes[0].Origin {
-			return max(i, 1)
+		if e.Origin != first.Origin || e.Cancels() != first.Cancels() {
+			return i
 		}
 	}
 	return len(changes)
 }
 
-// changeAlike cancels one timer, or sets several of one publisher.
+// changeAlike makes changes that are from one publisher, and either all set or all cancel.
 //
 // A pending timer may be from a deploy that knew other names of the topic. So a row
 // belongs to the topic if its own topic or its scope is any of the names known here.
