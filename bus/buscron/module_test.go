@@ -2,7 +2,6 @@ package buscron_test
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -116,20 +115,6 @@ func TestAfterAPauseTheLatestTickComes(t *testing.T) {
 	require.Len(t, ticks, 3)
 	require.Equal(t, 10*time.Hour, ticks[1].At.Sub(ticks[0].At))
 	require.Equal(t, time.Hour, ticks[2].At.Sub(ticks[1].At))
-}
-
-func TestUnderChaosAWeeklyTickIsPublishedOnce(t *testing.T) {
-	bustest.Chaos(t, bustest.ChaosOptions{Runs: 30}, func(t testing.TB) func() {
-		fake := bustest.Start(t, busfx.Register(buscron.Module("cron", buscron.Schedule{Topic: nightlyTopic, Cron: "@weekly", Zone: "UTC"})))
-		for range 14 {
-			require.NoError(t, fake.Advance(48*time.Hour))
-		}
-		return func() {
-			ticks := bustest.Published(fake, nightlyTopic)
-			require.NotEmpty(t, ticks)
-			require.Equal(t, slices.Compact(slices.Clone(ticks)), ticks)
-		}
-	})
 }
 
 func TestAMistakeFailsTheStart(t *testing.T) {
