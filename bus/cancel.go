@@ -14,8 +14,5 @@ import (
 // should check that the timeout still applies.
 func (p *Publisher[T]) Cancel(ctx context.Context, name string) error {
 	e := &driver.Event{Origin: p.origin, Extra: &driver.Extra{Timer: &driver.Timer{Name: name, Cancel: true}}}
-	if err := checkExtra(e.Extra); err != nil {
-		return cannotPublish(e, err)
-	}
-	return p.bus.stageOrRelease(ctx, scopeOf(ctx), e)
+	return p.bus.submit(ctx, scopeOf(ctx), e, nil)
 }

@@ -162,19 +162,14 @@ func (b *Bus) stamp(e *driver.Event, s scope, options []PublishOption) {
 	}
 }
 
-// submit checks and encodes a stamped event, and passes it on.
+// submit gives a stamped event, or a cancellation, to the innermost open work, or else to the store.
 func (b *Bus) submit(ctx context.Context, s scope, e *driver.Event, encode driver.EncodeFunc) error {
 	if err := prepare(e, encode); err != nil {
 		return cannotPublish(e, err)
 	}
-	if s.attempt != nil {
+	if s.attempt != nil && !e.Cancels() {
 		b.loops.Published(s.attempt.client().name, s.cause(), e)
 	}
-	return b.stageOrRelease(ctx, s, e)
-}
-
-// stageOrRelease gives the event to the innermost open work, or else to the store.
-func (b *Bus) stageOrRelease(ctx context.Context, s scope, e *driver.Event) error {
 	if s.tx != nil {
 		if staged, err := s.tx.Stage(ctx, &b.transactions, e); staged {
 			return err

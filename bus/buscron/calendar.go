@@ -46,7 +46,7 @@ func parseCalendar(expression string, seconds bool, zoneName string) (calendar, 
 	if seconds {
 		fields |= cron.Second
 	}
-	parser := cron.NewParser(fields | cron.Descriptor | cron.Extended | cron.DowOrDom).WithMaxSearchYears(maxYearsApart)
+	parser := cron.MustNewParser(fields | cron.Descriptor | cron.Extended | cron.DowOrDom).WithMaxSearchYears(maxYearsApart)
 	parsed, err := parser.Parse(expression)
 	if err != nil {
 		return calendar{}, fmt.Errorf(`%w; write the minute, hour, day, month and weekday, as in "30 2 * * MON-FRI", after the second if Seconds is set`, err)
