@@ -23,6 +23,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
 // maxSchemaName is the length at which PostgreSQL truncates a name, which could make two schemas one.
@@ -50,6 +51,7 @@ type DB struct {
 
 	instance   atomic.Pointer[instance]
 	file       atomic.Pointer[watchedFile] // nil unless the database is a file that can be watched
+	reopening  notify.Mutex                // see reopenIfReplaced
 	readOnlyAt atomic.Pointer[time.Time]   // when a pooled connection last proved read-only
 	outageAt   atomic.Pointer[time.Time]   // when the database last proved down or full
 	diagnosis  diagnosis
@@ -69,7 +71,7 @@ func Open(ctx context.Context, pool *sql.DB, options Options) (*DB, error) {
 	if err := pool.PingContext(ctx); err != nil {
 		return nil, fmt.Errorf("reaching the database: %w", err)
 	}
-	db := &DB{Pool: pool, manualSchema: options.ManualSchema}
+	db := &DB{Pool: pool, manualSchema: options.ManualSchema, reopening: notify.NewMutex()}
 	db.watchdog.calls = map[*call]struct{}{}
 	closedBefore := pool.Stats().MaxIdleClosed
 	if err := db.detectDialect(ctx); err != nil {

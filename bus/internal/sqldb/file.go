@@ -42,14 +42,23 @@ func (db *DB) fileReplaced() (replaced bool, now *watchedFile) {
 // reopenIfReplaced closes every connection if the file was replaced, so that the
 // pool opens the new one. The caller must not be using a connection.
 func (db *DB) reopenIfReplaced(ctx context.Context) error {
-	replaced, now := db.fileReplaced()
-	if !replaced {
+	if replaced, _ := db.fileReplaced(); !replaced {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, discardTimeout)
 	defer cancel()
+	// One caller at a time. The pool would open a new connection for another that waits, and so never be empty.
+	if err := db.reopening.Do(ctx, func() error { return db.closeAll(ctx) }); err != nil {
+		return db.noteOutage(errFileReplaced)
+	}
+	return nil
+}
+
+// closeAll empties the pool and watches the new file, unless another caller has done that.
+func (db *DB) closeAll(ctx context.Context) error {
+	replaced, now := db.fileReplaced()
 	// Without a file at the path, a new connection would make an empty one.
-	for now != nil && ctx.Err() == nil {
+	for replaced && now != nil && ctx.Err() == nil {
 		pool := db.Pool.Stats()
 		if pool.OpenConnections == 0 {
 			db.file.Store(now)
@@ -64,9 +73,9 @@ func (db *DB) reopenIfReplaced(ctx context.Context) error {
 			}
 		}
 		replaced, now = db.fileReplaced()
-		if !replaced {
-			return nil // another caller has finished the job
-		}
 	}
-	return db.noteOutage(errFileReplaced)
+	if replaced {
+		return errFileReplaced
+	}
+	return nil
 }

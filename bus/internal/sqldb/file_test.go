@@ -2,6 +2,8 @@ package sqldb
 
 import (
 	"os"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,4 +30,33 @@ func TestAFileThatIsReplacedDuringTheWaitForAConnectionTakesNoWrite(t *testing.T
 	require.NoError(t, held.Close())
 
 	require.ErrorIs(t, <-written, errFileReplaced)
+}
+
+func TestManyCallersReopenAReplacedFile(t *testing.T) {
+	t.Parallel()
+	swapped := testenv.SQLiteSwapped(t)
+	db, err := Open(t.Context(), swapped.DB, Options{})
+	require.NoError(t, err)
+	swapped.Backup()()
+	held, err := swapped.DB.Conn(t.Context())
+	require.NoError(t, err)
+
+	const callers = 8
+	var writes sync.WaitGroup
+	var opened atomic.Bool
+	for range callers {
+		writes.Go(func() {
+			for tries := 0; tries < 10 && !opened.Load(); tries++ { // each gives up after a second
+				if db.Write(t.Context(), func(Session) error { return nil }) == nil {
+					opened.Store(true)
+				}
+			}
+		})
+	}
+	require.Eventually(t, func() bool { return swapped.DB.Stats().WaitCount > 0 }, time.Minute, time.Millisecond)
+	time.Sleep(50 * time.Millisecond) // time for the others to queue for the connection too
+	require.NoError(t, held.Close())
+	writes.Wait()
+	require.True(t, opened.Load())
+	require.Less(t, swapped.DB.Stats().WaitCount, int64(10*callers), "they do not pass connections to each other")
 }
