@@ -2,6 +2,7 @@ package buscron_test
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -33,7 +34,10 @@ type report struct {
 func (r *report) onTick(_ context.Context, e bus.Event[buscron.Tick]) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.ticks = append(r.ticks, e)
+	// A durable store may deliver an event again. A tick that is published again has another ID.
+	if !slices.ContainsFunc(r.ticks, func(seen bus.Event[buscron.Tick]) bool { return seen.ID == e.ID }) {
+		r.ticks = append(r.ticks, e)
+	}
 	return nil
 }
 

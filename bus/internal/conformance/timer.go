@@ -257,12 +257,10 @@ func timersAcrossProcesses() map[string]func(*world) {
 		},
 
 		"ReplicasFireEachTimerOnce": func(w *world) {
-			var r recorder
 			other := w.another()
-			for _, each := range []*world{w, other} {
-				each.handle("c", bus.ClientOptions{}, "a", r.record)
-				each.start()
-			}
+			r := w.listenHere("a") // which, unlike a shared client, never gets an event again when a lease lapses
+			w.start()
+			other.start()
 			var want []string
 			for i := range 40 {
 				name := strconv.Itoa(i)
@@ -270,8 +268,8 @@ func timersAcrossProcesses() map[string]func(*world) {
 				want = append(want, name)
 			}
 			w.until("all have fired", func() bool { return len(r.events()) >= len(want) })
-			w.flush()
 			other.flush()
+			w.flush()
 			require.ElementsMatch(w, want, r.texts())
 		},
 
