@@ -38,7 +38,7 @@ func TestManyCallersReopenAReplacedFile(t *testing.T) {
 	db, err := Open(t.Context(), swapped.DB, Options{})
 	require.NoError(t, err)
 	swapped.Backup()()
-	held, err := swapped.DB.Conn(t.Context())
+	held, err := swapped.Conn(t.Context())
 	require.NoError(t, err)
 
 	const callers = 8
@@ -53,10 +53,10 @@ func TestManyCallersReopenAReplacedFile(t *testing.T) {
 			}
 		})
 	}
-	require.Eventually(t, func() bool { return swapped.DB.Stats().WaitCount > 0 }, time.Minute, time.Millisecond)
+	require.Eventually(t, func() bool { return swapped.Stats().WaitCount > 0 }, time.Minute, time.Millisecond)
 	time.Sleep(50 * time.Millisecond) // time for the others to queue for the connection too
 	require.NoError(t, held.Close())
 	writes.Wait()
 	require.True(t, opened.Load())
-	require.Less(t, swapped.DB.Stats().WaitCount, int64(10*callers), "they do not pass connections to each other")
+	require.Less(t, swapped.Stats().WaitCount, int64(10*callers), "they do not pass connections to each other")
 }
