@@ -92,6 +92,13 @@ func (f *feed) state() feedState {
 	return state
 }
 
+// lastPassed is for callers that need no filters, which state would build for each message.
+func (f *feed) lastPassed() checkpoint {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.last
+}
+
 // reachEnd waits until the feed has passed all that the stream has now.
 func (f *feed) reachEnd(ctx context.Context) error {
 	end, err := f.store.lastCheckpoint(ctx)
@@ -112,7 +119,7 @@ func (f *feed) reachEnd(ctx context.Context) error {
 
 // hasPassed compares the times too, as after a loss a new message may have a number that the feed has passed.
 func (f *feed) hasPassed(c checkpoint) bool {
-	last := f.state().last
+	last := f.lastPassed()
 	return last.Seq >= c.Seq && !last.At.Before(c.At)
 }
 
@@ -221,7 +228,7 @@ func (f *feed) consume(ctx context.Context) error {
 // isNext reports whether the feed has passed all of the stream before the message.
 func (f *feed) isNext(m *nats.Msg) bool {
 	meta, err := m.Metadata()
-	return err == nil && meta.Sequence.Stream <= f.state().last.Seq+1
+	return err == nil && meta.Sequence.Stream <= f.lastPassed().Seq+1
 }
 
 // findPlace goes back if the server has lost the feed's latest message, as new ones then
