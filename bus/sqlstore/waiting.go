@@ -63,15 +63,10 @@ func (s *store) changeWaiting(ctx context.Context, name string, ids []driver.ID,
 }
 
 // countWaiting returns the number of waiting events by client.
-func (s *store) countWaiting(ctx context.Context) (map[int64]int, error) {
-	counts := map[int64]int{}
-	return counts, s.DB.Read(ctx, func(tx sqldb.Session) error {
-		return tx.Each(func(rows driver.Rows) error {
-			var client int64
-			var n int
-			err := rows.Scan(&client, &n)
-			counts[client] = n
-			return err
-		}, "CountWaiting")
+func (s *store) countWaiting(ctx context.Context) (counts map[int64]int, err error) {
+	err = s.DB.Read(ctx, func(tx sqldb.Session) (err error) {
+		counts, err = sqldb.Counts[int64](tx, "CountWaiting")
+		return err
 	})
+	return counts, err
 }

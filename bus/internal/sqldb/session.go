@@ -231,6 +231,19 @@ func Column[T any](s Session, query Query, args ...any) ([]T, error) {
 	return Collect(s, func(value *T) []any { return []any{value} }, query, args...)
 }
 
+// Counts runs a query that returns a key and a count in each row.
+func Counts[K comparable](s Session, query Query) (map[K]int, error) {
+	counts := map[K]int{}
+	err := s.Each(func(rows driver.Rows) error {
+		var key K
+		var n int
+		err := rows.Scan(&key, &n)
+		counts[key] = n
+		return err
+	}, query)
+	return counts, err
+}
+
 // RowsPerInsert is how many rows one statement of [Session.Insert] stores.
 const RowsPerInsert = 32
 

@@ -119,13 +119,5 @@ func (db *DB) FireTimers(ctx context.Context, query Query, after int64) (int, er
 
 // CountTimers counts the pending timers, by the client that set them.
 func (c Conn) CountTimers(ctx context.Context) (map[string]int, error) {
-	counts := map[string]int{}
-	err := c.Session(ctx).Each(func(rows driver.Rows) error {
-		var source string
-		var n int
-		err := rows.Scan(&source, &n)
-		counts[source] = n
-		return err
-	}, "CountTimers")
-	return counts, err
+	return Counts[string](c.Session(ctx), "CountTimers")
 }
