@@ -82,7 +82,7 @@ func (w *worker) decide(failure driver.Failure) driver.Outcome {
 	case ctx.Err() != nil: // Stop gave up on the attempt, so its event stays undelivered
 		return driver.Outcome{Action: driver.Postpone, Wait: outageWait}
 	case c.options.AtMostOnce:
-		return driver.Outcome{Action: driver.Ack}
+		return driver.Outcome{Action: driver.Ack, Failure: failure}
 	case notNow && !permanent:
 		return driver.Outcome{Action: driver.Snooze, Failure: failure, Wait: later.wait}
 	case w.source.IsOutage(ctx, failure.Err):
@@ -90,7 +90,7 @@ func (w *worker) decide(failure driver.Failure) driver.Outcome {
 	case number < c.maxAttempts() && !permanent:
 		return driver.Outcome{Action: driver.Retry, Failure: failure, Wait: c.options.Retry.wait(number)}
 	case c.options.PerProcess: // it keeps no dead letters
-		return driver.Outcome{Action: driver.Ack}
+		return driver.Outcome{Action: driver.Ack, Failure: failure}
 	}
 	return driver.Outcome{Action: driver.GiveUp, Failure: failure}
 }

@@ -13,6 +13,9 @@ type Admin interface {
 	Status(context.Context) ([]Status, error)
 	// Timers counts the pending timers, by the client that set them.
 	Timers(context.Context) map[string]int
+	// NextTimers returns up to limit pending timers, in the order in which they fall due: those that the
+	// source has set or, if that is empty, all. Each has its Timer, and may lack its payload and headers.
+	NextTimers(ctx context.Context, source string, limit int) ([]*Event, error)
 	// DeadLetters returns up to limit letters with a Position above after, in order.
 	DeadLetters(ctx context.Context, client string, after int64, limit int) ([]DeadLetter, error)
 	Redrive(ctx context.Context, client string, which Selection) (int, error)

@@ -125,9 +125,12 @@ type Outcome struct {
 	Action  Action
 	More    int           // for Ack and Snooze: how many of the group's next deliveries share the outcome
 	Events  []*Event      // for Ack: what the attempt staged, to release in the same step; the bus reuses the slice
-	Failure Failure       // for Retry, Snooze and GiveUp
+	Failure Failure       // for Retry, Snooze and GiveUp, and for an Ack that drops the event after a failed attempt
 	Wait    time.Duration // for Retry, Snooze and Postpone
 }
+
+// DropsFailed reports whether the attempt has failed, and its client keeps no dead letters.
+func (o *Outcome) DropsFailed() bool { return o.Action == Ack && o.Failure.Err != nil }
 
 // Action is a kind of outcome.
 type Action int

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
@@ -43,6 +44,11 @@ func (b *Base) Timers(ctx context.Context) map[string]int {
 	defer b.mu.Unlock()
 	b.timerCount = latest
 	return bySource
+}
+
+// NextTimers implements driver.Admin.
+func (b *Base) NextTimers(ctx context.Context, source string, limit int) ([]*driver.Event, error) {
+	return b.DB.NextTimers(ctx, source, limit)
 }
 
 func (b *Base) countTimers(ctx context.Context) (bySource map[string]int, err error) {

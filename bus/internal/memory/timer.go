@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
+	"sort"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
@@ -70,4 +72,35 @@ func (s *Store) Timers(context.Context) map[string]int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return maps.Clone(s.delayed.timers.bySource)
+}
+
+// NextTimers implements driver.Admin. The heap's order spares it the events that fall due after those it has found.
+func (s *Store) NextTimers(_ context.Context, source string, limit int) ([]*driver.Event, error) {
+	s.lock()
+	defer s.mu.Unlock()
+	var first []*delayedEvent // in order
+	var visit func(index int)
+	visit = func(index int) {
+		if index >= len(s.delayed.events) {
+			return
+		}
+		e := s.delayed.events[index]
+		if len(first) == limit && first[limit-1].before(e) {
+			return
+		}
+		if e.ChangesTimer() && (source == "" || e.Source == source) {
+			at := sort.Search(len(first), func(i int) bool { return e.before(first[i]) })
+			first = slices.Insert(first, at, e)
+			first = first[:min(len(first), limit)]
+		}
+		visit(2*index + 1)
+		visit(2*index + 2)
+	}
+	visit(0)
+
+	events := make([]*driver.Event, len(first))
+	for i, e := range first {
+		events[i] = e.Event
+	}
+	return events, nil
 }

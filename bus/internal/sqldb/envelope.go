@@ -58,6 +58,29 @@ func Encode(e *driver.Event) []byte {
 // Decode reads what Encode wrote. The event's Data shares its memory with stored.
 func Decode(stored []byte) (*driver.Event, error) {
 	r := reader{rest: stored}
+	e, err := r.head()
+	if err != nil {
+		return nil, err
+	}
+	e.IdempotencyKey = r.text()
+	for n := r.number(); n > 0 && !r.damaged; n-- {
+		if e.Headers == nil {
+			e.Headers = map[string]string{}
+		}
+		name := r.text()
+		e.Headers[name] = r.text()
+	}
+	if r.damaged {
+		return nil, errDamaged
+	}
+	e.Data = r.rest
+	return e, nil
+}
+
+var errDamaged = errors.New("bus: the stored event is damaged")
+
+// head reads an envelope up to the end of its key. The query fragment Head has enough of it for that.
+func (r *reader) head() (*driver.Event, error) {
 	format := r.take(1)
 	if len(format) == 1 && format[0] != envelopeFormat {
 		return nil, fmt.Errorf("bus: the stored event has format %d, and this program knows only %d", format[0], envelopeFormat)
@@ -75,18 +98,10 @@ func Decode(stored []byte) (*driver.Event, error) {
 	}
 	e.ChosenID = string(r.take(1)) == "\x01"
 	e.UnixNano, e.Due = r.time().UnixNano(), r.time()
-	e.Topic, e.Source, e.Key, e.IdempotencyKey = r.text(), r.text(), r.text(), r.text()
-	for n := r.number(); n > 0 && !r.damaged; n-- {
-		if e.Headers == nil {
-			e.Headers = map[string]string{}
-		}
-		name := r.text()
-		e.Headers[name] = r.text()
-	}
+	e.Topic, e.Source, e.Key = r.text(), r.text(), r.text()
 	if r.damaged || e.Key == "" {
-		return nil, errors.New("bus: the stored event is damaged")
+		return nil, errDamaged
 	}
-	e.Data = r.rest
 	return e, nil
 }
 
@@ -101,10 +116,25 @@ type EventRow struct {
 func (r EventRow) Decode() (*driver.Event, error) {
 	e, err := Decode(r.Envelope)
 	if err != nil {
-		e = &driver.Event{Origin: &driver.Origin{Topic: r.Topic}, Key: r.Topic, Extra: &driver.Extra{Data: r.Envelope}}
-		copy(e.ID[:], r.ID)
+		e = r.placeholder()
+		e.Data = r.Envelope
 	}
 	return e, err
+}
+
+// Head returns the event without its payload and headers, from the start of its envelope. A damaged one is a placeholder.
+func (r EventRow) Head() *driver.Event {
+	e, err := (&reader{rest: r.Envelope}).head()
+	if err != nil {
+		return r.placeholder()
+	}
+	return e
+}
+
+func (r EventRow) placeholder() *driver.Event {
+	e := &driver.Event{Origin: &driver.Origin{Topic: r.Topic}, Key: r.Topic, Extra: &driver.Extra{}}
+	copy(e.ID[:], r.ID)
+	return e
 }
 
 // reader reads an envelope's fields. Past its end, it returns zero values and sets damaged.

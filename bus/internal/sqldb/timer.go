@@ -121,3 +121,23 @@ func (db *DB) FireTimers(ctx context.Context, query Query, after int64) (int, er
 func (c Conn) CountTimers(ctx context.Context) (map[string]int, error) {
 	return Counts[string](c.Session(ctx), "CountTimers")
 }
+
+// NextTimers implements the method of driver.Admin.
+func (db *DB) NextTimers(ctx context.Context, source string, limit int) (timers []*driver.Event, err error) {
+	query := Query("NextTimers")
+	if source != "" {
+		query = "NextTimersOf"
+	}
+	err = db.Read(ctx, func(tx Session) error {
+		return tx.Each(func(rows driver.Rows) error {
+			var name []byte
+			var row EventRow
+			err := rows.Scan(&name, &row.ID, &row.Topic, &row.Envelope)
+			e := row.Head()
+			e.Timer = &driver.Timer{Name: string(name)}
+			timers = append(timers, e)
+			return err
+		}, query, limit, source)
+	})
+	return timers, err
+}

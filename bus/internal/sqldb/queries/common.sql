@@ -104,6 +104,8 @@ plugbus_queue q WHERE q.client = c.id AND q.seq > {QueueFloor}
 SELECT client, count(*) AS size, min(seq) AS head FROM plugbus_queue GROUP BY client
 -- fragment: EventColumns
 event_id, topic, part, dated, missed_by, envelope
+-- fragment: Head is the start of an envelope, which has the longest key that an event can have.
+substr(envelope, 1, 1280)
 
 ---- The database and its transactions
 
@@ -171,6 +173,10 @@ plugbus_timers WHERE due > @1 AND due <= @2
 {FireTimers INSERT INTO plugbus_relay (due, message_id, envelope) SELECT 0, message_id, envelope}
 -- name: CountTimers
 SELECT source, count(*) FROM plugbus_timers GROUP BY source
+-- name: NextTimers (limit)
+SELECT name, event_id, topic, {Head} FROM plugbus_timers ORDER BY due LIMIT $1
+-- name: NextTimersOf (limit, source)
+SELECT name, event_id, topic, {Head} FROM plugbus_timers WHERE source = $2 ORDER BY source, due LIMIT $1
 
 ---- sqlstore: publishing
 

@@ -92,4 +92,4 @@ CREATE TABLE plugbus_timers (
     PRIMARY KEY (name, scope)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 2000, vacuum_truncate = false);
 CREATE INDEX plugbus_timers_due ON plugbus_timers (due);
-CREATE INDEX plugbus_timers_source ON plugbus_timers (source);
+CREATE INDEX plugbus_timers_source ON plugbus_timers (source, due);

@@ -58,4 +58,4 @@ CREATE TABLE plugbus_timers (
     PRIMARY KEY (name, scope)
 );
 CREATE INDEX plugbus_timers_due ON plugbus_timers (due);
-CREATE INDEX plugbus_timers_source ON plugbus_timers (source);
+CREATE INDEX plugbus_timers_source ON plugbus_timers (source, due);
