@@ -11,7 +11,7 @@ import (
 // recentBytes is about the most payload that Recent returns.
 const recentBytes = 32 << 20
 
-func (s *store) Recent(ctx context.Context, limit int) (events []*driver.Event, err error) {
+func (s *store) recent(ctx context.Context, limit int) (events []*driver.Event, err error) {
 	state, err := s.server.state(ctx, s.layout.events())
 	if err != nil {
 		return nil, err

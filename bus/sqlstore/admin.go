@@ -54,30 +54,3 @@ func (s *store) Pause(ctx context.Context, name string, paused bool) error {
 	_, err := s.changeClient(ctx, name, func(tx sqldb.Session, id int64) (int, error) { return tx.Count("SetPaused", id, paused) })
 	return err
 }
-
-// recentBytes bounds what Recent keeps in memory, whatever its limit.
-const recentBytes = 64 << 20
-
-func (s *store) Recent(ctx context.Context, limit int) (events []*driver.Event, err error) {
-	bytes := 0
-	err = s.DB.OnPool(ctx).Each(func(rows driver.Rows) error {
-		var row sqldb.EventRow
-		err := rows.Scan(&row.ID, &row.Topic, &row.Envelope)
-		e, _ := row.Decode() // a damaged event is shown raw
-		events = append(events, e)
-		bytes += len(row.Envelope)
-		if err == nil && bytes > recentBytes {
-			return sqldb.ErrSkipRest
-		}
-		return err
-	}, "RecentEvents", limit)
-	return events, err
-}
-
-func (s *store) Replay(ctx context.Context, name string, from time.Time) error {
-	_, err := s.changeClient(ctx, name, func(tx sqldb.Session, id int64) (int, error) {
-		tx.Do("RequeueSince", id, from.UnixMicro())
-		return tx.Count("DeleteRequeuedLetters", id)
-	})
-	return err
-}

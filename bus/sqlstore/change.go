@@ -85,6 +85,9 @@ func (s *store) changeClient(ctx context.Context, name string, change func(tx sq
 		}
 		tx.Do("RaiseRevision", id)
 		n, err = change(tx, id)
+		if err == nil {
+			updateSpans(tx, id)
+		}
 		return err
 	})
 	if err != nil {

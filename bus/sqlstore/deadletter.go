@@ -40,6 +40,7 @@ func (s *store) Redrive(ctx context.Context, name string, which driver.Selection
 			return 0, err
 		}
 		tx.Do("RequeueListed", id, sqldb.List(selected))
+		tx.Do("RecordRedriven", id, time.Now().UnixMicro(), sqldb.List(selected))
 		return tx.Count("DeleteRedrivenLetters", id, sqldb.List(selected))
 	})
 	if err == nil && moved < len(selected) {
@@ -54,6 +55,7 @@ func (s *store) Discard(ctx context.Context, name string, which driver.Selection
 		if err != nil {
 			return 0, err
 		}
+		tx.Do("RecordDiscarded", id, time.Now().UnixMicro(), sqldb.List(selected))
 		return tx.Count("DeleteDeadLetters", id, sqldb.List(selected))
 	})
 }
@@ -69,11 +71,7 @@ func selectLetters(tx sqldb.Session, client int64, which driver.Selection) ([]in
 // findByID runs a query that finds the client's events by their IDs, and returns each seq once, in order.
 func findByID(tx sqldb.Session, query sqldb.Query, client int64, ids []driver.ID) (seqs []int64, err error) {
 	for chunk := range slices.Chunk(ids, idsPerQuery) {
-		var args []any
-		for _, id := range chunk {
-			args = append(args, id[:])
-		}
-		found, err := sqldb.Column[int64](tx, query, client, sqldb.Values{args})
+		found, err := sqldb.Column[int64](tx, query, client, rowOfIDs(chunk))
 		if err != nil {
 			return nil, err
 		}
@@ -81,4 +79,12 @@ func findByID(tx sqldb.Session, query sqldb.Query, client int64, ids []driver.ID
 	}
 	slices.Sort(seqs)
 	return slices.Compact(seqs), nil
+}
+
+func rowOfIDs(ids []driver.ID) sqldb.Values {
+	var row []any
+	for _, id := range ids {
+		row = append(row, id[:])
+	}
+	return sqldb.Values{row}
 }

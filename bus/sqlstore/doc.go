@@ -41,7 +41,15 @@ package sqlstore
 //	subscribe.go   Subscribe and Unsubscribe
 //	orphan.go      subscriptions that no process handles, and Forget
 //	change.go      the transaction in which clients and queues are changed
+//	requeue.go     queues retained events again, as Replay does
 //	admin.go, waiting.go, deadletter.go, flush.go
+//
+// Finding events, and what became of them:
+//
+//	lookup.go      finds them by ID, flow or key; tags.go keeps the index for that
+//	record.go      records the exceptions to "handled"
+//	unrecorded.go  notes the events that format 1 may have settled without a record
+//	fate.go        reads all that, with the queues and the dead letters
 //
 // open.go and store.go make, start and close the store, and timings.go has its
 // durations. The SQL is in ../internal/sqldb/queries, under the names used here.

@@ -66,14 +66,6 @@ func TestReadAheadIsABoundedPartOfTheBacklog(t *testing.T) {
 	}
 }
 
-func TestRecentStopsAtItsBoundInBytes(t *testing.T) {
-	t.Parallel()
-	const fit = recentBytes / driver.MaxPayload
-	events, err := withEvents(t, fit+3, driver.MaxPayload).Recent(t.Context(), 5000)
-	require.NoError(t, err)
-	require.Len(t, events, fit+1)
-}
-
 // Such a read may come from a standby that is behind.
 func TestEmptyReadThatFailsTheLeaseCheckIsMadeAgain(t *testing.T) {
 	t.Parallel()

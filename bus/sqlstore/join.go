@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -56,7 +55,7 @@ func (s *store) join(ctx context.Context) error {
 // replaceLease stores a new lease, and moves the former one's partitions to it.
 // Otherwise another process could take a partition in which an attempt is still running here.
 func replaceLease(tx sqldb.Session, former int64) (lease, error) {
-	l := lease{id: 1 + rand.Int64N(math.MaxInt64)}
+	l := lease{id: firstLease + rand.Int64N(lastLease-firstLease)}
 	tx.Do("MarkUptime")
 	if err := tx.Row("InsertLease", l.id).Scan(&l.expires, &l.server); err != nil {
 		return l, err
@@ -85,8 +84,11 @@ func (c *lostClient) restore(tx sqldb.Session, former lease) (err error) {
 	// The subscriptions were still stored at the last renewal, so they have missed no earlier event.
 	lastSeen := former.renewedAt.Add(-timestampMargin)
 	for subscription, at := range c.subscribedAt {
-		subscribe(tx, c.newID, subscription, max(at.UnixMicro(), lastSeen.UnixMicro()))
+		if err := subscribe(tx, c.newID, subscription, max(at.UnixMicro(), lastSeen.UnixMicro())); err != nil {
+			return err
+		}
 	}
+	updateSpans(tx, c.newID)
 	return nil
 }
 

@@ -59,6 +59,8 @@ func (q *queue) applySwitch(tx sqldb.Session, id int64) (change string, err erro
 		return "module is switched off; it keeps its backlog and dead letters, and gets no new events", tx.Exec("SwitchOff", id)
 	}
 	// The process that has it on was taken for dead, or was just starting, so it must miss nothing.
-	tx.Do("RequeueMissed", id)
+	if err := requeueSinceOff(tx, id); err != nil {
+		return "", err
+	}
 	return "module is on again, with the events that passed it, as a process still runs it", tx.Exec("SwitchOn", id)
 }

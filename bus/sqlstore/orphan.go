@@ -102,12 +102,12 @@ func (s *store) Forget(ctx context.Context, name string) (int, error) {
 		for _, topic := range orphaned {
 			tx.Do("ForgetSubscription", id, topic)
 		}
-		lost += tx.Do("DeleteUnsubscribedQueue", id)
+		lost += dropUnsubscribed(tx, id)
+		tx.Do("RecordUnsubscribedLetters", id, time.Now().UnixMicro())
 		lost += tx.Do("DeleteUnsubscribedLetters", id)
 		running := q != nil || slices.ContainsFunc(r.members, func(m member) bool { return m.live })
 		if !running && len(orphaned) == len(r.subscriptions) {
-			tx.Do("SwitchOn", id)
-			tx.Do("DeleteClient", id)
+			tx.DeleteClient(id)
 		}
 		return lost, nil
 	})

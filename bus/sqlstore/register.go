@@ -79,11 +79,10 @@ func (q *queue) registerNew(tx sqldb.Session) (int64, error) {
 
 // merge moves all that one client has to another. Both exist if the rename was declared after the new name was first used.
 func merge(tx sqldb.Session, from, into int64) {
-	for _, query := range []sqldb.Query{"MergeSubscriptions", "MergeQueue", "MergeLetters"} {
+	for _, query := range []sqldb.Query{"MergeSubscriptions", "MergeQueue", "MergeLetters", "MergeFates", "MergeSpans"} {
 		tx.Do(query, from, into)
 	}
 	tx.Do("MoveMarks", sqldb.MarkOwner(from), sqldb.MarkOwner(into))
-	for _, query := range []sqldb.Query{"DeleteClientSubscriptions", "DeleteClientQueue", "DeleteClientLetters", "SwitchOn", "DeleteClient"} {
-		tx.Do(query, from)
-	}
+	tx.DeleteClient(from)
+	updateSpans(tx, into)
 }

@@ -13,14 +13,16 @@ import (
 const pruneBatch = 500
 
 // prune deletes expired idempotency keys, the errors of settled events, and the events past their
-// retention that are neither queued nor dead letters. A Once mark is deleted with the last event that has its ID.
+// retention that are neither queued nor dead letters. A Once mark is deleted with the last event that has its ID,
+// and fates, spans and tags with the events that they describe.
 func (s *store) prune(ctx context.Context) error {
 	cutoff := time.Now().Add(-s.retention)
-	for after, more := int64(0), true; more && !s.closed(); {
+	var searched int64 // the last seq so far
+	for more := true; more && !s.closed(); {
 		began := time.Now()
 		var found prunable
 		err := s.DB.Read(ctx, func(tx sqldb.Session) (err error) {
-			found, err = findPrunable(tx, after, s.prunableUpTo, cutoff)
+			found, err = findPrunable(tx, searched, s.prunableUpTo, cutoff)
 			return err
 		})
 		if err == nil && len(found.unused) > 0 {
@@ -30,12 +32,17 @@ func (s *store) prune(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		after, more = found.last, found.anyOld
+		searched, more = max(searched, found.last), found.anyOld
 		if more {
 			notify.Sleep(s.Life, time.Since(began)) // SQLite's other writers poll for the lock, so leave them a gap
 		}
 	}
-	if err := s.DB.Write(ctx, func(tx sqldb.Session) error { return tx.Exec("PruneFailures") }); err != nil {
+	err := s.DB.Write(ctx, func(tx sqldb.Session) error {
+		tx.Do("PruneFailures")
+		tx.Do("PruneSpans")
+		return tx.Exec("PruneTags", blockSize, searched)
+	})
+	if err != nil {
 		return err
 	}
 	return errors.Join(s.DB.PruneKeys(ctx), s.notePrunable(ctx))
@@ -75,5 +82,6 @@ func (p prunable) deletion() []sqldb.Step {
 	return []sqldb.Step{
 		{Query: "DeleteMarksOfEvents", Numbers: numbers, List: p.unused},
 		{Query: "DeleteEvents", Numbers: numbers, List: p.unused},
+		{Query: "DeleteFatesOfEvents", Numbers: numbers},
 	}
 }

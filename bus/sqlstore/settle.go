@@ -15,13 +15,13 @@ type settlement = dispatch.Settlement[rowRef]
 
 var errRowChanged = errors.New("sqlstore: another process has dropped or replayed the event")
 
-// Settle implements dispatch.Consumer. If the outcomes only delete rows, it does not wait for the database.
+// Settle implements dispatch.Consumer. If the outcomes are successes that only delete rows, it does not wait for the database.
 func (q *queue) Settle(ctx context.Context, outcomes []settlement) error {
 	first := outcomes[0]
 	switch {
 	case first.Action == driver.Postpone:
 		return nil
-	case first.Action == driver.Drop, first.Action == driver.Ack && len(first.Events) == 0 && !first.Immediate:
+	case first.Action == driver.Ack && len(first.Events) == 0 && !first.Immediate && !first.DropsFailed():
 		return q.acknowledge(outcomes)
 	}
 	s, client := q.store, first.Ref.stored
@@ -59,7 +59,7 @@ func writeOutcomes(tx sqldb.Session, outcomes []settlement) (changed []int) {
 		if rowChanged := writeOutcome(tx, each); rowChanged {
 			changed = append(changed, each.Partition)
 		}
-		if each.Action == driver.Ack || each.Action == driver.GiveUp {
+		if each.Action == driver.Ack || each.Action == driver.GiveUp || each.Action == driver.Drop {
 			finished = append(finished, each.Ref.rowID)
 		}
 	}
@@ -90,6 +90,12 @@ func writeOutcome(tx sqldb.Session, outcome settlement) (rowChanged bool) {
 	case driver.GiveUp:
 		tx.Do("InsertDeadLetter", row.client, row.seq, outcome.Event.Topic, outcome.Attempts+1,
 			time.Now().UnixMicro(), []byte(outcome.Failure.Text), []byte(outcome.Failure.Stack))
+	case driver.Drop:
+		recordFates(tx, []rowID{row}, kindDropped, driver.LostToInterruption)
+	case driver.Ack:
+		if outcome.DropsFailed() {
+			recordFates(tx, []rowID{row}, kindDropped, outcome.Failure.Brief())
+		}
 	}
 	return false
 }

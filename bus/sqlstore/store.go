@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/backlog"
@@ -26,6 +27,7 @@ type store struct {
 	heartbeatMu                  notify.Mutex  // lets one caller at a time read the clients or change the lease
 	reading                      chan struct{} // has an entry for each queue that is being read
 	background                   sync.Once
+	wantsTags                    atomic.Bool // see PrepareLookups
 
 	// The background goroutines run their SQL under this context, and not under Life, so
 	// that Close can let a statement finish. Close calls interrupt when it is short of time.
@@ -78,6 +80,8 @@ func (s *store) runBackground() {
 	s.Go(s.keepRenewing)
 	s.Go(s.keepReleasing)
 	s.Go(s.keepAcknowledging)
+	s.Go(s.keepTagging)
+	s.repeat("looking for processes of the first release", watchLeasesEvery, s.watchUnrecorded)
 	s.repeat("counting the backlogs", countEvery, s.recount)
 	s.repeat("pruning", min(max(s.retention, minPruneEvery), maxPruneEvery), s.prune)
 	if s.DB.Has("RaiseOutboxFloor") {

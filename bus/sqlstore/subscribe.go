@@ -17,6 +17,9 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 	var id int64
 	var toStore []*driver.Subscription
 	err := s.changeQueues(ctx, func(tx sqldb.Session) (err error) {
+		if err := updateUnrecorded(tx); err != nil { // before the first event of a new database
+			return err
+		}
 		id, err = q.registerNew(tx)
 		if err != nil {
 			return err
@@ -33,11 +36,14 @@ func (q *queue) Subscribe(ctx context.Context, subscriptions ...*driver.Subscrip
 			toStore = nil // a new subscription, FromOldest above all, begins when the module is switched on
 		}
 		for _, subscription := range toStore {
-			subscribe(tx, id, subscription, onlyNewEvents)
+			if err := subscribe(tx, id, subscription, onlyNewEvents); err != nil {
+				return err
+			}
 		}
 		if !q.Elsewhere {
 			tx.Do("SwitchOn", id) // last, as subscribe needs to know when the client went off
 		}
+		updateSpans(tx, id)
 		return nil
 	})
 	if err != nil {
@@ -64,7 +70,7 @@ const (
 
 // subscribe stores a row for each of the topic's names, as older replicas may still publish under a
 // former one. For each name that had no row, it queues the retained events from since, in Unix microseconds.
-func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription, since int64) {
+func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription, since int64) error {
 	var added []string
 	known := false // the client had the topic before, under some name
 	newer := 0     // how many of the added names come before that one
@@ -80,13 +86,18 @@ func subscribe(tx sqldb.Session, client int64, subscription *driver.Subscription
 		since = allRetainedEvents
 	}
 	for i, name := range added {
+		var err error
 		switch {
 		case i < newer && publishedLately(tx, name): // publishers have switched to this name before the client
-			tx.Do("RequeueTopicUntilOff", client, name)
+			err = requeueUntilOff(tx, client, name)
 		case since != onlyNewEvents:
-			tx.Do("RequeueTopicSince", client, name, since)
+			err = requeue(tx, eventRange{client: client, topic: name, last: math.MaxInt64, since: since})
+		}
+		if err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
 // lately bounds the search of publishedLately, in events. No index has the
@@ -114,8 +125,9 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscripti
 		// Delete the rows of running and handled events first, so that they are not counted as dropped.
 		var rows []rowID
 		running, rows = q.inFlight(subscription)
+		recordFates(tx, rows[:len(running)], kindUnknown, "") // their outcomes will find no row
 		deleteRows(tx, rows)
-		return tx.Count("DeleteUnsubscribedQueue", id)
+		return dropUnsubscribed(tx, id), nil
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -132,7 +144,7 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscripti
 	return nil
 }
 
-// inFlight returns the subscription's running messages. rows has their rows, and those of the client's pending acks.
+// inFlight returns the subscription's running messages. rows has their rows, and then those of the client's pending acks.
 func (q *queue) inFlight(subscription *driver.Subscription) (running []*message, rows []rowID) {
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()

@@ -49,6 +49,10 @@ const (
 	countEvery = 500 * time.Millisecond
 	// The pause between prunings is the retention, within these bounds.
 	minPruneEvery, maxPruneEvery = 500 * time.Millisecond, time.Minute
+	// tagEvery bounds the events that a lookup reads one by one, to those of this time and one block.
+	tagEvery = 250 * time.Millisecond
+	// watchLeasesEvery is how soon a process of format 1 is noticed, and its end.
+	watchLeasesEvery = time.Second
 	// raiseFloorsEvery bounds the deleted rows that a query passes over, to those of about twice this time.
 	raiseFloorsEvery = 250 * time.Millisecond
 	// checkFloorsEvery is the time between searches below the floors, which pass over all deleted rows.

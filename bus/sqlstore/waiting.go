@@ -25,15 +25,20 @@ func (s *store) Waiting(ctx context.Context, name string, after int64, limit int
 			err := rows.Scan(&w.Position, &w.Attempts, &retryAt, &w.Error, &row.ID, &row.Topic, &row.Envelope)
 			w.Event, _ = row.Decode() // it has had an attempt, so it decodes
 			w.Event.Data = nil        // a page of payloads could take gigabytes
-			w.RetryAt = time.UnixMicro(retryAt)
-			if retryAt <= 0 { // a mark has replaced the time
-				w.RetryAt = time.Now()
-			}
+			w.RetryAt = nextAttempt(retryAt)
 			page = append(page, w)
 			return err
 		}, "ReadWaiting", id, after, limit)
 	})
 	return page, err
+}
+
+// nextAttempt reads the retry_at of a waiting event. If a mark has replaced the time, the attempt is due.
+func nextAttempt(retryAt int64) time.Time {
+	if retryAt <= 0 {
+		return time.Now()
+	}
+	return time.UnixMicro(retryAt)
 }
 
 func (s *store) RetryNow(ctx context.Context, name string, ids []driver.ID) (int, error) {

@@ -1,5 +1,5 @@
 // Package conformance is the suite that every store passes, and the fake bus too.
-// It uses only the public API of package bus.
+// It uses only the public API of package bus, but for what only the console asks of a store.
 package conformance
 
 import (
@@ -71,6 +71,7 @@ func Run(t *testing.T, subject Subject) {
 		groups["TimersAcrossProcesses"] = timersAcrossProcesses()
 		groups["PerProcessAcrossProcesses"] = perProcessAcrossProcesses()
 		groups["ReplayedGroups"] = replayedGroups()
+		groups["Fates"], groups["Lookups"] = fates(), lookups()
 		groups["UpgradesAcrossDeploys"] = upgradesAcrossDeploys()
 	}
 	for skipped := range subject.Skip {

@@ -10,8 +10,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/internal/driver"
-	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
 
@@ -166,11 +164,6 @@ func restart() map[string]func(*world) {
 			require.Equal(w, []string{"old", "1", "2", "1", "2"}, r.texts())
 			require.Len(w, bystander.texts(), 3)
 			require.Equal(w, 3, count())
-
-			recent, err := observe.Of(w.bus).Store.(driver.Archive).Recent(w.ctx, 2)
-			require.NoError(w, err)
-			require.Len(w, recent, 2)
-			require.JSONEq(w, `{"key":"k","text":"2"}`, string(recent[0].JSON()))
 		},
 
 		"ATransactionOnAnotherDatabaseCannotPublish": func(w *world) {

@@ -39,8 +39,6 @@ func Unsubscribed(client, topic string) error {
 
 // Archive is the part of a durable store that reaches beyond queued events.
 type Archive interface {
-	// Recent returns up to limit retained events, newest first.
-	Recent(ctx context.Context, limit int) ([]*Event, error)
 	// Replay hands the client its retained events again, from the given time.
 	Replay(ctx context.Context, client string, from time.Time) error
 	// Forget removes the client's stored subscriptions that no code declares any

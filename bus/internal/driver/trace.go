@@ -53,8 +53,7 @@ type Fate struct {
 	Attempts int
 	At       time.Time // when the next attempt is due, or when the event died, was discarded or was dropped
 
-	// RedrivenAt is when it was last redriven. Unless it has failed again, Error is that of its dead letter.
-	RedrivenAt time.Time
+	RedrivenAt time.Time // when it was last redriven, unless it has been discarded or dropped since
 }
 
 // State is how far an event has come at one client.

@@ -22,6 +22,7 @@ const errorPause = 250 * time.Millisecond
 type Durable interface {
 	driver.Store
 	driver.Archive
+	driver.Tracer
 	driver.Prober
 	driver.Admitter
 

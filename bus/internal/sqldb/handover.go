@@ -98,9 +98,16 @@ func (s Session) handOverClient(id int64, c StoredClient, to Successor) error {
 			return err
 		}
 		tx.Do("HandOverMarks", marks...)
-		tx.Do("DeleteClientSubscriptions", id)
-		return tx.Exec("DeleteClient", id)
+		tx.DeleteClient(id)
+		return nil
 	})
+}
+
+// DeleteClient deletes one of sqlstore's clients, with all that it has but its Once marks. The session must be that of a Write.
+func (s Session) DeleteClient(id int64) {
+	for _, query := range []Query{"DeleteClientSubscriptions", "DeleteClientQueue", "DeleteClientLetters", "DeleteClientFates", "DeleteClientSpans", "SwitchOn", "DeleteClient"} {
+		s.Do(query, id)
+	}
 }
 
 func (s Session) handOverEvents(client int64, dead bool, add func(StoredEvent) error) error {

@@ -24,6 +24,7 @@
 --   Placeholder     the sign before a parameter's number
 --   LeaseLength     how long a lease lasts without a renewal
 --   Now             the database's clock
+--   Contains        tests whether the bytes @1 have the bytes @2 in them
 --   In              tests for one of the numbers in @1, a JSON array: "seq {In $1}"
 --   Listed          a table of those numbers, in a column named value
 --   Identity        a text that tells databases apart, but not a server from its standby
@@ -104,6 +105,8 @@ plugbus_queue q WHERE q.client = c.id AND q.seq > {QueueFloor}
 SELECT client, count(*) AS size, min(seq) AS head FROM plugbus_queue GROUP BY client
 -- fragment: EventColumns
 event_id, topic, part, dated, missed_by, envelope
+-- fragment: Never is the largest number.
+9223372036854775807
 -- fragment: Head is the start of an envelope, which has the longest key that an event can have.
 substr(envelope, 1, 1280)
 
@@ -212,7 +215,9 @@ WHERE q.client = $1 AND q.seq > $2 AND (CAST($3 AS BIGINT) >> q.part) & 1 = 1 OR
 SELECT q.seq, q.revision, q.part, q.attempts, q.retry_at, e.event_id, e.topic, e.envelope FROM {Listed $2} n
 {Lookup plugbus_queue | q | q.client = $1 AND q.seq = n.value} {Lookup plugbus_events | e | e.seq = q.seq} WHERE (CAST($3 AS BIGINT) >> q.part) & 1 = 1
 -- name: NewestSeq
-SELECT coalesce((SELECT seq FROM {Newest}), 0)
+SELECT {SeqOfNewest}
+-- fragment: SeqOfNewest
+coalesce((SELECT seq FROM {Newest}), 0)
 -- name: UpdateQueued (client, seq, revision, retry_at, attempts to add)
 UPDATE plugbus_queue SET attempts = attempts + $5, retry_at = $4 WHERE client = $1 AND seq = $2 AND revision = $3
 -- name: Acknowledge (client, revision, seqs)
@@ -237,16 +242,10 @@ UNION ALL SELECT 0, topic, missed_by, count(*) FILTER (WHERE due <= $2), 0, 0, c
 INSERT INTO plugbus_queue (client, seq, revision, part, topic)
 SELECT c.id, e.seq, c.revision, e.part, e.topic FROM plugbus_clients c CROSS JOIN plugbus_events e WHERE c.id = $1 AND @1
 ON CONFLICT (client, seq) DO UPDATE SET revision = excluded.revision, attempts = 0, retry_at = 0
--- name: RequeueTopicSince (client, topic, time)
-{Requeue $2 IN (e.topic, '*') AND e.dated >= $3}
--- name: RequeueTopicUntilOff (client, topic) leaves out the events that have passed it since it was switched off.
-{Requeue e.topic = $2 AND e.seq <= coalesce((SELECT last_seq FROM plugbus_off WHERE client = $1), e.seq)}
+-- name: RequeueRange (client, a topic or '' for all that it subscribes to, after, last seq, since)
+{Requeue e.seq > $3 AND e.seq <= $4 AND e.dated >= $5 AND ($2 IN (e.topic, '*') OR $2 = '' AND {Subscribed e})}
 -- name: TopicAmongNewest (topic, number of events)
 SELECT EXISTS (SELECT 1 FROM plugbus_events WHERE seq > (SELECT max(seq) FROM plugbus_events) - $2 AND topic = $1)
--- name: RequeueSince (client, time)
-{Requeue e.dated >= $2 AND {Subscribed e}}
--- name: RequeueMissed (client) queues the events that have passed it since it was switched off.
-{Requeue e.seq > (SELECT last_seq FROM plugbus_off WHERE client = $1) AND {Subscribed e}}
 -- name: RequeueListed (client, seqs)
 {Requeue e.seq {In $2} AND {Subscribed e}}
 
@@ -258,7 +257,7 @@ SELECT seq, event_id FROM {Newest}
 SELECT {LastSeq}
 -- name: FeedRewind (time, number of events) returns the event before the first since that time, among so many newest.
 SELECT seq, event_id FROM plugbus_events WHERE seq < coalesce((SELECT seq FROM plugbus_events
-    WHERE seq > (SELECT max(seq) FROM plugbus_events) - $2 AND dated >= $1 ORDER BY seq LIMIT 1), 9223372036854775807) ORDER BY seq DESC LIMIT 1
+    WHERE seq > (SELECT max(seq) FROM plugbus_events) - $2 AND dated >= $1 ORDER BY seq LIMIT 1), {Never}) ORDER BY seq DESC LIMIT 1
 -- name: CheckFeed (seq) returns that event's ID, the InstanceName, and whether the seq has been given out.
 SELECT (SELECT event_id FROM plugbus_events WHERE seq = $1), {InstanceName}, {SeqIsUsed}
 -- fragment: SeqIsUsed tests $1. It is for a dialect whose InstanceName does not show every restore.
@@ -321,8 +320,6 @@ DELETE FROM plugbus_dead WHERE client = $1 AND seq {In $2}
 -- name: DeleteRequeuedLetters (client)
 DELETE FROM plugbus_dead WHERE client = $1 AND {Exists plugbus_queue q WHERE q.client = $1 AND q.seq = plugbus_dead.seq}
 
--- name: RecentEvents (limit)
-SELECT event_id, topic, envelope FROM plugbus_events ORDER BY seq DESC LIMIT $1
 -- name: FindPrunable (after, cutoff, limit) returns each event's seq, whether it is old, and whether a client needs it.
 WITH batch AS MATERIALIZED (SELECT seq, dated FROM plugbus_events WHERE seq > $1 ORDER BY seq LIMIT $3)
 SELECT seq, dated < $2, {Needed $1 | (SELECT max(seq) FROM batch)} FROM batch e ORDER BY seq
@@ -337,6 +334,102 @@ DELETE FROM plugbus_inbox WHERE event_id {InRows SELECT u.event_id FROM unused u
     WHERE NOT {Exists plugbus_events o WHERE o.event_id = u.event_id AND NOT o.seq {InRows SELECT seq FROM unused}}}
 -- name: DeleteEvents (the same)
 DELETE FROM plugbus_events AS e WHERE {Unused}
+
+---- sqlstore: what became of events. Migration 2 describes the tables.
+
+-- fragment: SaveFates (query)
+INSERT INTO plugbus_fates (client, seq, kind, dated, attempts, error) @1
+ON CONFLICT (client, seq) DO UPDATE SET kind = excluded.kind, dated = excluded.dated, attempts = excluded.attempts, error = excluded.error
+-- name: RecordQueued (client, seqs, revision, kind, now, error) leaves out an event that has been queued again.
+{SaveFates SELECT c.id, n.value, $4, $5, 0, $6 FROM plugbus_clients c, {Listed $2} n
+    WHERE c.id = $1 AND NOT {Exists plugbus_queue q WHERE q.client = $1 AND q.seq = n.value AND q.revision <> $3}}
+-- name: RecordUnsubscribedQueue (client, now, error)
+{SaveFates SELECT client, seq, 'dropped', $2, 0, $3 FROM plugbus_queue WHERE client = $1 AND NOT {Subscribed plugbus_queue}}
+-- fragment: Discarded (condition)
+{SaveFates SELECT client, seq, 'discarded', $2, attempts, error FROM plugbus_dead WHERE client = $1 AND @1}
+-- name: RecordDiscarded (client, now, seqs)
+{Discarded seq {In $3}}
+-- name: RecordUnsubscribedLetters (client, now)
+{Discarded NOT {Subscribed plugbus_dead}}
+-- name: RecordRedriven (client, now, seqs)
+{SaveFates SELECT client, seq, 'redriven', $2, 0, '' FROM plugbus_dead WHERE client = $1 AND seq {In $3} AND {Subscribed plugbus_dead}}
+-- name: DeleteRequeuedFates (client)
+DELETE FROM plugbus_fates WHERE client = $1 AND kind <> 'redriven' AND {Exists plugbus_queue q WHERE q.client = $1 AND q.seq = plugbus_fates.seq}
+-- name: DeleteFatesOfEvents (after, last seq)
+DELETE FROM plugbus_fates WHERE client {InRows SELECT id FROM plugbus_clients} AND seq > $1 AND seq <= $2
+    AND NOT {Exists plugbus_events e WHERE e.seq = plugbus_fates.seq}
+
+-- fragment: InsertSpans
+INSERT INTO plugbus_spans (client, topic, after_seq, last_seq, since, missed_as)
+-- fragment: Receives (table) tests that a row's client now gets the new events of its topic.
+{Exists plugbus_subscriptions r WHERE r.client = @1.client AND r.topic = @1.topic} AND @1.client NOT IN (SELECT client FROM plugbus_off)
+-- fragment: Open (condition on the subscription s)
+{InsertSpans} SELECT s.client, s.topic, {SeqOfNewest}, {Never}, -{Never}, s.client FROM plugbus_subscriptions s
+WHERE @1 AND {Receives s} AND NOT {Exists plugbus_spans p WHERE p.client = s.client AND p.topic = s.topic AND p.last_seq = {Never}}
+-- name: OpenSpans (client)
+{Open s.client = $1}
+-- name: OpenAllSpans
+{Open TRUE}
+-- name: CloseSpans (client)
+UPDATE plugbus_spans SET last_seq = {SeqOfNewest} WHERE client = $1 AND last_seq = {Never} AND NOT ({Receives plugbus_spans})
+-- name: InsertRequeuedSpans (as RequeueRange)
+{InsertSpans} SELECT client, topic, $3, $4, $5, 0 FROM plugbus_subscriptions WHERE client = $1 AND $2 IN (topic, '')
+-- name: PruneSpans
+DELETE FROM plugbus_spans WHERE last_seq <> {Never}
+    AND NOT {Exists plugbus_events e WHERE e.seq > plugbus_spans.after_seq AND e.seq <= plugbus_spans.last_seq}
+
+-- name: ReadUnrecorded (the range of the leases of this format) also reports whether a process of format 1 is running.
+SELECT last_seq, {Exists plugbus_leases WHERE id NOT BETWEEN $1 AND $2 AND expires_at >= {Now}} FROM plugbus_unrecorded
+-- name: BeginUnrecorded
+UPDATE plugbus_unrecorded SET last_seq = {Never}
+-- name: EndUnrecorded
+UPDATE plugbus_unrecorded SET last_seq = {SeqOfNewest}
+-- name: DeleteAllSpans
+DELETE FROM plugbus_spans
+-- name: DeleteSettledRedrives
+DELETE FROM plugbus_fates WHERE kind = 'redriven' AND NOT {Exists plugbus_queue q WHERE q.client = plugbus_fates.client AND q.seq = plugbus_fates.seq}
+
+-- name: FindEvents (one row of event IDs)
+SELECT seq, event_id, topic, dated, missed_by FROM plugbus_events WHERE event_id IN {?}
+-- name: ReadSpans (first seq, last seq)
+SELECT client, topic, after_seq, last_seq, since, missed_as FROM plugbus_spans WHERE last_seq >= $1 AND after_seq < $2
+-- name: ReadFates (seqs) is one statement, so that it sees an event which moves between the tables.
+-- Each row has a seq, a client, a kind, a time, attempts, an error and a stack.
+SELECT d.seq, d.client, 'dead', d.died_at, d.attempts, d.error, d.stack FROM {Listed $1} n {Lookup plugbus_dead | d | d.seq = n.value}
+UNION ALL SELECT e.seq, 0, 'retained', 0, 0, NULL, NULL FROM {Listed $1} n {Lookup plugbus_events | e | e.seq = n.value}
+UNION ALL SELECT q.seq, q.client, 'queued', q.retry_at, q.attempts, (SELECT error FROM plugbus_failures f WHERE {StillQueued f}), NULL
+    FROM {EachClient plugbus_queue | q}
+UNION ALL SELECT f.seq, f.client, f.kind, f.dated, f.attempts, f.error, NULL FROM {EachClient plugbus_fates | f}
+-- fragment: EachClient (table | alias) is its rows for the listed events.
+plugbus_clients c CROSS JOIN {Listed $1} n {Lookup @1 | @2 | @2.client = c.id AND @2.seq = n.value}
+
+---- sqlstore: finding events
+
+-- fragment: Heads
+SELECT seq, event_id, topic, {Head} FROM plugbus_events
+-- name: NewestHeads (from seq, limit)
+{Heads} WHERE seq >= $1 ORDER BY seq DESC LIMIT $2
+-- name: HeadsFrom (seq, limit)
+{Heads} WHERE seq >= $1 ORDER BY seq LIMIT $2
+-- name: ListedHeads (seqs)
+{Heads} WHERE seq {In $1}
+-- name: EventsWithID (ID, limit)
+SELECT seq, event_id, topic, envelope FROM plugbus_events WHERE event_id = $1 ORDER BY seq + 0 DESC LIMIT $2
+-- name: OutboxHeads (limit)
+SELECT 0, event_id, topic, {Head} FROM {Outbox due, id, event_id, topic, envelope | {Never} | $1} o ORDER BY due, id LIMIT $1
+-- fragment: TaggedBefore is the seq at which the index ends, given the size of its blocks as $1.
+coalesce((SELECT first_seq + $1 FROM plugbus_tags WHERE kind = 1 ORDER BY first_seq DESC LIMIT 1), 0)
+-- name: ReadTaggedBefore (size of a block)
+SELECT {TaggedBefore}
+-- name: FindUntagged (size of a block) returns the first event beyond the index, or 0, and the newest.
+SELECT coalesce((SELECT seq FROM plugbus_events WHERE seq >= {TaggedBefore} ORDER BY seq LIMIT 1), 0), {SeqOfNewest}
+-- name: InsertTags (kind, first seq, tags, the seq and ID of a later event) does nothing if a failover has lost that event.
+INSERT INTO plugbus_tags (kind, first_seq, tags) SELECT $1, $2, $3 FROM plugbus_events WHERE seq = $4 AND event_id = $5 ON CONFLICT DO NOTHING
+-- name: FindTags (kind, before seq, tag)
+SELECT first_seq, tags FROM plugbus_tags WHERE kind = $1 AND first_seq < $2 AND {Contains tags | $3} ORDER BY first_seq
+-- name: PruneTags (size of a block, before seq)
+DELETE FROM plugbus_tags WHERE first_seq < $2
+    AND NOT {Exists plugbus_events e WHERE e.seq >= plugbus_tags.first_seq AND e.seq < plugbus_tags.first_seq + $1}
 
 ---- sqlstore: clients and subscriptions
 
@@ -361,6 +454,8 @@ UPDATE plugbus_clients SET name = $1, former_names = $2, max_backlog = $3, at_mo
 UPDATE plugbus_clients SET paused = $2 WHERE id = $1
 -- name: IsOff (client)
 SELECT EXISTS (SELECT 1 FROM plugbus_off WHERE client = $1)
+-- name: OffAfter (client) returns the last event that it gets, which is Never unless it is switched off.
+SELECT coalesce((SELECT last_seq FROM plugbus_off WHERE client = $1), {Never})
 -- name: SwitchOff (client)
 INSERT INTO plugbus_off (client, last_seq) VALUES ($1, coalesce((SELECT max(seq) FROM plugbus_events), 0))
 -- name: SwitchOn (client)
@@ -387,6 +482,14 @@ INSERT INTO plugbus_queue (client, seq, revision, part, topic)
 SELECT c.id, q.seq, c.revision, q.part, q.topic FROM plugbus_clients c, plugbus_queue q WHERE q.client = $1 AND c.id = $2 ON CONFLICT DO NOTHING
 -- name: MergeLetters (from client, into client)
 UPDATE plugbus_dead SET client = $2 WHERE client = $1 AND NOT EXISTS (SELECT 1 FROM plugbus_dead o WHERE o.seq = plugbus_dead.seq AND o.client = $2)
+-- name: MergeFates (from client, into client)
+UPDATE plugbus_fates SET client = $2 WHERE client = $1 AND NOT {Exists plugbus_fates o WHERE o.client = $2 AND o.seq = plugbus_fates.seq}
+-- name: MergeSpans (from client, into client)
+UPDATE plugbus_spans SET client = $2 WHERE client = $1
+-- name: DeleteClientFates (client)
+DELETE FROM plugbus_fates WHERE client = $1
+-- name: DeleteClientSpans (client)
+DELETE FROM plugbus_spans WHERE client = $1
 -- name: DeleteClientSubscriptions (client)
 DELETE FROM plugbus_subscriptions WHERE client = $1
 -- name: DeleteClientQueue (client)
@@ -448,7 +551,7 @@ SELECT id, message_id, envelope FROM plugbus_relay WHERE due <= $1 ORDER BY due,
 -- name: RelayTokens (ids)
 SELECT id, message_id FROM plugbus_relay WHERE {ByID plugbus_relay | $1}
 -- name: SetRelayAside (ids) makes the rows never fall due.
-UPDATE plugbus_relay SET due = 9223372036854775807 WHERE {ByID plugbus_relay | $1}
+UPDATE plugbus_relay SET due = {Never} WHERE {ByID plugbus_relay | $1}
 -- name: DeleteRelay (ids)
 DELETE FROM plugbus_relay WHERE {ByID plugbus_relay | $1}
 

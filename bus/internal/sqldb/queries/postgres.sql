@@ -10,6 +10,8 @@ $
 string_to_array(btrim(@1::text, '[]'), ',')::bigint[]
 -- fragment: In
 = ANY((SELECT {Array @1})::bigint[])
+-- fragment: Contains
+position(@2::bytea IN @1) > 0
 -- fragment: Listed
 (SELECT unnest({Array @1}) AS value)
 
@@ -137,8 +139,6 @@ plugbus_outbox WHERE (due, id) > (0, @1) AND due <= 0 ORDER BY due, id
     (SELECT @1 FROM {Undelayed (SELECT first_id FROM f)} LIMIT @3)
     UNION ALL (SELECT @1 FROM plugbus_outbox WHERE due >= (SELECT first_due FROM f) AND due <= @2 ORDER BY due, id LIMIT @3)
     UNION ALL (SELECT @1 FROM plugbus_outbox WHERE id > (SELECT last_id FROM f) AND due + 0 BETWEEN 1 AND least(@2, (SELECT first_due - 1 FROM f)) ORDER BY id))
--- fragment: Never
-9223372036854775807
 -- fragment: WholeOutbox
 {Outbox @1 | {Never} | ALL}
 -- name: InsertOutboxMark returns the row's id, the table's oid and the ServerMark.

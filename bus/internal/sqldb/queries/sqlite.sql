@@ -12,6 +12,8 @@ on
 CAST((julianday('now') - 2440587.5) * 86400000000 AS INTEGER)
 -- fragment: In
 IN (SELECT value FROM json_each(@1))
+-- fragment: Contains
+instr(@1, @2) > 0
 -- fragment: Listed
 json_each(@1)
 -- fragment: Greatest

@@ -59,3 +59,43 @@ CREATE TABLE plugbus_timers (
 );
 CREATE INDEX plugbus_timers_due ON plugbus_timers (due);
 CREATE INDEX plugbus_timers_source ON plugbus_timers (source, due);
+
+-- An event that is neither queued nor dead was handled if a span covers it, unless it has a row here.
+-- kind is 'discarded', 'dropped', 'redriven' (handled once it has left the queue) or 'unknown'.
+CREATE TABLE plugbus_fates (
+    client   INTEGER NOT NULL,
+    seq      INTEGER NOT NULL,
+    kind     TEXT NOT NULL,
+    dated    INTEGER NOT NULL,
+    attempts INTEGER NOT NULL,
+    error    BLOB NOT NULL,
+    PRIMARY KEY (client, seq)
+);
+
+-- The topic's events that were queued for the client: those after after_seq, up to last_seq and dated from
+-- since on, unless their missed_by has missed_as. last_seq is the largest number while the subscription lasts.
+CREATE TABLE plugbus_spans (
+    client    INTEGER NOT NULL,
+    topic     TEXT NOT NULL,
+    after_seq INTEGER NOT NULL,
+    last_seq  INTEGER NOT NULL,
+    since     INTEGER NOT NULL,
+    missed_as INTEGER NOT NULL
+);
+CREATE INDEX plugbus_spans_client ON plugbus_spans (client, topic);
+
+-- One row. A process of format 1, which writes neither of those two tables, may have settled the
+-- events up to last_seq. That is the largest number until a later process finds none running.
+CREATE TABLE plugbus_unrecorded (
+    last_seq INTEGER PRIMARY KEY
+);
+INSERT INTO plugbus_unrecorded (last_seq) VALUES (9223372036854775807);
+
+-- An index of the events by flow (kind 1), key (2) and the key's last word (3). tags has a
+-- CRC-32 of that, big-endian, for each of the 2,000 seqs from first_seq on. Emptying it is safe.
+CREATE TABLE plugbus_tags (
+    kind      INTEGER NOT NULL,
+    first_seq INTEGER NOT NULL,
+    tags      BLOB NOT NULL,
+    PRIMARY KEY (kind, first_seq)
+);
