@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
@@ -56,6 +57,9 @@ func New(b *bus.Bus, options Options) http.Handler {
 		"resume":  route(http.MethodPost, c.change(onClient(b.Resume))),
 	}
 	c.observed.AddObserver(c.history)
+	if tracer, ok := c.observed.Store.(driver.Tracer); ok {
+		tracer.PrepareLookups()
+	}
 	return c
 }
 

@@ -1,37 +1,85 @@
 package console
 
 import (
-	"maps"
+	"context"
 	"net/http"
 	"slices"
-	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
-	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
-const maxListedEvents, maxFlowEvents = 100, 500
-
-// releaseLag allows for the time between Publish and the queue, as in a transaction.
-const releaseLag = time.Second
+const (
+	maxListedEvents, maxFlowEvents = 100, 500
+	// maxCandidates events of one key or word are read, as the search's other words may rule most of them out.
+	maxCandidates = 1_000
+)
 
 // events lists the latest events, or the best matches of the search q.
 func (c *console) events(r *http.Request) (consoleapi.Traces, error) {
-	words, err := parseSearch(r.URL.Query().Get("q"))
+	ctx, text := r.Context(), r.URL.Query().Get("q")
+	words, err := parseSearch(text)
 	if err != nil {
 		return consoleapi.Traces{}, err
 	}
-	retained := maxRetained
+	q, err := c.inquire(ctx, gathering{limit: maxListedEvents, rank: words.rank})
+	switch {
+	case err != nil:
+	case q.tracer == nil:
+		err = q.readLetters(ctx)
+	case len(words) == 0:
+		err = q.readRecent(ctx, maxListedEvents+1)
+	default:
+		err = q.searchStore(ctx, text, words)
+	}
+	if err != nil {
+		return consoleapi.Traces{}, err
+	}
+	traces, err := q.finish(ctx)
+	if err != nil {
+		return consoleapi.Traces{}, err
+	}
 	if len(words) == 0 {
-		retained = maxListedEvents + 1
+		q.coverage = coverage{} // it is no search, and More tells of the older events
 	}
-	g := &gathering{limit: maxListedEvents, rank: words.rank}
-	traces, err := c.gather(r.Context(), g, retained)
-	if err != nil {
-		return consoleapi.Traces{}, err
+
+	answer := q.describeTraces(traces)
+	for _, t := range answer.Events {
+		for i := range t.Deliveries {
+			d := &t.Deliveries[i]
+			d.Error, d.Stack = driver.Failure{Text: d.Error}.Brief(), "" // its flow has the rest
+		}
 	}
-	return c.describeTraces(g, traces), nil
+	return answer, nil
+}
+
+// searchStore looks the words up among all retained events, and reads the latest ones for the words that are only parts.
+func (q *inquiry) searchStore(ctx context.Context, text string, words search) error {
+	foundWhole := false
+	for _, alternatives := range words.terms(text) {
+		for _, term := range alternatives {
+			limit := maxCandidates
+			if term.Kind == driver.ByID {
+				limit = 1 // it comes with its payload, and all that have the ID show as one
+			}
+			wanted, found, err := q.lookUp(ctx, term, limit)
+			if err != nil {
+				return err
+			}
+			q.coverage.crowded = q.coverage.crowded || found.More && term.Kind != driver.ByID
+			if wanted {
+				foundWhole = true
+				break
+			}
+		}
+	}
+	if err := q.readRecent(ctx, maxRecent); err != nil {
+		return err
+	}
+	if foundWhole && q.coverage.recent > 0 {
+		return nil // reading every dead letter would make a lookup slow
+	}
+	return q.readLetters(ctx)
 }
 
 // flow lists the events of the flow id, with their attempts. The one named by
@@ -45,17 +93,12 @@ func (c *console) flow(r *http.Request) (consoleapi.Traces, error) {
 	if err != nil {
 		return consoleapi.Traces{}, err
 	}
-	g := &gathering{limit: maxFlowEvents, oldestFirst: true, rank: func(e *driver.Event) (rank int, ok bool) {
-		if e.ID == driver.ID(chosen) {
-			rank = 1
-		}
-		return rank, e.Ancestry().Flow == driver.ID(flow)
-	}}
-	traces, err := c.gather(r.Context(), g, maxRetained)
+	q, traces, err := c.readFlow(r.Context(), driver.ID(flow), driver.ID(chosen))
 	if err != nil {
 		return consoleapi.Traces{}, err
 	}
-	answer := c.describeTraces(g, traces)
+
+	answer := q.describeTraces(traces)
 	for i, t := range traces {
 		described := &answer.Events[i]
 		if i == 0 {
@@ -63,6 +106,7 @@ func (c *console) flow(r *http.Request) (consoleapi.Traces, error) {
 		}
 		for j := range described.Deliveries {
 			d := &described.Deliveries[j]
+			t.addDeath(d.Client)
 			for _, a := range t.attempts[d.Client] {
 				d.Attempts = append(d.Attempts, describeAttempt(a))
 			}
@@ -71,57 +115,47 @@ func (c *console) flow(r *http.Request) (consoleapi.Traces, error) {
 	return answer, nil
 }
 
-func (c *console) describeTraces(g *gathering, traces []*trace) consoleapi.Traces {
-	subscribers := map[string][]string{}
-	for _, m := range c.observed.Clients() {
-		for _, s := range m.Subscribes {
-			for _, topic := range s.AllNames() {
-				subscribers[topic] = append(subscribers[topic], m.Name)
-			}
+func (c *console) readFlow(ctx context.Context, flow, chosen driver.ID) (*inquiry, []*trace, error) {
+	q, err := c.inquire(ctx, gathering{limit: maxFlowEvents, oldestFirst: true, rank: func(e *driver.Event) (rank int, ok bool) {
+		if e.ID == chosen {
+			rank = 1
 		}
+		return rank, e.Ancestry().Flow == flow
+	}})
+	switch {
+	case err != nil:
+	case q.tracer == nil:
+		err = q.readLetters(ctx)
+	default:
+		err = q.lookUpFlow(ctx, flow, chosen)
 	}
-	for client, queue := range g.queues {
-		for _, topic := range queue.Orphaned {
-			subscribers[topic] = append(subscribers[topic], client)
-		}
+	if err != nil {
+		return nil, nil, err
 	}
-	answer := consoleapi.Traces{Events: []consoleapi.Trace{}, More: g.cutoff != nil, Partial: g.partial}
-	for _, t := range traces {
-		clients := slices.Concat(subscribers[t.event.Topic], subscribers[driver.AllTopics], slices.Collect(maps.Keys(t.attempts)))
-		slices.Sort(clients)
-		described := consoleapi.Trace{Event: describeEvent(&t.event), Deliveries: []consoleapi.Delivery{}}
-		for _, client := range slices.Compact(clients) {
-			described.Deliveries = append(described.Deliveries, consoleapi.Delivery{Client: client, State: g.state(t, client)})
-		}
-		answer.Events = append(answer.Events, described)
-	}
-	return answer
+	traces, err := q.finish(ctx)
+	return q, traces, err
 }
 
-func (g *gathering) state(t *trace, client string) consoleapi.State {
-	var last attempt
-	if attempts := t.attempts[client]; len(attempts) > 0 {
-		last = attempts[len(attempts)-1]
+// lookUpFlow also reads the payload of the event that will lead the list.
+func (q *inquiry) lookUpFlow(ctx context.Context, flow, chosen driver.ID) error {
+	_, found, err := q.lookUp(ctx, driver.IDTerm(driver.ByFlow, flow), maxFlowEvents+1)
+	if err != nil {
+		return err
 	}
-	// Stores do not list their queues. An event that is older than the oldest one queued has left.
-	queue := g.queues[client]
-	oldest := queue.Oldest.Add(-releaseLag)
-	queued := queue.Backlog > 0 && (oldest.Before(t.event.PublishedAt()) || oldest.Before(t.due))
-	switch {
-	case slices.Contains(t.dead, client), last.outcome == observe.Dead && slices.Contains(g.unread, client):
-		return consoleapi.Dead
-	case last.outcome == observe.Handled:
-		return consoleapi.Handled
-	case last.outcome == observe.Dropped:
-		return consoleapi.Dropped
-	case last.outcome == observe.Dead:
-		return consoleapi.Cleared
-	case last.outcome == observe.Retried && queue.Waiting > 0 && oldest.Before(last.end): // or an operator has given it up
-		return consoleapi.Retrying
-	case t.due.After(time.Now()):
-		return consoleapi.Delayed
-	case queued:
-		return consoleapi.Waiting
+	wanted, _, err := q.lookUp(ctx, driver.IDTerm(driver.ByID, chosen), 1)
+	if err != nil || wanted || len(found.Events) == 0 {
+		return err
 	}
-	return consoleapi.Unseen
+	_, _, err = q.lookUp(ctx, driver.IDTerm(driver.ByID, found.Events[0].ID), 1)
+	return err
+}
+
+func (q *inquiry) describeTraces(traces []*trace) consoleapi.Traces {
+	covered, subscribers := q.coverage.String(), q.subscribers()
+	answer := consoleapi.Traces{Events: []consoleapi.Trace{}, More: q.cutoff != nil, Partial: covered != "", Covered: covered}
+	for _, t := range traces {
+		clients := slices.Concat(subscribers[t.event.Topic], subscribers[driver.AllTopics])
+		answer.Events = append(answer.Events, consoleapi.Trace{Event: describeEvent(&t.event), Due: t.due, Deliveries: q.deliveries(t, clients)})
+	}
+	return answer
 }

@@ -57,7 +57,7 @@ func (h *history) Released(e *driver.Event) {
 		p.setContent(e)
 	}
 	if p.extra == nil && e.Delayed() {
-		p.extra = &driver.Extra{Due: e.Due}
+		p.extra = &driver.Extra{Due: e.Due, Timer: e.Timer}
 	}
 
 	h.mu.Lock()

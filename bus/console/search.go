@@ -1,7 +1,9 @@
 package console
 
 import (
+	"cmp"
 	"net/http"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -14,6 +16,8 @@ const (
 	maxSearchWords = 32
 	// minIDPart keeps a word such as "93" from matching IDs by chance.
 	minIDPart = 8
+	// aroundWords is what people type or paste around a word, as in #93 or "mugshop/93".
+	aroundWords = `#"'“”‘’(),;`
 )
 
 // search is the words that an event's topic, key or ID must all hold, in lower case.
@@ -24,7 +28,28 @@ func parseSearch(text string) (search, error) {
 	if len(text) > maxSearchBytes || len(words) > maxSearchWords {
 		return nil, refuse(http.StatusBadRequest, "a search has at most %d words and %d bytes; use part of a topic, a key or an ID", maxSearchWords, maxSearchBytes)
 	}
+	for i, word := range words {
+		words[i] = cmp.Or(strings.Trim(word, aroundWords), word)
+	}
 	return words, nil
+}
+
+// terms returns what to look up for the search, which was parsed from the text. Each
+// entry has alternatives, of which a later one is needed only if the earlier find nothing.
+func (s search) terms(text string) (all [][]driver.Term) {
+	for _, word := range s {
+		var alternatives []driver.Term
+		if id, err := driver.ParseID(word); err == nil {
+			alternatives = append(alternatives, driver.IDTerm(driver.ByID, id))
+		}
+		// The last word finds a key of which this is the end, as a UUID is of order/UUID.
+		alternatives = append(alternatives, driver.KeyTerm(word), driver.ByLastWord.Of(&driver.Event{Key: word}))
+		all = append(all, slices.Compact(alternatives))
+	}
+	if whole := driver.KeyTerm(strings.TrimSpace(text)); whole != driver.KeyTerm(s[0]) {
+		all = append(all, []driver.Term{whole}) // a key may have spaces and punctuation
+	}
+	return all
 }
 
 // rank reports whether the event matches, and how many words match whole. So

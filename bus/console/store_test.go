@@ -50,7 +50,7 @@ func TestFlowFromBeforeARestartIsFoundAndMended(t *testing.T) {
 
 		r = newRigOn(t, open(), console.Options{AllowChanges: true})
 		found := r.search("93")
-		require.Equal(t, []string{"order-shipped mugshop/93 mail:dead", "order-placed mugshop/93 shipping:unseen"}, summary(found))
+		require.Equal(t, []string{"order-shipped mugshop/93 mail:dead", "order-placed mugshop/93 shipping:handled"}, summary(found))
 		flow := r.flowOf(found[1].Event)
 		require.Len(t, flow, 2)
 		assert.JSONEq(t, `{"id":"93","note":""}`, flow[0].Payload)

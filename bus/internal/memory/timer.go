@@ -78,6 +78,15 @@ func (s *Store) Timers(context.Context) map[string]int {
 func (s *Store) NextTimers(_ context.Context, source string, limit int) ([]*driver.Event, error) {
 	s.lock()
 	defer s.mu.Unlock()
+	pending := len(s.delayed.timers.byName)
+	if source != "" {
+		pending = s.delayed.timers.bySource[source]
+	}
+	limit = min(limit, pending)
+	if limit == 0 {
+		return nil, nil
+	}
+
 	var first []*delayedEvent // in order
 	var visit func(index int)
 	visit = func(index int) {
