@@ -107,7 +107,7 @@ func New(options Options) (*Bus, error) {
 	if err := b.store.Attach(b.log, b.drops.add); err != nil {
 		return nil, err
 	}
-	b.transactions = txscope.Bus{Store: b.store, Released: b.observers.released, Stopping: &b.stopping}
+	b.transactions = txscope.Bus{Store: b.store, Released: b.reportStaged, Stopping: &b.stopping}
 	b.loops = loop.NewDetector(b.log, b.now)
 	b.onPublish, b.onEvent = splitMiddleware(options.Middleware)
 	b.accepting, b.endAccepting = context.WithCancel(context.Background())

@@ -168,7 +168,7 @@ func (c *Client) formerNames() []string {
 
 // describe needs bus.mu.
 func (c *Client) describe() manifest.Module {
-	m := manifest.Module{Name: c.name, FormerNames: c.formerNames()}
+	m := manifest.Module{Name: c.name, FormerNames: c.formerNames(), Absent: c.placement != here}
 	for _, topic := range slices.Sorted(maps.Keys(c.publishes)) {
 		m.Publishes = append(m.Publishes, c.publishes[topic])
 	}

@@ -45,13 +45,20 @@ func (o *observers) all() []*observe.Observer {
 	return nil
 }
 
-func (o *observers) released(events ...*driver.Event) {
+func (o *observers) released(at int64, events ...*driver.Event) {
 	for _, observer := range o.all() {
 		for _, e := range events {
 			if e.Extra == nil || !e.Repeat && !e.Cancels() {
-				(*observer).Released(e)
+				(*observer).Released(e, at)
 			}
 		}
+	}
+}
+
+// reportStaged tells the observers that a handler's or a transaction's events are released.
+func (b *Bus) reportStaged(events ...*driver.Event) {
+	if len(events) > 0 && b.observers.any() {
+		b.observers.released(b.unixNano(), events...)
 	}
 }
 

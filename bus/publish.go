@@ -196,7 +196,7 @@ func (b *Bus) release(ctx context.Context, e *driver.Event) error {
 	if err := b.store.Publish(ctx, e); err != nil {
 		return err
 	}
-	b.observers.released(e)
+	b.observers.released(e.UnixNano, e)
 	return nil
 }
 

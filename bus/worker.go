@@ -196,7 +196,7 @@ func (w *worker) end(outcome state) {
 	w.block.Load().finish(outcome)
 	b := w.client.bus
 	if outcome == succeeded {
-		b.observers.released(w.work.Events...)
+		b.reportStaged(w.work.Events...)
 	} else if len(w.work.Events) > 0 {
 		b.store.Abort(&w.work)
 	}

@@ -129,7 +129,7 @@ func (s *store) plannedFailure(e *driver.Event) error {
 }
 
 // Released implements observe.Observer.
-func (s *store) Released(e *driver.Event) {
+func (s *store) Released(e *driver.Event, _ int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if e.Source != testClient {

@@ -35,6 +35,8 @@ type console struct {
 	history  *history
 	origins  http.CrossOriginProtection
 	routes   map[string]http.HandlerFunc // by the name after "api/"
+
+	newestLetters *newestLetters
 }
 
 // New returns the console of a bus. It can be mounted under any prefix, with or
@@ -42,6 +44,7 @@ type console struct {
 // before [bus.Bus.Start]. It starts no goroutine, and needs no closing.
 func New(b *bus.Bus, options Options) http.Handler {
 	c := &console{bus: b, observed: observe.Of(b), options: options, history: newHistory(!options.HidePayloads)}
+	c.newestLetters = &newestLetters{store: c.observed.Store}
 	c.routes = map[string]http.HandlerFunc{
 		"status":  route(http.MethodGet, c.status),
 		"events":  route(http.MethodGet, c.events),
@@ -49,6 +52,7 @@ func New(b *bus.Bus, options Options) http.Handler {
 		"tail":    route(http.MethodGet, c.tail),
 		"dead":    route(http.MethodGet, c.dead),
 		"waiting": route(http.MethodGet, c.waiting),
+		"timers":  route(http.MethodGet, c.timers),
 		"redrive": route(http.MethodPost, c.change(onEvents("dead letters", b.Redrive, b.RedriveAll))),
 		"discard": route(http.MethodPost, c.change(onEvents("dead letters", b.Discard, b.DiscardAll))),
 		"retry":   route(http.MethodPost, c.change(c.onWaiting(b.RetryNow))),

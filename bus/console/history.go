@@ -3,8 +3,8 @@ package console
 import (
 	"iter"
 	"math/rand/v2"
-	"slices"
 	"sync"
+	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/observe"
@@ -14,7 +14,6 @@ const (
 	maxRecords      = 50_000
 	maxHistoryBytes = 32 << 20 // of the keys, contents and errors that records hold
 	maxContentBytes = 1 << 20  // a larger payload is left out, so that it cannot empty the history
-	maxFailures     = 64       // of each client, whose events are still to be made good
 
 	// readBatch records are copied under the lock at a time, which is all that
 	// a reader can make the bus wait for.
@@ -31,26 +30,19 @@ type history struct {
 	mu          sync.Mutex
 	first, next uint64
 	size        int
-	published   map[string]*uint64                         // by topic
-	failing     map[string][]failure                       // by client, the latest last
+	traffic     traffic
 	ring        [maxRecords/pageSize + 1]*[pageSize]packed // see slot
 
 	keepContent bool
 	epoch       uint64 // tells its numbers from those of an earlier run
 }
 
-// failure is an event's latest failed attempt, which nothing has made good.
-type failure struct {
-	event driver.ID
-	attempt
-}
-
 func newHistory(keepContent bool) *history {
-	return &history{keepContent: keepContent, epoch: rand.Uint64(), published: map[string]*uint64{}, failing: map[string][]failure{}}
+	return &history{keepContent: keepContent, epoch: rand.Uint64(), traffic: newTraffic()}
 }
 
 // Released implements observe.Observer.
-func (h *history) Released(e *driver.Event) {
+func (h *history) Released(e *driver.Event, at int64) {
 	var p packed
 	p.setEvent(e)
 	if h.keepContent {
@@ -63,12 +55,7 @@ func (h *history) Released(e *driver.Event) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.add(&p)
-	count := h.published[e.Topic]
-	if count == nil {
-		count = new(uint64)
-		h.published[e.Topic] = count
-	}
-	*count++
+	h.traffic.countPublication(e, at)
 }
 
 // Attempted implements observe.Observer.
@@ -80,22 +67,7 @@ func (h *history) Attempted(a observe.Attempt) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.add(&p)
-	if p.failed != nil || len(h.failing) > 0 {
-		h.updateFailing(&p)
-	}
-}
-
-// updateFailing needs h.mu.
-func (h *history) updateFailing(p *packed) {
-	failures := slices.DeleteFunc(h.failing[p.client], func(f failure) bool { return f.event == p.id || f.outcome == observe.Dropped })
-	if p.failed != nil && p.failed.outcome != observe.Dead {
-		failures = append(failures[max(0, len(failures)+1-maxFailures):], failure{p.id, p.unpack().attempt})
-	}
-	if len(failures) > 0 {
-		h.failing[p.client] = failures
-	} else {
-		delete(h.failing, p.client)
-	}
+	h.traffic.countAttempt(&a)
 }
 
 // add needs h.mu.
@@ -156,16 +128,8 @@ func (h *history) between(from, to uint64) iter.Seq2[uint64, *record] {
 	}
 }
 
-func (h *history) counters() (published map[string]uint64, failing map[string]failure) {
+func (h *history) readTraffic(now time.Time) trafficReport {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	published = make(map[string]uint64, len(h.published))
-	for topic, count := range h.published {
-		published[topic] = *count
-	}
-	failing = make(map[string]failure, len(h.failing))
-	for client, failures := range h.failing {
-		failing[client] = failures[len(failures)-1]
-	}
-	return published, failing
+	return h.traffic.report(now)
 }

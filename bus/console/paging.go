@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// maxPageEvents is the most dead letters or waiting events in one answer.
+// maxPageEvents is the most dead letters, waiting events or timers in one answer.
 const maxPageEvents = 100
 
 // parsePaging reads whose events a route is to list, and from which position.

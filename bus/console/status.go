@@ -1,6 +1,7 @@
 package console
 
 import (
+	"context"
 	"net/http"
 	"time"
 
@@ -8,7 +9,6 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/backlog"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/manifest"
-	"github.com/plugbus/plugbus/bus/internal/observe"
 	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
@@ -16,42 +16,61 @@ import (
 const behindAfter = time.Minute
 
 func (c *console) status(r *http.Request) (consoleapi.Status, error) {
-	published, failing := c.history.counters()
+	ctx := r.Context()
+	all, err := c.bus.Stats(ctx)
+	if err != nil {
+		return consoleapi.Status{}, err
+	}
+	now := time.Now()
+	modules, traffic := c.observed.Clients(), c.history.readTraffic(now)
 	_, durable := c.observed.Store.(driver.Archive)
 	status := consoleapi.Status{
-		Time: time.Now(), Durable: durable, AllowChanges: c.options.AllowChanges,
-		Clients: []consoleapi.Client{}, Published: published,
-	}
-	all, err := c.bus.Stats(r.Context())
-	if err != nil {
-		return status, err
+		Time: now, Durable: durable, AllowChanges: c.options.AllowChanges,
+		Clients: []consoleapi.Client{}, Published: map[string]uint64{}, Publications: traffic.publicationsOf(modules),
 	}
 	manifests, hasPublisher := map[string]manifest.Module{}, map[string]bool{}
-	for _, m := range c.observed.Clients() {
+	for _, m := range modules {
 		manifests[m.Name] = m
 		for _, p := range m.Publishes {
 			hasPublisher[p.Name] = true
 		}
 	}
+	for _, p := range traffic.publications {
+		status.Published[p.Topic] += p.Count
+	}
+
+	deadErrors := c.newestLetters.errors(ctx, all)
 	for _, s := range all {
-		client := describeClient(s, manifests[s.Client], hasPublisher)
-		// An operator or another process may have settled the failed event. Then none waits, or nothing that old is queued.
-		f, failed := failing[s.Client]
-		failed = failed && (f.outcome == observe.Dropped || s.Waiting > 0 && s.OldestAge >= status.Time.Sub(f.end))
-		if failed {
-			client.Error = f.text
+		m, declared := manifests[s.Client]
+		client := describeClient(s, m, hasPublisher)
+		client.Elsewhere = !declared || m.Absent
+		client.DeadError = deadErrors[s.Client]
+		traffic.fillIn(&client)
+
+		text, failing := traffic.dropErrors[s.Client]
+		if s.Waiting > 0 && !s.Off {
+			text, failing = c.waitingError(ctx, s.Client)
 		}
-		client.Problems = problems(s, failed)
+		client.Error, client.Problems = text, problems(s, failing)
 		status.Clients = append(status.Clients, client)
 	}
 	return status, nil
+}
+
+// waitingError returns the last error of the client's first waiting event, and whether one still waits.
+func (c *console) waitingError(ctx context.Context, client string) (text string, failing bool) {
+	events, err := c.observed.Store.Waiting(ctx, client, 0, 1)
+	if len(events) == 0 {
+		return "", err != nil // the count stands, if the store cannot list them
+	}
+	return events[0].Error, true
 }
 
 func describeClient(s bus.Stats, m manifest.Module, hasPublisher map[string]bool) consoleapi.Client {
 	client := consoleapi.Client{
 		Name: s.Client, Publishes: []string{}, Subscribes: []string{}, Orphaned: append([]string{}, s.Orphaned...),
 		Backlog: s.Backlog, OldestSeconds: s.OldestAge.Seconds(), Waiting: &s.Waiting, Dead: s.Dead, MaxBacklog: s.MaxBacklog,
-		Off: s.Off, Running: s.Running, Handled: s.Handled, Retried: s.Retried, Dropped: s.Dropped,
+		Off: s.Off, Running: s.Running, Handled: s.Handled, Retried: s.Retried, Dropped: s.Dropped, Timers: s.Timers,
 	}
 	for _, p := range m.Publishes {
 		client.Publishes = append(client.Publishes, p.Name)

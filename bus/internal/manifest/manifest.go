@@ -16,6 +16,9 @@ type Module struct {
 	Publishes   []Publication
 	Subscribes  []Subscription
 
+	// Absent is set for a client that this process does not run, as it is elsewhere or off.
+	Absent bool
+
 	// MakesPublishers is set by an adapter whose module has no publisher injected, so that its topics may share a payload type.
 	MakesPublishers bool
 }

@@ -40,7 +40,8 @@ func Of(b interface{ observed() *Bus }) *Bus { return b.observed() }
 // workers' goroutines, so they must be quick. An event's first attempt may be
 // reported before its release.
 type Observer interface {
-	Released(*driver.Event)
+	// Released gets the time as UnixNano. A staged event may be released long after it was published.
+	Released(e *driver.Event, at int64)
 	Attempted(Attempt)
 }
 

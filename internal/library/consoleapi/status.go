@@ -28,10 +28,10 @@ type Client struct {
 	Publishes  []string  `json:"publishes"`
 	Subscribes []string  `json:"subscribes"`
 	Problems   []Problem `json:"problems"`            // the gravest first
-	Error      string    `json:"error,omitempty"`     // why it is failing
+	Error      string    `json:"error,omitempty"`     // why it is failing: the last error of its first waiting event, or of the event that it has just dropped
 	Off        bool      `json:"off"`                 // it then has no problems
 	Elsewhere  bool      `json:"elsewhere"`           // it does not run in this process, so its counters and rates here say nothing
-	DeadError  string    `json:"deadError,omitempty"` // the error of one of its dead letters
+	DeadError  string    `json:"deadError,omitempty"` // the error of its newest dead letter or, while that is being looked for, of an older one
 
 	Backlog       int      `json:"backlog"`
 	OldestSeconds float64  `json:"oldestSeconds"`
