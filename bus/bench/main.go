@@ -69,6 +69,7 @@ func sections() []section {
 		{"jetstream", 3, jetStream},
 		{"replicas", 3, replicas},
 		{"timers", 5, pendingTimers},
+		{"lookups", 7, lookups},
 		{"modules", 3, manyModules},
 		{"shop", 3, shop},
 	}

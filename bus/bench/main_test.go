@@ -28,7 +28,7 @@ func TestEverySectionRunsAndHasItsPlaceInThePage(t *testing.T) {
 		t.Run(s.name, func(t *testing.T) {
 			t.Parallel()
 			require.NoError(t, checkPage(realPage, []string{s.name}))
-			if slices.Contains([]string{"postgres", "writing", "timers", "modules", "shop"}, s.name) {
+			if slices.Contains([]string{"postgres", "writing", "timers", "lookups", "modules", "shop"}, s.name) {
 				testenv.PostgresURL(t) // skips if there is no server to be had
 			}
 			if s.name == "shop" {

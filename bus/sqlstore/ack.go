@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -23,6 +24,34 @@ type ack struct {
 	rowRef
 	partition int
 	event     driver.ID
+	dropped   string // why, if it was dropped instead
+}
+
+func ackOf(outcome settlement) ack {
+	a := ack{rowRef: outcome.Ref, partition: outcome.Partition, event: outcome.Event.ID}
+	switch {
+	case outcome.Action == driver.Drop:
+		a.dropped = driver.LostToInterruption
+	case outcome.DropsFailed():
+		a.dropped = cmp.Or(outcome.Failure.Brief(), "an error without text")
+	}
+	return a
+}
+
+// writeAcks deletes the events' rows, and records those that were dropped.
+func writeAcks(tx sqldb.Session, acks []ack) {
+	rows := make([]rowID, len(acks))
+	dropped := map[string][]rowID{} // by reason
+	for i, a := range acks {
+		rows[i] = a.rowID
+		if a.dropped != "" {
+			dropped[a.dropped] = append(dropped[a.dropped], a.rowID)
+		}
+	}
+	for reason, rows := range dropped {
+		recordFates(tx, rows, kindDropped, reason)
+	}
+	deleteRows(tx, rows)
 }
 
 // acknowledge adds the events to the pending acks.
@@ -38,7 +67,7 @@ func (q *queue) acknowledge(outcomes []settlement) error {
 	}
 	before := len(s.acks)
 	for _, each := range outcomes {
-		s.acks = append(s.acks, ack{each.Ref, each.Partition, each.Event.ID})
+		s.acks = append(s.acks, ackOf(each))
 		each.Ref.stored.changesBegun++
 		q.countOutcome(each)
 	}
@@ -131,17 +160,14 @@ func (s *store) storeAcks(ctx context.Context) error {
 	return s.trackError(s.settlements.do(ctx, &write{lease: lease}))
 }
 
-// ackRows returns the rows of the pending acks, or none if that lease is not the current one.
-func (s *store) ackRows(lease int64) (rows []rowID) {
+// acksUnder returns the pending acks, or none if that lease is not the current one.
+func (s *store) acksUnder(lease int64) []ack {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.lease.id != lease {
 		return nil
 	}
-	for _, a := range s.acks {
-		rows = append(rows, a.rowID)
-	}
-	return rows
+	return slices.Clone(s.acks)
 }
 
 // removeAcks forgets the first n pending acks. It needs s.mu.

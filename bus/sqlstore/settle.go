@@ -15,13 +15,13 @@ type settlement = dispatch.Settlement[rowRef]
 
 var errRowChanged = errors.New("sqlstore: another process has dropped or replayed the event")
 
-// Settle implements dispatch.Consumer. If the outcomes are successes that only delete rows, it does not wait for the database.
+// Settle implements dispatch.Consumer. If the outcomes only delete rows, it does not wait for the database.
 func (q *queue) Settle(ctx context.Context, outcomes []settlement) error {
 	first := outcomes[0]
 	switch {
 	case first.Action == driver.Postpone:
 		return nil
-	case first.Action == driver.Ack && len(first.Events) == 0 && !first.Immediate && !first.DropsFailed():
+	case first.Action == driver.Drop, first.Action == driver.Ack && len(first.Events) == 0 && !first.Immediate:
 		return q.acknowledge(outcomes)
 	}
 	s, client := q.store, first.Ref.stored
@@ -54,16 +54,16 @@ func (q *queue) Settle(ctx context.Context, outcomes []settlement) error {
 
 // writeOutcomes returns the partitions in which an attempt went unrecorded.
 func writeOutcomes(tx sqldb.Session, outcomes []settlement) (changed []int) {
-	var finished []rowID
+	var finished []ack
 	for _, each := range outcomes {
 		if rowChanged := writeOutcome(tx, each); rowChanged {
 			changed = append(changed, each.Partition)
 		}
-		if each.Action == driver.Ack || each.Action == driver.GiveUp || each.Action == driver.Drop {
-			finished = append(finished, each.Ref.rowID)
+		if each.Action == driver.Ack || each.Action == driver.GiveUp {
+			finished = append(finished, ackOf(each))
 		}
 	}
-	deleteRows(tx, finished)
+	writeAcks(tx, finished)
 	return changed
 }
 
@@ -90,12 +90,6 @@ func writeOutcome(tx sqldb.Session, outcome settlement) (rowChanged bool) {
 	case driver.GiveUp:
 		tx.Do("InsertDeadLetter", row.client, row.seq, outcome.Event.Topic, outcome.Attempts+1,
 			time.Now().UnixMicro(), []byte(outcome.Failure.Text), []byte(outcome.Failure.Stack))
-	case driver.Drop:
-		recordFates(tx, []rowID{row}, kindDropped, driver.LostToInterruption)
-	case driver.Ack:
-		if outcome.DropsFailed() {
-			recordFates(tx, []rowID{row}, kindDropped, outcome.Failure.Brief())
-		}
 	}
 	return false
 }

@@ -123,10 +123,15 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscripti
 			tx.Do("Unsubscribe", id, name)
 		}
 		// Delete the rows of running and handled events first, so that they are not counted as dropped.
+		var acks []ack
+		running, acks = q.inFlight(subscription)
 		var rows []rowID
-		running, rows = q.inFlight(subscription)
-		recordFates(tx, rows[:len(running)], kindUnknown, "") // their outcomes will find no row
+		for _, m := range running {
+			rows = append(rows, m.Ref.rowID)
+		}
+		recordFates(tx, rows, kindUnknown, "") // a success will leave no record
 		deleteRows(tx, rows)
+		writeAcks(tx, acks)
 		return dropUnsubscribed(tx, id), nil
 	})
 	s.mu.Lock()
@@ -144,17 +149,14 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscripti
 	return nil
 }
 
-// inFlight returns the subscription's running messages. rows has their rows, and then those of the client's pending acks.
-func (q *queue) inFlight(subscription *driver.Subscription) (running []*message, rows []rowID) {
+// inFlight returns the subscription's running messages, and the client's pending acks.
+func (q *queue) inFlight(subscription *driver.Subscription) (running []*message, acks []ack) {
 	q.store.mu.Lock()
 	defer q.store.mu.Unlock()
 	for _, a := range q.dispatcher.Running() {
 		if a.Subscription == subscription && a.Ref.lease == q.store.lease.id {
-			running, rows = append(running, a.Message), append(rows, a.Ref.rowID)
+			running = append(running, a.Message)
 		}
 	}
-	for _, a := range q.pendingAcks() {
-		rows = append(rows, a.rowID)
-	}
-	return running, rows
+	return running, q.pendingAcks()
 }

@@ -138,7 +138,7 @@ func (s *store) commitGroup(ctx context.Context, conn sqldb.Conn, group []*write
 // commitOutcomes is one try of commitGroup, for a group that needs the lease.
 func (s *store) commitOutcomes(ctx context.Context, conn sqldb.Conn, group []*write) error {
 	var fenced lease
-	var acks []rowID
+	var acks []ack
 	err := conn.Write(ctx, func(tx sqldb.Session) (err error) {
 		current, _ := s.currentLease()
 		fenced, err = current.fenceWrite(tx)
@@ -147,8 +147,8 @@ func (s *store) commitOutcomes(ctx context.Context, conn sqldb.Conn, group []*wr
 		} else if err != nil {
 			return err
 		}
-		acks = s.ackRows(fenced.id)
-		deleteRows(tx, acks)
+		acks = s.acksUnder(fenced.id)
+		writeAcks(tx, acks)
 		return applyWrites(tx, group, fenced.id)
 	}, "LimitOutcomeWaits")
 	if err != nil {

@@ -74,6 +74,6 @@ const (
 // The Error of an event that was dropped without a failed attempt. These are stored.
 const (
 	LostToFullQueue    = "the queue was full, and the module is AtMostOnce"
-	LostToInterruption = "its only attempt began, and no outcome was stored, as after a crash"
+	LostToInterruption = "its only attempt began, and no outcome was stored, as after a crash; it may have succeeded"
 	LostToUnsubscribe  = "the subscription ended while it was queued"
 )

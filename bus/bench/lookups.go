@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/plugbus/plugbus/bus/console"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
+)
+
+// The goals for SQL.
+const (
+	lookupMilliseconds = 100
+	indexCost          = 1.05
+)
+
+// lookups measures what the console costs a durable bus, and how fast it finds one event among a million.
+func lookups(ctx context.Context, r *run) (*table, error) {
+	retained := r.count(1_000_000)
+	t := newTable(humanize.Comma(int64(retained))+" retained", "Events a second, without and with", "Their cost",
+		"Milliseconds by key", "By its last word", "By ID", "By flow")
+	for _, store := range smallStores()[1:] { // memory retains nothing
+		if !r.wantsPeer(store.name) {
+			continue
+		}
+		var took map[string]sample
+		err := store.use(ctx, func(bare *smallApp) error {
+			return store.use(ctx, func(watched *smallApp) (err error) {
+				took, err = measureLookups(ctx, r, bare, watched, retained)
+				return err
+			})
+		})
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", store.name, err)
+		}
+		onSQL := store.name == "SQLite" || store.name == "PostgreSQL"
+		judge := func(x, goal float64, unit string) string {
+			if onSQL {
+				return atMost(x, goal, unit)
+			}
+			return number(x) + unit
+		}
+		row := []string{fmt.Sprintf("%v and %v", took["bare"].perSecond(), took["watched"].perSecond()), judge(took["watched"].over(took["bare"]), indexCost, "×")}
+		for _, by := range []string{"key", "word", "ID", "flow"} {
+			row = append(row, judge(took[by].median(), lookupMilliseconds, ""))
+		}
+		t.add(append([]string{store.name}, row...)...)
+	}
+	return t, nil
+}
+
+// measureLookups returns nanoseconds for each event, and milliseconds for each kind of lookup.
+func measureLookups(ctx context.Context, r *run, bare, watched *smallApp, retained int) (map[string]sample, error) {
+	api := console.New(watched.bus, console.Options{})
+	publishing := func(name string, a *smallApp) trial {
+		publish := func(n int) error { return a.publisher.Publish(ctx, nthOrder(n)) }
+		return trial{name, func() (float64, error) { return a.repeat(ctx, r.duration(2*durableTurn), publish, 1) }}
+	}
+	speeds, err := r.inTurns(publishing("bare", bare), publishing("watched", watched))
+	if err != nil {
+		return nil, err
+	}
+
+	const firstNumber = 10_000_000 // no key that was published above ends in it
+	err = watched.fill(ctx, retained, func(ctx context.Context, n int) error {
+		return watched.publisher.Publish(ctx, order{Shop: "shop/" + strconv.Itoa(firstNumber+n)})
+	})
+	if err == nil {
+		err = watched.bus.Flush(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	word := strconv.Itoa(firstNumber)
+	first, err := awaitIndexed(ctx, api, "events?q="+word)
+	if err != nil {
+		return nil, err
+	}
+
+	lookUp := func(name, route string) trial {
+		return trial{name, func() (float64, error) {
+			began := time.Now()
+			found, err := findHandled(ctx, api, route)
+			if err == nil && found.ID != first.ID {
+				err = fmt.Errorf("%s does not find the handled event %s", route, first.ID)
+			}
+			return milliseconds(time.Since(began)), err
+		}}
+	}
+	took, err := r.inTurns(lookUp("key", "events?q=shop/"+word), lookUp("word", "events?q=%23"+word),
+		lookUp("ID", "events?q="+first.ID), lookUp("flow", "flow?id="+first.Flow))
+	if err != nil {
+		return nil, err
+	}
+	took["bare"], took["watched"] = speeds["bare"], speeds["watched"]
+	return took, nil
+}
+
+// awaitIndexed asks until the event is found and the whole store is searched.
+func awaitIndexed(ctx context.Context, api http.Handler, route string) (consoleapi.Trace, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	for {
+		found, err := findHandled(ctx, api, route)
+		if err != nil {
+			return found, err
+		}
+		flow, err := ask(ctx, api, "flow?id="+found.Flow)
+		if found.ID != "" && (err != nil || !flow.Partial) {
+			return found, err
+		}
+	}
+}
+
+// findHandled returns the first event of the answer, or a zero one unless that was handled.
+func findHandled(ctx context.Context, api http.Handler, route string) (consoleapi.Trace, error) {
+	answer, err := ask(ctx, api, route)
+	if err != nil || len(answer.Events) == 0 || answer.Events[0].Deliveries[0].State != consoleapi.Handled {
+		return consoleapi.Trace{}, err
+	}
+	return answer.Events[0], nil
+}
+
+func ask(ctx context.Context, api http.Handler, route string) (answer consoleapi.Traces, err error) {
+	response := httptest.NewRecorder()
+	api.ServeHTTP(response, httptest.NewRequestWithContext(ctx, http.MethodGet, "/api/"+route, nil))
+	if response.Code != http.StatusOK {
+		return answer, fmt.Errorf("%s: %s", route, response.Body)
+	}
+	err = json.Unmarshal(response.Body.Bytes(), &answer)
+	return answer, err
+}
