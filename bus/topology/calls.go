@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/plugbus/plugbus/bus"
-	"github.com/plugbus/plugbus/bus/topology/internal/graph"
+	"github.com/plugbus/plugbus/bus/internal/graph"
 	"github.com/plugbus/plugbus/bus/topology/internal/source"
 )
 

@@ -7,8 +7,9 @@ import (
 	"io"
 	"strings"
 
-	"github.com/plugbus/plugbus/bus/topology/internal/graph"
-	"github.com/plugbus/plugbus/bus/topology/internal/schema"
+	"github.com/plugbus/plugbus/bus/internal/graph"
+	"github.com/plugbus/plugbus/bus/internal/schema"
+	"github.com/plugbus/plugbus/bus/topology/internal/topicschema"
 )
 
 // catalogue is the JSON format, and the content of the Markdown one.
@@ -41,7 +42,7 @@ func list(g graph.Graph) catalogue {
 		if t.Upgrades != nil {
 			e.Upgrades = t.Upgrades.Name
 		}
-		if s, err := schema.OfTopic(t.Topic); err != nil {
+		if s, err := topicschema.Of(t.Topic); err != nil {
 			e.Problem = err.Error()
 		} else {
 			e.Fields = append(e.Fields, schema.Fields(s)...)

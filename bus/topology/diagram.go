@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/plugbus/plugbus/bus/topology/internal/graph"
+	"github.com/plugbus/plugbus/bus/internal/graph"
 )
 
 // A diagram's nodes have numbered ids and show names only as labels, so that no

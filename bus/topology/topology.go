@@ -8,7 +8,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
-	"github.com/plugbus/plugbus/bus/topology/internal/graph"
+	"github.com/plugbus/plugbus/bus/topology/internal/declared"
 )
 
 // Write writes the modules' graph as a "mermaid" or "dot" diagram, as "json", or
@@ -25,12 +25,12 @@ func Write[M busfx.Module | *bus.Manifest](w io.Writer, format string, modules [
 // module around the working directory, and fails where there is none. A cycle is
 // drawn as it is; topologytest.BoundariesWith reports it.
 func WriteWith[M busfx.Module | *bus.Manifest](w io.Writer, format string, layout Layout, modules []M) error {
-	manifests := graph.Manifests(modules)
+	manifests := declared.Manifests(modules)
 	calls, err := readCalls(layout, manifests)
 	if err != nil {
 		return fmt.Errorf("topology: finding the calls in the modules folder: %w", err)
 	}
-	g := graph.New(manifests).WithCalls(calls)
+	g := declared.Graph(manifests).WithCalls(calls)
 	var out bytes.Buffer
 	switch strings.ToLower(strings.TrimSpace(format)) {
 	case "mermaid":

@@ -10,7 +10,7 @@ import (
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/topology"
-	"github.com/plugbus/plugbus/bus/topology/internal/graph"
+	"github.com/plugbus/plugbus/bus/topology/internal/declared"
 	"github.com/plugbus/plugbus/bus/topology/internal/source"
 )
 
@@ -45,7 +45,7 @@ func Boundaries[M busfx.Module | *bus.Manifest](t testing.TB, dir string, module
 			}
 		}
 	}
-	problems = append(problems, unregistered(code, graph.Manifests(modules), "move it out of the modules folder")...)
+	problems = append(problems, unregistered(code, declared.Manifests(modules), "move it out of the modules folder")...)
 	for _, problem := range problems {
 		t.Errorf("%s", problem)
 	}
@@ -64,7 +64,7 @@ func Boundaries[M busfx.Module | *bus.Manifest](t testing.TB, dir string, module
 // It lists five forbidden imports of each module, and counts the rest.
 func BoundariesWith[M busfx.Module | *bus.Manifest](t testing.TB, layout topology.Layout, modules []M) {
 	t.Helper()
-	problems, err := checkLayout(layout, graph.Manifests(modules))
+	problems, err := checkLayout(layout, declared.Manifests(modules))
 	if err != nil {
 		t.Errorf("topologytest: reading the modules folder: %v", err)
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/plugbus/plugbus/bus/topology/internal/graph"
-	"github.com/plugbus/plugbus/bus/topology/internal/schema"
+	"github.com/plugbus/plugbus/bus/internal/graph"
+	"github.com/plugbus/plugbus/bus/internal/schema"
 )
 
 // A breach is a recorded contract that the code no longer keeps.

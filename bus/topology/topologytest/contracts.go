@@ -9,8 +9,10 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/busfx"
-	"github.com/plugbus/plugbus/bus/topology/internal/graph"
-	"github.com/plugbus/plugbus/bus/topology/internal/schema"
+	"github.com/plugbus/plugbus/bus/internal/graph"
+	"github.com/plugbus/plugbus/bus/internal/schema"
+	"github.com/plugbus/plugbus/bus/topology/internal/declared"
+	"github.com/plugbus/plugbus/bus/topology/internal/topicschema"
 )
 
 // A test binary's flags must exist before any test runs. The prefix leaves
@@ -33,7 +35,7 @@ const howToUpdate = "run this package's tests with -plugbus.update"
 // -plugbus.breaking=order-placed,order-shipped.
 func Contracts[M busfx.Module | *bus.Manifest](t testing.TB, dir string, modules []M) {
 	t.Helper()
-	current, err := currentContracts(graph.New(graph.Manifests(modules)))
+	current, err := currentContracts(declared.Graph(declared.Manifests(modules)))
 	if err != nil {
 		t.Errorf("topologytest: %v", err)
 		return
@@ -80,7 +82,7 @@ func updateContracts(t testing.TB, dir string, recorded, current []contract) {
 func currentContracts(g graph.Graph) ([]contract, error) {
 	var all []contract
 	for _, v := range g.Versions() {
-		s, err := schema.OfTopic(v.Topic)
+		s, err := topicschema.Of(v.Topic)
 		if err != nil {
 			return nil, fmt.Errorf("the payload of topic %q, %v: %w", v.Name, v.Payload, err)
 		}

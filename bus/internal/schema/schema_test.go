@@ -14,7 +14,7 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 	"github.com/stretchr/testify/require"
 
-	"github.com/plugbus/plugbus/bus/topology/internal/schema"
+	"github.com/plugbus/plugbus/bus/internal/schema"
 )
 
 type (

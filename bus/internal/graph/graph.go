@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/manifest"
 )
@@ -32,13 +31,9 @@ type Topic struct {
 	Publishers, Subscribers []string
 }
 
-// New returns the manifests' graph.
-func New(manifests []*bus.Manifest) Graph {
-	var modules []*manifest.Module
-	for _, m := range manifests {
-		modules = append(modules, manifest.Of(m))
-	}
-	slices.SortStableFunc(modules, func(a, b *manifest.Module) int { return cmp.Compare(a.Name, b.Name) })
+// New returns the modules' graph.
+func New(modules []manifest.Module) Graph {
+	modules = slices.SortedStableFunc(slices.Values(modules), func(a, b manifest.Module) int { return cmp.Compare(a.Name, b.Name) })
 
 	topics := map[string]*Topic{}
 	topic := func(about manifest.Topic) *Topic {

@@ -1,4 +1,6 @@
-package schema
+// Package topicschema gives a topic the JSON Schema of what its encoding writes. It is apart
+// from package schema so that the console, which uses that, does not link protobuf.
+package topicschema
 
 import (
 	"reflect"
@@ -6,19 +8,20 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 
 	"github.com/plugbus/plugbus/bus/internal/manifest"
+	"github.com/plugbus/plugbus/bus/internal/schema"
 )
 
-// OfTopic returns the schema of what the topic's encoding writes.
-func OfTopic(topic manifest.Topic) (*jsonschema.Schema, error) {
+// Of returns the schema of what the topic's encoding writes.
+func Of(topic manifest.Topic) (*jsonschema.Schema, error) {
 	if err := topic.Check(); err != nil {
 		return nil, err
 	}
 	if topic.Encode == nil {
-		return Of(topic.Payload)
+		return schema.Of(topic.Payload)
 	}
 	s, err := ofEncoded(topic)
 	if err == nil && topic.Payload.Kind() == reflect.Pointer {
-		s = orNull(s)
+		s = schema.OrNull(s)
 	}
 	return s, err
 }
@@ -28,7 +31,7 @@ func ofEncoded(topic manifest.Topic) (*jsonschema.Schema, error) {
 	if message := protojsonMessage(topic); message != nil {
 		return ofProtojson(topic, message)
 	}
-	return ofOutput(topic.Encode, emptyPayload(topic.Payload)), nil
+	return schema.OfOutput(topic.Encode, emptyPayload(topic.Payload)), nil
 }
 
 // emptyPayload returns a pointer to the zero value or, for a pointer type, to a pointer to one.

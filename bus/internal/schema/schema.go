@@ -14,14 +14,14 @@ import (
 	"github.com/google/jsonschema-go/jsonschema"
 )
 
-// maxParts bounds a schema, which repeats a type in each place that uses it.
-const maxParts = 10_000
+// MaxParts bounds a schema, which repeats a type in each place that uses it.
+const MaxParts = 10_000
 
 // parsedText marks a string that its type parses, and so may refuse.
 const parsedText = "read by UnmarshalText"
 
 // These mark a protobuf field in its schema's description. The oneof's name follows the first.
-const inOneof, mustBeSet = "in oneof ", "required"
+const InOneof, MustBeSet = "in oneof ", "required"
 
 // Of returns the schema of what encoding/json writes for the type.
 //
@@ -31,14 +31,15 @@ const inOneof, mustBeSet = "in oneof ", "required"
 func Of(t reflect.Type) (*jsonschema.Schema, error) {
 	w := walk{open: map[reflect.Type]string{}}
 	s, err := w.schema(t, "#")
-	if w.parts > maxParts {
-		return nil, errTooManyParts()
+	if w.parts > MaxParts {
+		return nil, TooManyParts()
 	}
 	return s, err
 }
 
-func errTooManyParts() error {
-	return fmt.Errorf("it has more than %d fields, nested ones included; publish a smaller type", maxParts)
+// TooManyParts returns the error for a schema over MaxParts.
+func TooManyParts() error {
+	return fmt.Errorf("it has more than %d fields, nested ones included; publish a smaller type", MaxParts)
 }
 
 type walk struct {
@@ -47,7 +48,7 @@ type walk struct {
 }
 
 func (w *walk) schema(t reflect.Type, pointer string) (*jsonschema.Schema, error) {
-	if w.parts++; w.parts > maxParts {
+	if w.parts++; w.parts > MaxParts {
 		return &jsonschema.Schema{}, nil
 	}
 	if outer, ok := w.open[t]; ok && t.Name() != "" {
@@ -63,13 +64,13 @@ func (w *walk) schema(t reflect.Type, pointer string) (*jsonschema.Schema, error
 		if err != nil {
 			return nil, err
 		}
-		return orNull(s), nil
+		return OrNull(s), nil
 	case t == reflect.TypeFor[time.Time]():
 		return &jsonschema.Schema{Type: "string", Format: "date-time"}, nil
 	case t == reflect.TypeFor[json.Number]():
 		return &jsonschema.Schema{Type: "number"}, nil
 	case implements[json.Marshaler](t):
-		return ofOutput(json.Marshal, reflect.New(t).Interface()), nil
+		return OfOutput(json.Marshal, reflect.New(t).Interface()), nil
 	case implements[encoding.TextMarshaler](t):
 		return &jsonschema.Schema{Type: "string", Comment: parsedText}, nil
 	case t.Kind() == reflect.Float32:
@@ -93,14 +94,14 @@ func (w *walk) schema(t reflect.Type, pointer string) (*jsonschema.Schema, error
 func (w *walk) object(t reflect.Type, pointer string) (*jsonschema.Schema, error) {
 	s := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}}
 	for _, m := range members(t) {
-		field, err := w.schema(m.typ, propertyPointer(pointer, m.name))
+		field, err := w.schema(m.typ, PropertyPointer(pointer, m.name))
 		if err != nil {
 			return nil, fmt.Errorf("field %q: %w", m.name, err)
 		}
 		if m.quoted {
-			field = quoted(field)
+			field = Quoted(field)
 			if m.typ.Kind() == reflect.Pointer {
-				field = orNull(field)
+				field = OrNull(field)
 			}
 		}
 		s.Properties[m.name] = field
@@ -112,17 +113,18 @@ func (w *walk) object(t reflect.Type, pointer string) (*jsonschema.Schema, error
 	return s, nil
 }
 
-func propertyPointer(object, name string) string {
+// PropertyPointer returns the JSON Pointer to a property's schema, given that to its object's.
+func PropertyPointer(object, name string) string {
 	return object + "/properties/" + url.PathEscape(strings.NewReplacer("~", "~0", "/", "~1").Replace(name))
 }
 
-// quoted returns the schema of a value that is written inside a string.
-func quoted(s *jsonschema.Schema) *jsonschema.Schema {
+// Quoted returns the schema of a value that is written inside a string.
+func Quoted(s *jsonschema.Schema) *jsonschema.Schema {
 	return &jsonschema.Schema{Type: "string", ContentMediaType: "application/json", ContentSchema: s}
 }
 
-// integerKeys returns the schema of a map's keys, given that of their type.
-func integerKeys(integer *jsonschema.Schema) *jsonschema.Schema {
+// IntegerKeys returns the schema of a map's keys, given that of their type.
+func IntegerKeys(integer *jsonschema.Schema) *jsonschema.Schema {
 	return &jsonschema.Schema{Pattern: "^-?[0-9]+$", Minimum: integer.Minimum, Maximum: integer.Maximum}
 }
 
@@ -138,17 +140,17 @@ func (w *walk) dictionary(t reflect.Type, pointer string) (*jsonschema.Schema, e
 		if err != nil {
 			return nil, err
 		}
-		s.PropertyNames = integerKeys(integer)
+		s.PropertyNames = IntegerKeys(integer)
 	default:
 		return nil, fmt.Errorf("JSON cannot hold a %v; use strings or integers as keys", t)
 	}
-	return orNull(s), err
+	return OrNull(s), err
 }
 
 func (w *walk) array(t reflect.Type, pointer string) (*jsonschema.Schema, error) {
 	item := t.Elem()
 	if t.Kind() == reflect.Slice && item.Kind() == reflect.Uint8 && !marshals(item) {
-		return orNull(&jsonschema.Schema{Type: "string", ContentEncoding: "base64"}), nil
+		return OrNull(&jsonschema.Schema{Type: "string", ContentEncoding: "base64"}), nil
 	}
 	items, err := w.schema(item, pointer+"/items")
 	s := &jsonschema.Schema{Type: "array", Items: items}
@@ -156,12 +158,12 @@ func (w *walk) array(t reflect.Type, pointer string) (*jsonschema.Schema, error)
 		s.MinItems, s.MaxItems = new(t.Len()), new(t.Len())
 		return s, err
 	}
-	return orNull(s), err
+	return OrNull(s), err
 }
 
-// ofOutput describes what the app's own code writes for an empty value, which is
+// OfOutput describes what the app's own code writes for an empty value, which is
 // all that can be known of it. If that fails, the schema allows anything.
-func ofOutput(encode func(any) ([]byte, error), empty any) (s *jsonschema.Schema) {
+func OfOutput(encode func(any) ([]byte, error), empty any) (s *jsonschema.Schema) {
 	defer func() {
 		if recover() != nil {
 			s = &jsonschema.Schema{}
@@ -195,7 +197,8 @@ func ofSample(sample any) *jsonschema.Schema {
 	return s
 }
 
-func orNull(s *jsonschema.Schema) *jsonschema.Schema {
+// OrNull makes the schema allow null too.
+func OrNull(s *jsonschema.Schema) *jsonschema.Schema {
 	switch {
 	case s.Ref != "":
 		return &jsonschema.Schema{AnyOf: []*jsonschema.Schema{s, {Type: "null"}}}

@@ -66,10 +66,10 @@ func newConstraints(was, now *jsonschema.Schema, path string) (all []string) {
 	firstMembers := map[string]string{} // of each oneof, among the old fields
 	for _, name := range propertyNames(now) {
 		before, mark := was.Properties[name], markOf(now.Properties[name])
-		if mark == mustBeSet && markOf(before) != mustBeSet {
+		if mark == MustBeSet && markOf(before) != MustBeSet {
 			all = append(all, fmt.Sprintf("field %q is now required", join(path, name)))
 		}
-		if before == nil || !strings.HasPrefix(mark, inOneof) {
+		if before == nil || !strings.HasPrefix(mark, InOneof) {
 			continue
 		}
 		first, found := firstMembers[mark]
@@ -77,7 +77,7 @@ func newConstraints(was, now *jsonschema.Schema, path string) (all []string) {
 			firstMembers[mark] = name
 			continue
 		}
-		wereExclusive := strings.HasPrefix(markOf(before), inOneof) && markOf(before) == markOf(was.Properties[first])
+		wereExclusive := strings.HasPrefix(markOf(before), InOneof) && markOf(before) == markOf(was.Properties[first])
 		if !wereExclusive {
 			all = append(all, fmt.Sprintf("fields %q and %q are now in one oneof, and old events may have both", join(path, first), join(path, name)))
 		}

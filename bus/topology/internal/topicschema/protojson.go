@@ -1,4 +1,4 @@
-package schema
+package topicschema
 
 import (
 	"math"
@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/plugbus/plugbus/bus/internal/manifest"
+	"github.com/plugbus/plugbus/bus/internal/schema"
 )
 
 const nullValue = "google.protobuf.NullValue"
@@ -18,8 +19,8 @@ func ofProtojson(topic manifest.Topic, empty protoreflect.Message) (*jsonschema.
 		open: map[protoreflect.FullName]string{},
 	}
 	s := w.message(empty.Descriptor(), "#")
-	if w.parts > maxParts {
-		return nil, errTooManyParts()
+	if w.parts > schema.MaxParts {
+		return nil, schema.TooManyParts()
 	}
 	return s, nil
 }
@@ -41,19 +42,19 @@ func (w *protoWalk) message(message protoreflect.MessageDescriptor, pointer stri
 	defer delete(w.open, message.FullName())
 
 	s := &jsonschema.Schema{Type: "object", Properties: map[string]*jsonschema.Schema{}}
-	for i := 0; i < message.Fields().Len() && w.parts <= maxParts; i++ {
+	for i := 0; i < message.Fields().Len() && w.parts <= schema.MaxParts; i++ {
 		w.parts++
 		field := message.Fields().Get(i)
 		name := field.JSONName()
 		if w.protoNames {
 			name = field.TextName()
 		}
-		property := w.field(field, propertyPointer(pointer, name))
+		property := w.field(field, schema.PropertyPointer(pointer, name))
 		if oneof := field.ContainingOneof(); oneof != nil && !oneof.IsSynthetic() {
-			property.Description = inOneof + string(oneof.Name())
+			property.Description = schema.InOneof + string(oneof.Name())
 		}
 		if field.Cardinality() == protoreflect.Required {
-			property.Description = mustBeSet
+			property.Description = schema.MustBeSet
 		}
 		s.Properties[name] = property
 		s.PropertyOrder = append(s.PropertyOrder, name)
@@ -113,7 +114,7 @@ func protoScalar(kind protoreflect.Kind) *jsonschema.Schema {
 	}
 	s := protoInteger(kind)
 	if has64Bits := s.Maximum == nil; has64Bits {
-		return quoted(s)
+		return schema.Quoted(s)
 	}
 	return s
 }
@@ -140,7 +141,7 @@ func protoKeys(kind protoreflect.Kind) *jsonschema.Schema {
 	case protoreflect.BoolKind:
 		return &jsonschema.Schema{Enum: []any{"false", "true"}}
 	}
-	return integerKeys(protoInteger(kind))
+	return schema.IntegerKeys(protoInteger(kind))
 }
 
 // wellKnown returns the schema of a message that has its own form in JSON, or nil.
