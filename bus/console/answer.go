@@ -41,6 +41,14 @@ func refuse(status int, format string, args ...any) error {
 	return refusal{fmt.Errorf(format, args...), status}
 }
 
+// unfinished is the error of a change that had already acted on some events.
+type unfinished struct {
+	error
+	count int
+}
+
+func (u unfinished) Unwrap() error { return u.error }
+
 func refuseMethod(w http.ResponseWriter, allowed string) {
 	w.Header().Set("Allow", allowed)
 	fail(w, refuse(http.StatusMethodNotAllowed, "this route takes only %s", allowed))
@@ -56,7 +64,8 @@ func fail(w http.ResponseWriter, err error) {
 	case errors.Is(err, bus.ErrStopped):
 		status = http.StatusServiceUnavailable
 	}
-	reply(w, status, consoleapi.Failure{Error: err.Error()})
+	done, _ := errors.AsType[unfinished](err)
+	reply(w, status, consoleapi.Failure{Error: err.Error(), Count: done.count})
 }
 
 func parseID(text string) (bus.ID, error) {

@@ -26,10 +26,14 @@ func (c *console) change(do operation) func(*http.Request) (consoleapi.Changed, 
 			return changed, refuse(http.StatusForbidden, "this console is read-only; the app must set console.Options.AllowChanges")
 		}
 		change, err := readChange(r)
-		if err == nil {
-			changed.Count, err = do(r.Context(), change)
+		if err != nil {
+			return changed, err
 		}
-		return changed, err
+		changed.Count, err = do(r.Context(), change)
+		if err != nil {
+			return changed, unfinished{err, changed.Count}
+		}
+		return changed, nil
 	}
 }
 
@@ -51,8 +55,15 @@ func readChange(r *http.Request) (change consoleapi.Change, err error) {
 	return change, nil
 }
 
+func narrowed(change consoleapi.Change) bool {
+	return change.Cause != "" || change.Query != "" || change.UpTo != nil || change.Count != nil
+}
+
 func onEvents(what string, some byID, all func(context.Context, string) (int, error)) operation {
 	return func(ctx context.Context, change consoleapi.Change) (n int, err error) {
+		if narrowed(change) {
+			return 0, refuse(http.StatusBadRequest, `"cause", "q", "upTo" and "count" only narrow "all":true, on api/redrive and api/discard`)
+		}
 		if change.All == (len(change.IDs) > 0) {
 			return 0, refuse(http.StatusBadRequest, `say which %s, with either "ids":[…] or "all":true`, what)
 		}
@@ -71,7 +82,7 @@ func onEvents(what string, some byID, all func(context.Context, string) (int, er
 
 func onClient(do func(context.Context, string) error) operation {
 	return func(ctx context.Context, change consoleapi.Change) (int, error) {
-		if change.All || len(change.IDs) > 0 {
+		if change.All || len(change.IDs) > 0 || narrowed(change) {
 			return 0, refuse(http.StatusBadRequest, `pause and resume act on one whole client; send only "client"`)
 		}
 		return 0, do(ctx, change.Client)

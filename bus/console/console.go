@@ -37,6 +37,7 @@ type console struct {
 	routes   map[string]http.HandlerFunc // by the name after "api/"
 
 	newestLetters *newestLetters
+	summaries     *summaries
 }
 
 // New returns the console of a bus. It can be mounted under any prefix, with or
@@ -45,16 +46,19 @@ type console struct {
 func New(b *bus.Bus, options Options) http.Handler {
 	c := &console{bus: b, observed: observe.Of(b), options: options, history: newHistory(!options.HidePayloads)}
 	c.newestLetters = &newestLetters{store: c.observed.Store}
+	c.summaries = newSummaries(c.observed.Store)
 	c.routes = map[string]http.HandlerFunc{
 		"status":  route(http.MethodGet, c.status),
+		"topics":  route(http.MethodGet, c.topics),
 		"events":  route(http.MethodGet, c.events),
 		"flow":    route(http.MethodGet, c.flow),
 		"tail":    route(http.MethodGet, c.tail),
 		"dead":    route(http.MethodGet, c.dead),
+		"causes":  route(http.MethodGet, c.causes),
 		"waiting": route(http.MethodGet, c.waiting),
 		"timers":  route(http.MethodGet, c.timers),
-		"redrive": route(http.MethodPost, c.change(onEvents("dead letters", b.Redrive, b.RedriveAll))),
-		"discard": route(http.MethodPost, c.change(onEvents("dead letters", b.Discard, b.DiscardAll))),
+		"redrive": route(http.MethodPost, c.change(c.onLetters(b.Redrive, b.RedriveAll))),
+		"discard": route(http.MethodPost, c.change(c.onLetters(b.Discard, b.DiscardAll))),
 		"retry":   route(http.MethodPost, c.change(c.onWaiting(b.RetryNow))),
 		"give-up": route(http.MethodPost, c.change(c.onWaiting(b.GiveUp))),
 		"pause":   route(http.MethodPost, c.change(onClient(b.Pause))),

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/observe"
 )
 
 // muchLater is a delay that no case waits for.
@@ -78,6 +79,41 @@ func timers() map[string]func(*world) {
 			w.start()
 			require.NoError(w, w.bus.Stop(w.ctx), "memory has nothing to lose")
 			require.ErrorIs(w, a.Cancel(w.ctx, "order 93"), bus.ErrStopped)
+		},
+
+		"NextTimersListsThePendingOnesAsTheyFallDue": func(w *world) {
+			a := w.publisher("a")
+			b, err := bus.NewPublisher(w.client("other", bus.ClientOptions{}), topic("b"))
+			require.NoError(w, err)
+			next := func(source string, limit int) (lines []string) {
+				events, err := observe.Of(w.bus).Store.NextTimers(w.ctx, source, limit)
+				require.NoError(w, err)
+				for _, e := range events {
+					days := e.Due.Sub(w.now()).Round(muchLater) / muchLater
+					lines = append(lines, fmt.Sprintf("%s %s %s %s %d", e.Source, e.Topic, e.Key, e.Timer.Name, days))
+				}
+				return lines
+			}
+			require.Empty(w, next("", 10))
+
+			require.NoError(w, a.Publish(w.ctx, said("only delayed"), bus.After(muchLater)))
+			w.setTimer(a, "moved", "x", muchLater)
+			w.setTimer(a, "cancelled", "x", muchLater)
+			w.setTimer(a, "third", "x", 3*muchLater)
+			w.setTimer(b, "second", "x", 2*muchLater)
+			w.setTimer(a, "first", "x", muchLater)
+			w.setTimer(a, "moved", "x", 4*muchLater)
+			require.NoError(w, a.Cancel(w.ctx, "cancelled"))
+
+			all := []string{"producer a k first 1", "other b k second 2", "producer a k third 3", "producer a k moved 4"}
+			require.Equal(w, all, next("", 10))
+			require.Equal(w, all[:2], next("", 2))
+			require.Equal(w, []string{all[0], all[2]}, next("producer", 2))
+			require.Equal(w, all[1:2], next("other", 1))
+			require.Empty(w, next("nobody", 10))
+
+			require.NoError(w, errors.Join(a.Cancel(w.ctx, "first"), b.Cancel(w.ctx, "second"), a.Cancel(w.ctx, "third"), a.Cancel(w.ctx, "moved")))
+			require.Empty(w, next("", 10))
 		},
 
 		"ABadNameIsRefused": func(w *world) {

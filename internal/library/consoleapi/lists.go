@@ -2,7 +2,7 @@ package consoleapi
 
 import "time"
 
-// Letters answers GET api/dead.
+// Letters answers GET api/dead. With a filter, a page that has a Next may be short, or empty.
 type Letters struct {
 	Letters []Letter `json:"letters"`        // oldest first
 	Next    int64    `json:"next,omitempty"` // the next page's "after", if there is one
@@ -27,6 +27,8 @@ type Causes struct {
 	UpTo  int64 `json:"upTo"`
 	// Covered says what was left out, in a sentence. It is empty if nothing was.
 	Covered string `json:"covered,omitempty"`
+	// Reading is set if time ran out before all letters were read. The next request goes on from there.
+	Reading bool `json:"reading,omitempty"`
 }
 
 // Cause is a client's dead letters that have one topic, and one error but for the parts that vary.
