@@ -1,57 +1,52 @@
 import { get } from "./api.js";
+import { LetterActions } from "./buttons.js";
+import { Causes } from "./causes.js";
+import { plural, to, toFlow } from "./format.js";
 import { html } from "./html.js";
-import { count, plural, to, toFlow } from "./format.js";
-import { Content, Empty, Remedies, Stack, Text, Time } from "./parts.js";
+import { Content, Covered, Empty, ErrorText, Key, Stack, Time } from "./parts.js";
+import { ModuleChips, Pages, Selectable, toFirstHaving } from "./queue.js";
 
-export const dead = {
-  title: "Dead letters",
-  async load({ client, after = 0 }, status, shown) {
-    // Without a choice it stays with the client on show, lest a click land on another's letter.
-    const having = status.clients.filter((c) => c.dead > 0).map((c) => c.name);
-    client ??= having.includes(shown?.client) ? shown.client : having[0];
-    return client ? { client, ...(await get("dead", { client, after })) } : { letters: [] };
-  },
-  View: DeadLetters,
-};
+export const dead = { title: "Dead letters", redirect: toFirstHaving("dead"), load, View: DeadLetters };
 
-function DeadLetters({ status, query, data, change }) {
-  const { client, letters, next } = data;
-  const total = status.clients.find((c) => c.name === client)?.dead ?? 0;
+async function load({ client, q, cause, after }, signal) {
+  if (!client) return {};
+  const [causes, page] = await Promise.all([get("causes", { client, q }, signal), get("dead", { client, q, cause, after }, signal)]);
+  return { causes, ...page };
+}
+
+const None = ({ title }) => html`<${Empty} title=${title}>An event lands here when a handler has failed on its last attempt, or an operator has given it up.<//>`;
+
+function DeadLetters({ status, query, typed = "", data, type, memory, remember, change }) {
+  const { client, q, cause } = query;
+  if (!client) return html`<${None} title="No dead letters" />`;
+  const shared = { change: status.allowChanges && change, memory, remember };
+  const title = `${cause ? "Letters of this cause" : "Letters"}, oldest first`;
   return html`
     <div class="bar">
-      <nav class="chips" aria-label="Modules with dead letters">${status.clients.filter((c) => c.dead > 0).map((c) => html`
-        <a key=${c.name} href=${to("dead", { client: c.name })} aria-current=${c.name === client}>${c.name} <b>${count(c.dead)}</b></a>`)}
-      </nav>
-      ${total > 0 && (status.allowChanges
-        ? html`<span class="actions">
-            <button id="redrive-all" onClick=${() => change("redrive", { client, all: true })}>Redrive all</button>
-            <button id="discard-all" onClick=${() => change("discard", { client, all: true })}>Discard all</button>
-          </span>`
-        : html`<span class="muted">To redrive or discard here, the app must set AllowChanges.</span>`)}
+      <${ModuleChips} view="dead" status=${status} client=${client} />
+      <input id="filter" type="search" placeholder="Filter by error, key or topic" aria-label="Filter by error, key, topic or ID"
+        autocomplete="off" spellcheck=${false} value=${typed} onInput=${(e) => type(to("dead", { client, q: e.target.value }))} />
     </div>
-    ${total === 0 && letters.length === 0 && html`
-      <${Empty} title=${client ? `${client} has no dead letters` : "No dead letters"}>An event lands here when a handler has failed on its last attempt, or an operator has given it up.<//>`}
-    <div>${letters.map((letter, i) => html`
-      <article class="card padded letter" key=${letter.id}>
-        <div class="bar">
-          <span class="label">
-            <a href=${toFlow(letter)}>${letter.topic}</a>
-            <code class="clamped">${letter.key}</code>
-            <span class="muted">died <${Time} at=${letter.diedAt} /> after ${plural(letter.attempts, "attempt")}</span>
-          </span>
-          ${status.allowChanges && html`<${Remedies} client=${client} id=${letter.id} change=${change} />`}
-        </div>
-        <${Text} kind="error">${letter.error}<//>
-        <${Stack} stack=${letter.stack} />
-        <details open=${i === 0 || undefined}>
-          <summary>Payload</summary>
-          <${Content} ...${letter} />
-          <dl><dt>ID</dt><dd><code>${letter.id}</code></dd></dl>
-        </details>
-      </article>`)}
-    </div>
-    <nav class="actions" aria-label="Pages">
-      ${query.after && html`<a href=${to("dead", { client })}>← Oldest</a>`}
-      ${next && html`<a id="newer" href=${to("dead", { client, after: next })}>Newer →</a>`}
-    </nav>`;
+    <${Covered} ...${data.causes} />
+    <${Causes} query=${query} causes=${data.causes} ...${shared} />
+    <${Selectable} title=${title} client=${client} events=${data.letters} keyOf=${(l) => `${l.id} ${l.diedAt}`} listKey="${q} ${cause}" Actions=${LetterActions} ...${shared}>
+      ${describe}
+    <//>
+    ${data.causes.count === 0 && html`<${None} title=${q ? `No dead letter of ${client} matches “${q}”` : `${client} has no dead letters`} />`}
+    <${Pages} view="dead" query=${query} next=${data.next} />`;
 }
+
+const describe = (letter, gone) => ({
+  label: html`
+    <a href=${toFlow(letter)}>${letter.topic}</a>
+    <${Key}>${letter.key}<//>
+    <span class="muted">${gone ? "redriven or discarded just now" : html`died <${Time} at=${letter.diedAt} /> after ${plural(letter.attempts, "attempt")}`}</span>`,
+  body: html`
+    <${ErrorText} error=${letter.error} />
+    <${Stack} stack=${letter.stack} />
+    <details>
+      <summary>Payload</summary>
+      <${Content} ...${letter} />
+      <dl><dt>Key</dt><dd><code>${letter.key}</code></dd><dt>ID</dt><dd><code>${letter.id}</code></dd></dl>
+    </details>`,
+});

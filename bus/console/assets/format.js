@@ -1,8 +1,12 @@
 export const count = (n) => n.toLocaleString("en");
 
+export const compact = (n) => n.toLocaleString("en", { notation: "compact" });
+
+export const sum = (items, field) => items.reduce((total, item) => total + item[field], 0);
+
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
-export function rate(perSecond = 0) {
+export function rate(perSecond) {
   const digits = perSecond < 10 ? 1 : 0;
   return `${perSecond.toLocaleString("en", { notation: "compact", maximumFractionDigits: digits })}/s`;
 }
@@ -40,3 +44,7 @@ export function to(view, parameters = {}) {
 }
 
 export const toFlow = (event) => to("flow", { id: event.flow, event: event.id });
+
+export const toModule = (name) => to("module", { name });
+
+export const toTopic = (name) => to("topic", { name });

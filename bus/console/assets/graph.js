@@ -1,127 +1,76 @@
-import { Graph, layout } from "../third_party/dagre.esm.js";
+import { Component } from "../third_party/preact.module.js";
+import { compact, count, rate, toModule, toTopic } from "./format.js";
 import { html } from "./html.js";
-import { count, rate, to } from "./format.js";
-import { problem } from "./parts.js";
+import { conditions } from "./labels.js";
+import { arrange } from "./layout.js";
+import { Viewport } from "./viewport.js";
+import { allTopics, traffic } from "./wiring.js";
 
-// With more boxes than this, topics are left out and modules are joined directly.
-const maxBoxesWithTopics = 16;
-// The graph scrolls rather than shrink below this scale.
-const minScale = 0.8;
-
-let drawn = {}; // the latest layout, which changes only with the wiring or the room
-
-function arrange(clients, room) {
-  const key = JSON.stringify([room, clients.map((c) => [c.name, c.publishes, c.subscribes])]);
-  if (drawn.key !== key) {
-    const across = place(clients, "LR");
-    const down = across.graph().width * minScale > room ? place(clients, "TB") : across;
-    drawn = { key, graph: down.graph().width < across.graph().width ? down : across };
-  }
-  return drawn.graph;
+// The most that a graph may take. It depends on the width alone, as a phone's height changes while it scrolls.
+function room() {
+  const width = Math.min(document.documentElement.clientWidth, 1360) - 50;
+  return { width, height: Math.max(420, width / 2) };
 }
 
-function place(clients, rankdir) {
-  const topics = new Set(clients.flatMap((c) => [...c.publishes, ...c.subscribes]).filter((t) => t !== "*"));
-  const withTopics = clients.length + topics.size <= maxBoxesWithTopics;
-  const g = new Graph().setGraph({ rankdir, nodesep: withTopics ? 24 : 12, edgesep: 8, ranksep: rankdir === "LR" ? 64 : 40, marginx: 18, marginy: 18 });
-  for (const { name } of clients) {
-    g.setNode(`client ${name}`, { name, width: Math.max(withTopics ? 160 : 140, name.length * 8 + 24), height: 48 });
+// Draws a wiring with its figures. Pointing at a box, or focusing it, picks out its neighbours.
+export class Graph extends Component {
+  render({ title, wiring, status, memory }, { pointed }) {
+    const { width, height, scale, boxes, arrows } = arrange(wiring, room());
+    const touches = ({ from, to }) => from.id === pointed || to.id === pointed;
+    const near = new Set([pointed, ...arrows.filter(touches).flatMap(({ from, to }) => [from.id, to.id])]);
+    const arrowLook = (arrow) => {
+      if (pointed) return touches(arrow) ? "chosen" : "faded";
+      return isBusy(arrow, status) ? "busy" : "";
+    };
+    return html`
+      <${Viewport} title=${title} height=${height * scale} scale=${scale} memory=${memory}>
+        <svg viewBox="0 0 ${width} ${height}" style=${{ maxWidth: `${width}px`, maxHeight: `${height}px` }}>
+          <marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="7" markerHeight="7" markerUnits="userSpaceOnUse" orient="auto">
+            <path d="M0 0L8 4L0 8z" />
+          </marker>
+          ${arrows.map((arrow) => html`<path class="edge ${arrowLook(arrow)}" d=${arrow.path} marker-end="url(#arrow)" />`)}
+          ${boxes.map((box) => html`
+            <${Box} key=${box.id} box=${box} status=${status} faded=${pointed && !near.has(box.id)} point=${(id) => this.setState({ pointed: id })} />`)}
+        </svg>
+      <//>`;
   }
-  if (withTopics) {
-    for (const topic of topics) g.setNode(`topic ${topic}`, { topic, width: Math.max(80, topic.length * 7.3 + 28), height: 38 });
-  }
-  for (const c of clients) {
-    if (withTopics) {
-      for (const topic of c.publishes) g.setEdge(`client ${c.name}`, `topic ${topic}`, { topics: [topic] });
-      for (const topic of c.subscribes.filter((t) => t !== "*")) g.setEdge(`topic ${topic}`, `client ${c.name}`, { topics: [topic] });
-      continue;
-    }
-    for (const other of clients) {
-      const shared = c.publishes.filter((topic) => other.subscribes.includes(topic));
-      if (shared.length > 0) g.setEdge(`client ${c.name}`, `client ${other.name}`, { topics: shared });
-    }
-  }
-  layout(g);
-  for (const e of g.edges()) g.edge(e).path = curve(g, e);
-  return g;
 }
 
-// An edge keeps to the lane that the layout gave it through each rank of boxes,
-// and bends only in the gaps between ranks, so that it never passes behind a box.
-function curve(g, e) {
-  const { points } = g.edge(e);
-  const [along, aside, length] = g.graph().rankdir.toUpperCase() === "LR" ? ["x", "y", "width"] : ["y", "x", "height"];
-  const at = (a, b) => (along === "x" ? `${a} ${b}` : `${b} ${a}`);
-  const [from, to] = [g.node(e.v), g.node(e.w)];
-  if (from === to) {
-    const [middle, side] = [from[along], from[aside] + from[along === "x" ? "height" : "width"] / 2];
-    return `M${at(middle + 12, side)}C${at(middle + 20, side + 22)} ${at(middle - 20, side + 22)} ${at(middle - 12, side)}`;
-  }
-  const half = Math.sign(to[along] - from[along]) / 2;
-  const boxes = g.nodes().map((id) => g.node(id));
-  const reach = (p) => half * Math.max(0, ...boxes.filter((box) => Math.abs(box[along] - p[along]) < 1).map((box) => box[length]));
-  // The layout's points lie in gaps and in ranks by turns.
-  const stops = [from, ...points.slice(1, -1).filter((_, i) => i % 2 === 1), to];
-  const bends = stops.slice(1).map((next, i) => {
-    const last = stops[i];
-    const [leave, enter] = [last[along] + reach(last), next[along] - reach(next) - (next === to ? 12 * half : 0)];
-    const middle = (leave + enter) / 2;
-    return `L${at(leave, last[aside])}C${at(middle, last[aside])} ${at(middle, next[aside])} ${at(enter, next[aside])}`;
-  });
-  return `M${at(from[along] + half * from[length], from[aside])}${bends.join("")}L${at(to[along] - half * to[length], to[aside])}`;
+function isBusy({ from, to }, status) {
+  const carried = from.kind === "topic" ? traffic(status, from.name) : traffic(status, to.name, from.name);
+  return carried?.rate > 0;
 }
 
-const corner = (box) => `translate(${box.x - box.width / 2} ${box.y - box.height / 2})`;
-
-function Module({ box, client, rates, chosen, faded }) {
-  const worst = client.problems.length > 0 ? problem(client.problems[0], client) : undefined;
-  const label = client.problems[0] === "dead-letters" ? `${count(client.dead)} dead` : worst?.label;
-  const backlog = client.backlog.toLocaleString("en", { notation: "compact" });
-  const line = [label ?? rates.of(client), client.backlog > 0 ? `${backlog} queued` : client.subscribes.includes("*") && "all topics"].filter(Boolean).join(" · ");
+function Box({ box, status, faded, point }) {
+  const { kind, name, x, y, width, height } = box;
+  const { href, tone = "", line } = kind === "module" ? describeModule(name, status) : describeTopic(name, status);
+  const enter = () => point(box.id);
+  const leave = () => point(undefined);
   return html`
-    <a class="module ${worst?.tone ?? ""} ${chosen ? "chosen" : ""} ${faded ? "faded" : ""}" aria-label="${client.name}: ${line}"
-      href=${to("", { client: !chosen && client.name })}>
-      <g transform=${corner(box)}>
-        <rect width=${box.width} height=${box.height} rx="8" />
-        <text class="name" x="12" y="20">${client.name}</text>
-        <text class="line" x="12" y="37">${line}</text>
+    <a class="${kind} ${tone} ${box.centre ? "chosen" : ""} ${faded ? "faded" : ""}" href=${href} aria-label="${name}: ${line}"
+      onPointerEnter=${enter} onPointerLeave=${leave} onfocusin=${enter} onfocusout=${leave}>
+      <title>${name}</title>
+      <g transform="translate(${x} ${y})">
+        <rect x=${-width / 2} y=${-height / 2} width=${width} height=${height} rx=${kind === "module" ? 8 : height / 2} />
+        <text class="name" y="-3">${name}</text>
+        <text class="line" y=${height / 2 - (kind === "module" ? 10 : 7)}>${line}</text>
       </g>
     </a>`;
 }
 
-const Topic = ({ box, rates, faded }) => html`
-  <a class="topic ${faded ? "faded" : ""}" href=${to("events", { q: box.topic })} aria-label="Events of ${box.topic}">
-    <g transform=${corner(box)}>
-      <rect width=${box.width} height=${box.height} rx="19" />
-      <text class="name" x=${box.width / 2} y="17">${box.topic}</text>
-      <text class="line" x=${box.width / 2} y="30">${rate(rates.topics.get(box.topic))}</text>
-    </g>
-  </a>`;
+function describeModule(name, status) {
+  const client = status.clients.find((c) => c.name === name);
+  if (!client) return { href: toModule(name), line: "" }; // the topics and the status are read apart
+  const [{ tone, label }] = conditions(client);
+  const onlyPublishes = client.subscribes.length === 0 && client.publishes.length > 0;
+  const pace = onlyPublishes ? `${rate(client.publishedRate)} out` : rate(client.handledRate);
+  const trouble = client.problems[0] === "dead-letters" ? `${count(client.dead)} dead` : label;
+  const aside = client.backlog > 0 ? `${compact(client.backlog)} queued` : client.subscribes.includes(allTopics) && "all topics";
+  const well = tone === "good";
+  return { href: toModule(name), tone: well ? "" : tone, line: [well ? pace : trouble, aside].filter(Boolean).join(" · ") };
+}
 
-export function ModuleGraph({ clients, rates, chosen }) {
-  const room = Math.min(document.documentElement.clientWidth, 1360) - 84;
-  const g = arrange(clients, room);
-  const { width, height } = g.graph();
-  const scale = Math.min(1.15, Math.max(minScale, room / width));
-  const centre = chosen && `client ${chosen.name}`;
-  const near = (id) => !centre || id === centre || g.neighbors(centre).includes(id);
-  return html`
-    <div class="graph">
-      <svg viewBox="0 0 ${width} ${height}" width=${width * scale} height=${height * scale} role="group" aria-label="Module graph">
-        <marker id="arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="7" markerHeight="7" markerUnits="userSpaceOnUse" orient="auto">
-          <path d="M0 0L8 4L0 8z" />
-        </marker>
-        ${g.edges().map((e) => {
-          const { path, topics } = g.edge(e);
-          const busy = topics.some((topic) => rates.topics.get(topic) > 0);
-          const look = !centre ? (busy ? "busy" : "") : e.v === centre || e.w === centre ? "chosen" : "faded";
-          return html`<path class="edge ${look}" d=${path} marker-end="url(#arrow)"><title>${topics.join(", ")}</title></path>`;
-        })}
-        ${clients.map((client) => {
-          const id = `client ${client.name}`;
-          return html`<${Module} key=${id} box=${g.node(id)} client=${client} rates=${rates} chosen=${id === centre} faded=${!near(id)} />`;
-        })}
-        ${g.nodes().filter((id) => g.node(id).topic).map((id) => html`<${Topic} key=${id} box=${g.node(id)} rates=${rates} faded=${!near(id)} />`)}
-      </svg>
-    </div>`;
+function describeTopic(name, status) {
+  const carried = traffic(status, name);
+  return { href: toTopic(name), line: carried ? rate(carried.rate) : "not from here" };
 }
