@@ -54,10 +54,10 @@ func TestOperatorFindsAndRedrivesAnEmailInTheBrowser(t *testing.T) {
 	assert.Equal(t, []string{"ada@example.com"}, mail.Emails()[0].To)
 	assert.Contains(t, mail.Emails()[0].Body, markupSKU)
 
-	page.Click("header nav a:last-child")
-	page.WaitForText(".letter", "order-shipped")
-	page.Click("#redrive-all")
-	page.WaitForText(".empty", "No dead letters")
+	page.Click(`header a[href="#/dead"]`)
+	page.WaitForText(".cause", "order-shipped")
+	page.Click("#causes .heading .redrive")
+	page.WaitForText(".empty", "notification has no dead letters")
 	require.Eventually(t, func() bool { return len(mail.Emails()) == 2 }, time.Minute, 10*time.Millisecond)
 }
 

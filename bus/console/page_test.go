@@ -2,27 +2,21 @@ package console_test
 
 import (
 	"context"
-	"fmt"
+	"encoding/json"
+	"errors"
 	"net/http"
-	"net/http/httptest"
 	"testing"
+	"time"
 
-	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/console"
-	"github.com/plugbus/plugbus/internal/testenv/browsertest"
+	"github.com/plugbus/plugbus/bus/sqlstore"
+	"github.com/plugbus/plugbus/internal/library/consoleapi"
+	"github.com/plugbus/plugbus/internal/testenv"
 )
-
-func (r *rig) open(view string) *browsertest.Page {
-	mux := http.NewServeMux()
-	mux.Handle("/admin/bus/", r.console)
-	server := httptest.NewServer(mux)
-	r.Cleanup(server.Close)
-	return browsertest.Open(r, server.URL+"/admin/bus#/"+view)
-}
 
 func TestPageFindsAndMendsAnOrderByKeyboard(t *testing.T) {
 	t.Parallel()
@@ -39,7 +33,7 @@ func TestPageFindsAndMendsAnOrderByKeyboard(t *testing.T) {
 	page.WaitForText(".module.bad", "2 dead")
 
 	page.Type("/\b") // unlike a keyboard, chromedp types even a key whose default was prevented
-	page.Type("shipped 93")
+	page.Type("shipped #93")
 	page.Wait(`document.querySelectorAll("#events tbody tr").length === 1`)
 	page.WaitForText("#events code", markup)
 	page.Type("\t\r")
@@ -48,7 +42,7 @@ func TestPageFindsAndMendsAnOrderByKeyboard(t *testing.T) {
 	page.WaitForText(".payload", "9007199254740993")
 	assert.Zero(t, page.Count("main img"))
 
-	page.Type("\t\t\t")
+	page.Type("\t\t\t\t\t")
 	page.Wait(`document.activeElement.matches(".redrive")`)
 	require.NoError(t, r.placed.Publish(t.Context(), order{ID: "8"}))
 	page.WaitForText("header .badge", "3") // a refresh, which must leave the focus alone
@@ -57,82 +51,126 @@ func TestPageFindsAndMendsAnOrderByKeyboard(t *testing.T) {
 	page.WaitForText("[role=status]", "Redrove 1 dead letter of mail")
 	page.Wait(`document.querySelectorAll(".flow .badge.good").length === 2`)
 	assert.EqualValues(t, 1, r.mailed.Load())
+	assert.Contains(t, page.Text(".tree > :focus"), "mail", "the focus stays on the row whose button has gone")
+	assert.Zero(t, page.Count(".flow .error"), "an earlier attempt's error is not the present one")
 }
 
-func TestPagePausesAndAsksBeforeItDiscards(t *testing.T) {
+func TestPageTellsWhatHappenedInAnotherProcess(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, console.Options{AllowChanges: true})
-	page := r.open("dead")
-	page.WaitForText(".empty", "No dead letters")
-	r.place(order{ID: "1", Note: "panic"}, order{ID: "2", Note: "panic"}, order{ID: "3", Note: "panic"})
-	page.WaitForText(".chips", "mail 3")
-	page.WaitForText(".letter .stack", "rig_test.go")
-
-	page.Click("#discard-all")
-	page.WaitForText("dialog[open]", "all dead letters of mail")
-	page.Type(kb.Escape)
-	page.Click(".letter .discard")
-	page.Click("#confirm")
-	page.WaitForText(".chips", "mail 2")
-	assert.Equal(t, "mugshop/2", r.letters()[0].Key)
-	page.Click("#discard-all")
-	page.Click("#confirm")
-	page.WaitForText(".empty", "No dead letters")
-
-	page.Click("header nav a")
-	page.Click("[data-client=shipping] .pause")
-	page.WaitForText(".module.warn", "paused")
-	page.Type("\r")
-	page.WaitForText("[role=status]", "Resumed shipping")
-	assert.Empty(t, r.status("shipping").Problems)
-}
-
-// addModules makes an app in which each module hears from one or two earlier ones.
-func addModules(r *rig, names []string) (first *bus.Publisher[int]) {
-	topic := func(i int) bus.Topic[int] { return bus.NewTopic[int](names[i] + "-changed") }
-	for i, name := range names {
-		client := r.client(name, bus.ClientOptions{})
-		p, err := bus.NewPublisher(client, topic(i))
-		require.NoError(r, err)
-		if i == 0 {
-			first = p
-			continue
-		}
-		subscribe(r, client, topic((i-1)/3), func(ctx context.Context, e bus.Event[int]) error { return p.Publish(ctx, e.Payload) })
-		if other := i * 7 % 13; i%2 == 0 && other < i && other != (i-1)/3 {
-			subscribe(r, client, topic(other), func(context.Context, bus.Event[int]) error { return nil })
-		}
+	db := testenv.SQLite(t)
+	open := func() bus.Store {
+		store, err := sqlstore.Open(t.Context(), db, sqlstore.Options{})
+		require.NoError(t, err)
+		return store
 	}
-	return first
+	worker := newRigOn(t, open(), console.Options{AllowChanges: true})
+	worker.broken.Store(true)
+	worker.place(order{ID: "93"}, order{ID: "94"})
+	worker.post("discard", `{"client":"mail","ids":["`+worker.letters()[0].ID+`"]}`)
+
+	web := emptyRig(t, open(), console.Options{AllowChanges: true})
+	require.NoError(t, web.bus.RegisterElsewhere(bus.NewManifest("shipping", bus.Subscribes(placedTopic, absent.handle), bus.Publishes(shippedTopic))))
+	require.NoError(t, web.bus.RegisterElsewhere(bus.NewManifest("mail", bus.Subscribes(shippedTopic, absent.handle))))
+	require.NoError(t, web.bus.Start(t.Context()))
+
+	page := web.open("")
+	page.WaitForText(".attention .error", "smtp is down: mugshop/94")
+	assert.Contains(t, page.Text("[data-client=shipping]"), "runs elsewhere")
+	assert.NotRegexp(t, "ok|/s", page.Text("[data-client=shipping]"))
+
+	page.Go("#/events?q=93")
+	page.WaitForText("#events .badge", "mail: discarded")
+	page.WaitForText("#events .badge", "shipping ✓")
+	page.Click("#events a")
+	page.WaitForText(".flow .error", "smtp is down: mugshop/93")
+	assert.Regexp(t, `discarded2 attempts, at \d\d:`, page.Text(".tree > :last-child .label"))
+	assert.Zero(t, page.Count(".flow button"))
+
+	worker.broken.Store(false)
+	page.Go("#/events?q=94")
+	page.WaitForText("#events .badge", "mail: dead letter")
+	page.Click("#events a")
+	page.Click(".flow .redrive")
+	waitForCount(page, ".flow .badge.good", 2)
+	assert.Contains(t, page.Text(".tree > :last-child .label"), "redriven at")
+	assert.Zero(t, page.Count(".flow .error"))
 }
 
-func TestReadOnlyPageDrawsThirtyModulesLegibly(t *testing.T) {
+// absent is the service of a module that runs elsewhere.
+type absent struct{}
+
+func (absent) handle(context.Context, bus.Event[order]) error { return nil }
+
+func TestPageShowsEachOutcomeAndWhatWasCovered(t *testing.T) {
 	t.Parallel()
-	r := rigWithALetter(t, console.Options{})
-	var names []string
-	for i := range 27 {
-		names = append(names, fmt.Sprint("department-", i))
+	page, gateway := newRig(t, console.Options{}).openThroughGateway("")
+	answer := func(route string, body any) {
+		gateway.intercept(route, func(w http.ResponseWriter, _ *http.Request) { assert.NoError(t, json.NewEncoder(w).Encode(body)) })
 	}
-	addModules(r, names)
-	page := r.open("")
-	page.WaitForText(".module.bad", "mail")
+	now := time.Now()
+	answer("events", consoleapi.Traces{Events: []consoleapi.Trace{}, Covered: "Only the latest 5,000 events were searched."})
+	answer("flow", consoleapi.Traces{Covered: "The store could not search all.", Events: []consoleapi.Trace{{
+		Event: consoleapi.Event{ID: "1", Topic: "order-placed", PublishedAt: now},
+		Deliveries: []consoleapi.Delivery{
+			{Client: "a", State: consoleapi.Dead, Error: "552 now", At: now, Attempts: []consoleapi.Attempt{{Number: 1, End: now, Outcome: "dead", Error: "550 then"}}},
+			{Client: "b", State: consoleapi.Dropped, Error: "the queue was full", At: now},
+			{Client: "c", State: consoleapi.Handled, Error: "550 then", RedrivenAt: now},
+			{Client: "d", State: consoleapi.NotSubscribed},
+			{Client: "e", State: consoleapi.Cancelled},
+			{Client: "f", State: consoleapi.Unknown},
+			{Client: "g", State: consoleapi.Unseen},
+			{Client: "h", State: "archived"},
+		},
+	}}})
 
-	type box struct{ Left, Right, Top, Bottom, Height float64 }
-	boxes := browsertest.Eval[[]box](page, `[...document.querySelectorAll(".module rect")].map(e => e.getBoundingClientRect().toJSON())`)
-	require.Len(t, boxes, 30)
-	for i, a := range boxes {
-		assert.Greater(t, a.Height, 38.0, "its text is too small")
-		assert.True(t, a.Left > 0 && a.Right < 1280, "it is out of sight: %v", a)
-		for _, b := range boxes[:i] {
-			assert.True(t, a.Right < b.Left || b.Right < a.Left || a.Bottom < b.Top || b.Bottom < a.Top, "%v overlaps %v", a, b)
-		}
-	}
-	page.Click(".module.bad")
-	page.WaitForText(".caption", "mail subscribes to order-shipped")
-	assert.Equal(t, 28, page.Count(".module.faded"))
+	page.Go("#/events?q=nothing")
+	page.WaitForText(".empty", "No event matches")
+	assert.Equal(t, "Only the latest 5,000 events were searched.", page.Text(".covered"))
 
-	assert.Zero(t, page.Count("main button"))
-	page.Click(".attention a")
-	page.WaitForText(".letter", "smtp is down")
-	assert.Zero(t, page.Count("main button"))
+	page.Go("#/flow?id=1&event=1")
+	page.WaitForText(".covered", "The store could not search all.")
+	assert.Equal(t, []string{"dead letter", "dropped", "handled", "not subscribed", "cancelled", "unknown", "unknown", "archived"}, page.Texts(".flow .badge"))
+	assert.Equal(t, []string{"552 now", "the queue was full"}, page.Texts(".flow .error"))
+
+	answer("status", consoleapi.Status{Publications: []consoleapi.Publication{}, Clients: []consoleapi.Client{
+		{Name: "mail", Publishes: []string{}, Subscribes: []string{}, Problems: []consoleapi.Problem{"haunted"}},
+	}})
+	page.Go("#/")
+	page.WaitForText(".attention", "haunted")
+}
+
+func TestPageRetriesAndGivesUpWaitingEventsAndListsTimers(t *testing.T) {
+	t.Parallel()
+	r := billingRig(t, errors.New("the card reader is offline"), numbered(1, 4)...)
+	require.NoError(t, r.placed.Publish(t.Context(), order{ID: "5"}, bus.After(48*time.Hour), bus.Timer("reminder/5")))
+
+	page := r.open("waiting")
+	waitForCount(page, ".item", 4)
+	assert.Regexp(t, `1 attempt, next at .*\(in .*the card reader is offline`, page.Text(".item"))
+	page.Click(".retry-all")
+	page.WaitForText("[role=status]", "Retried 4 waiting events of billing")
+	page.Wait(`[...document.querySelectorAll(".item")].filter(e => e.textContent.includes("2 attempts")).length === 4`)
+
+	page.Click(nth(".item", 1) + " input")
+	page.Click(nth(".item", 3) + " input")
+	page.Click("#selection .give-up")
+	page.WaitForText("dialog[open]", "Give up 2 waiting events of billing?")
+	page.Click("#confirm")
+	page.WaitForText("[role=status]", "Gave up 2 waiting events of billing")
+	left := r.waiting()
+	require.Len(t, left, 2)
+
+	page.Go("#/events?q=" + left[0].ID)
+	page.WaitForText("#events .outcomes", "billing: retrying2 attempts, next at")
+	page.Click("#events a")
+	page.Click(".flow .retry")
+	page.WaitForText(".flow .label", "3 attempts, next at")
+	page.Click(".flow .give-up")
+	page.WaitForText("dialog[open]", "Give up 1 waiting event of billing?")
+	page.Click("#confirm")
+	page.WaitForText(".flow .error", "given up by an operator: the card reader is offline")
+
+	page.Click(`header a[href="#/timers"]`)
+	page.WaitForText("#timers li", "reminder/5")
+	page.WaitForText("#timers li", "(in 2 d)")
 }

@@ -19,13 +19,15 @@ export class Viewport extends Component {
     const { scale = 1, x = 0, y = 0 } = this.props.memory.viewport ?? {};
     this.#panzoom = Panzoom(this.#canvas.current, {
       startScale: scale, startX: x, startY: y, minScale: 1, maxScale: maxSize / this.props.scale,
-      contain: "outside", panOnlyWhenZoomed: true, pinchAndPan: true, step: 0.6,
+      pinchAndPan: true, step: 0.6,
       cursor: "", touchAction: "", overflow: "clip", // the style sheet sets the first two by the zoom
       handleStartEvent: () => {}, // the default would keep a click from focusing the frame
     });
+    // Panzoom pans to its start in a timeout, and would measure the limits before it has zoomed.
+    setTimeout(() => this.#panzoom.setOptions({ contain: "outside" }));
     this.#canvas.current.addEventListener("panzoomchange", ({ detail: { scale, x, y } }) => {
       this.props.memory.viewport = { scale, x, y };
-      this.setState({ zoomed: scale > 1 });
+      this.setState({ zoomed: scale > 1.01 });
     });
   }
 

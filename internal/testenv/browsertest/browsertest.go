@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -22,8 +21,9 @@ const patience = time.Minute
 
 // Page is a browser's one tab. Its methods wait for what they need, and fail the test.
 type Page struct {
-	t   testing.TB
-	ctx context.Context
+	t    testing.TB
+	ctx  context.Context
+	x, y float64 // where the mouse is
 }
 
 // Open starts a browser on the address, until the test ends. An uncaught
@@ -102,18 +102,70 @@ func (p *Page) Count(selector string) int {
 	return Eval[int](p, "document.querySelectorAll("+literal(selector)+").length")
 }
 
-// Click clicks, with the mouse, the first element that the CSS selector matches.
-func (p *Page) Click(selector string) {
+// Texts returns the text of each element that the CSS selector matches, once there is one.
+func (p *Page) Texts(selector string) []string {
 	p.t.Helper()
 	p.WaitForText(selector, "")
-	run(p, "clicking "+selector, chromedp.Click(chromedp.CSS(selector)))
+	return Eval[[]string](p, "[...document.querySelectorAll("+literal(selector)+")].map(e => e.textContent)")
 }
 
-// Type presses keys, such as "93\t\r", wherever the focus is.
-func (p *Page) Type(keys ...string) {
+// Text returns the text of the first element that the CSS selector matches.
+func (p *Page) Text(selector string) string {
 	p.t.Helper()
-	run(p, "typing", chromedp.KeyEvent(strings.Join(keys, "")))
+	return p.Texts(selector)[0]
 }
+
+// Box is a place in the window, in CSS pixels.
+type Box struct{ Left, Top, Right, Bottom float64 }
+
+// Holds reports whether the other box lies within this one.
+func (b Box) Holds(other Box) bool {
+	return other.Left >= b.Left && other.Right <= b.Right && other.Top >= b.Top && other.Bottom <= b.Bottom
+}
+
+// Overlaps reports whether the boxes share any area.
+func (b Box) Overlaps(other Box) bool {
+	return b.Left < other.Right && other.Left < b.Right && b.Top < other.Bottom && other.Top < b.Bottom
+}
+
+// Boxes returns the places of the elements that the CSS selector matches, once there is one.
+func (p *Page) Boxes(selector string) []Box {
+	p.t.Helper()
+	p.WaitForText(selector, "")
+	return Eval[[]Box](p, "[...document.querySelectorAll("+literal(selector)+")].map(e => e.getBoundingClientRect()).map(r => ({Left: r.left, Top: r.top, Right: r.right, Bottom: r.bottom}))")
+}
+
+// Box returns the place of the first element that the CSS selector matches.
+func (p *Page) Box(selector string) Box {
+	p.t.Helper()
+	return p.Boxes(selector)[0]
+}
+
+// Window returns the box of all that is in sight.
+func (p *Page) Window() Box {
+	p.t.Helper()
+	return Eval[Box](p, "({Right: visualViewport.width, Bottom: visualViewport.height})")
+}
+
+// Go follows a link within the page, such as "#/events".
+func (p *Page) Go(fragment string) {
+	p.t.Helper()
+	Eval[string](p, "location.hash = "+literal(fragment))
+}
+
+// Back presses the browser's Back button.
+func (p *Page) Back() {
+	p.t.Helper()
+	Eval[bool](p, "history.back(), true")
+}
+
+// BecomePhone makes the window a touch screen that is 390 pixels wide.
+func (p *Page) BecomePhone() {
+	p.t.Helper()
+	run(p, "becoming a phone", chromedp.EmulateViewport(390, 844, chromedp.EmulateMobile, chromedp.EmulateTouch))
+}
+
+func element(selector string) string { return "document.querySelector(" + literal(selector) + ")" }
 
 func literal(text string) string {
 	quoted, _ := json.Marshal(text) // every string encodes
