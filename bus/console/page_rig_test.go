@@ -2,6 +2,7 @@ package console_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/http"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/console"
+	"github.com/plugbus/plugbus/bus/sqlstore"
 	"github.com/plugbus/plugbus/internal/testenv/browsertest"
 )
 
@@ -80,6 +82,12 @@ func (r *rig) openThroughGateway(view string) (*browsertest.Page, *gateway) {
 	server := httptest.NewServer(mux)
 	r.Cleanup(server.Close)
 	return browsertest.Open(r, server.URL+"/admin/bus#/"+view), g
+}
+
+func openStore(t *testing.T, db *sql.DB) bus.Store {
+	store, err := sqlstore.Open(t.Context(), db, sqlstore.Options{})
+	require.NoError(t, err)
+	return store
 }
 
 var departments = strings.Fields(`checkout accounts catalogue pricing inventory payments fraud tax invoicing warehouse shipping tracking

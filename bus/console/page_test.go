@@ -13,7 +13,6 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/console"
-	"github.com/plugbus/plugbus/bus/sqlstore"
 	"github.com/plugbus/plugbus/internal/library/consoleapi"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
@@ -51,24 +50,20 @@ func TestPageFindsAndMendsAnOrderByKeyboard(t *testing.T) {
 	page.WaitForText("[role=status]", "Redrove 1 dead letter of mail")
 	page.Wait(`document.querySelectorAll(".flow .badge.good").length === 2`)
 	assert.EqualValues(t, 1, r.mailed.Load())
-	assert.Contains(t, page.Text(".tree > :focus"), "mail", "the focus stays on the row whose button has gone")
+	assert.Contains(t, page.Text(".tree > :focus-within"), "mail", "the focus stays on the row whose button has gone")
 	assert.Zero(t, page.Count(".flow .error"), "an earlier attempt's error is not the present one")
 }
 
 func TestPageTellsWhatHappenedInAnotherProcess(t *testing.T) {
 	t.Parallel()
 	db := testenv.SQLite(t)
-	open := func() bus.Store {
-		store, err := sqlstore.Open(t.Context(), db, sqlstore.Options{})
-		require.NoError(t, err)
-		return store
-	}
-	worker := newRigOn(t, open(), console.Options{AllowChanges: true})
+	worker := newRigOn(t, openStore(t, db), console.Options{AllowChanges: true})
 	worker.broken.Store(true)
 	worker.place(order{ID: "93"}, order{ID: "94"})
 	worker.post("discard", `{"client":"mail","ids":["`+worker.letters()[0].ID+`"]}`)
 
-	web := emptyRig(t, open(), console.Options{AllowChanges: true})
+	web := emptyRig(t, openStore(t, db), console.Options{AllowChanges: true})
+	require.NoError(t, web.bus.RegisterElsewhere(bus.NewManifest("commerce", bus.Publishes(placedTopic))))
 	require.NoError(t, web.bus.RegisterElsewhere(bus.NewManifest("shipping", bus.Subscribes(placedTopic, absent.handle), bus.Publishes(shippedTopic))))
 	require.NoError(t, web.bus.RegisterElsewhere(bus.NewManifest("mail", bus.Subscribes(shippedTopic, absent.handle))))
 	require.NoError(t, web.bus.Start(t.Context()))
@@ -141,7 +136,7 @@ func TestPageShowsEachOutcomeAndWhatWasCovered(t *testing.T) {
 
 func TestPageRetriesAndGivesUpWaitingEventsAndListsTimers(t *testing.T) {
 	t.Parallel()
-	r := billingRig(t, errors.New("the card reader is offline"), numbered(1, 4)...)
+	r := billingRigOn(t, openStore(t, testenv.SQLite(t)), errors.New("the card reader is offline"), numbered(1, 4)...)
 	require.NoError(t, r.placed.Publish(t.Context(), order{ID: "5"}, bus.After(48*time.Hour), bus.Timer("reminder/5")))
 
 	page := r.open("waiting")

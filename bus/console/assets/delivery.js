@@ -1,5 +1,5 @@
 import { LetterActions, WaitingActions } from "./buttons.js";
-import { duration, instant, toModule } from "./format.js";
+import { duration, instant, plural, toModule } from "./format.js";
 import { html } from "./html.js";
 import { state } from "./labels.js";
 import { outcomeDetails, presentError } from "./outcome.js";
@@ -41,9 +41,20 @@ export function Delivery({ event, delivery, place, now, change }) {
     </div>`;
 }
 
+// The API lists no more of one delivery's attempts than this.
+const maxAttempts = 50;
+
+// A number repeats after RetryAfter, so the last one does not tell how many attempts a full list has lost.
+function attemptCount(attempts) {
+  const listed = attempts.filter(isAttempt).length;
+  const { number } = attempts.at(-1);
+  const unknown = attempts.length === maxAttempts && listed > number;
+  return `${unknown ? "at least " : ""}${plural(Math.max(number, listed), "attempt")}`;
+}
+
 const Attempts = ({ attempts }) => html`
   <details class="attempts">
-    <summary>Attempts that this process knows of</summary>
+    <summary>This process knows of ${attemptCount(attempts)}</summary>
     <ol>${attempts.map((a) => html`
       <li>
         <span class="muted">${isAttempt(a) && `${a.number}. `}<${Time} at=${a.start ?? a.end} /> ${a.outcome}${a.start && ` after ${took(a)}`}</span>
