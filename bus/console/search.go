@@ -64,12 +64,16 @@ func (s search) rank(e *driver.Event) (whole int, ok bool) {
 		case holdsWhole(key, word) || holdsWhole(topic, word):
 			whole++
 		case strings.Contains(key, word) || strings.Contains(topic, word):
-		case len(word) >= minIDPart && strings.Contains(e.ID.String(), word):
+		case mayBeInID(word) && strings.Contains(e.ID.String(), word):
 		default:
 			return 0, false
 		}
 	}
 	return whole, true
+}
+
+func mayBeInID(word string) bool {
+	return len(word) >= minIDPart && strings.Trim(word, "0123456789abcdef-") == ""
 }
 
 // holdsWhole reports whether the text holds the word with no letter or digit next to it.

@@ -19,11 +19,15 @@ import (
 
 // onDurableStores runs the test on each, with a function that opens the same data again.
 func onDurableStores(t *testing.T, test func(t *testing.T, open func() bus.Store)) {
+	onDurableStoresWithDB(t, func(t *testing.T, _ *sql.DB, open func() bus.Store) { test(t, open) })
+}
+
+func onDurableStoresWithDB(t *testing.T, test func(t *testing.T, db *sql.DB, open func() bus.Store)) {
 	t.Parallel()
 	for name, database := range map[string]func(testing.TB) *sql.DB{"sqlite": testenv.SQLite, "postgres": testenv.Postgres} {
 		t.Run(name, func(t *testing.T) {
 			db := database(t)
-			test(t, func() bus.Store {
+			test(t, db, func() bus.Store {
 				store, err := sqlstore.Open(t.Context(), db, sqlstore.Options{})
 				require.NoError(t, err)
 				return store
@@ -32,7 +36,7 @@ func onDurableStores(t *testing.T, test func(t *testing.T, open func() bus.Store
 	}
 	t.Run("nats", func(t *testing.T) {
 		conn, db := natstest.Connect(t, natstest.New(t).URL()), testenv.SQLite(t)
-		test(t, func() bus.Store {
+		test(t, db, func() bus.Store {
 			store, err := natsstore.Open(t.Context(), conn, db, natsstore.Options{})
 			require.NoError(t, err)
 			return store
