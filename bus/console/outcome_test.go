@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"net/url"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -123,7 +124,11 @@ func TestOldOrderIsFoundByKeyNumberIDAndFlow(t *testing.T) {
 			}
 			return nil
 		}))
-		require.Eventually(t, func() bool { return get[consoleapi.Traces](r, "events?q=teapot").Partial }, time.Minute, 100*time.Millisecond)
+		allReleased := func() bool {
+			covered := get[consoleapi.Traces](r, "events?q=teapot").Covered
+			return strings.Contains(covered, "latest 5000") && !strings.Contains(covered, "delayed")
+		}
+		require.Eventually(t, allReleased, time.Minute, 100*time.Millisecond)
 		r.stop()
 
 		r = emptyRig(t, open(), console.Options{})
