@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -49,7 +50,7 @@ func apiGet[T any](ctx context.Context, f *consoleFlags, route string, query url
 }
 
 func apiPost(ctx context.Context, f *consoleFlags, route string, change consoleapi.Change) (consoleapi.Changed, error) {
-	body, _ := json.Marshal(change) // it holds only strings and a bool
+	body, _ := json.Marshal(change) // it holds nothing that can fail
 	return apiCall[consoleapi.Changed](ctx, f, http.MethodPost, route, nil, bytes.NewReader(body))
 }
 
@@ -69,6 +70,9 @@ func apiCall[T any](ctx context.Context, f *consoleFlags, method, route string, 
 		request.Header.Set("Authorization", "Bearer "+token)
 	}
 	response, err := (&http.Client{Timeout: requestTimeout}).Do(request)
+	if err != nil && method == http.MethodPost && !failedToConnect(err) {
+		return answer, exitWith(exitUnreachable, "the console at %s did not answer: %w; it may have made some or all of the change, so look at what is left", console.Redacted(), errors.Unwrap(err))
+	}
 	if err != nil {
 		return answer, exitWith(exitUnreachable, "cannot reach the console at %s: %w; start the app with its console, or set --console", console.Redacted(), errors.Unwrap(err))
 	}
@@ -87,14 +91,29 @@ func apiCall[T any](ctx context.Context, f *consoleFlags, method, route string, 
 	if strings.HasPrefix(failure.Error, consoleapi.NoRoute) {
 		return answer, fmt.Errorf("the console at %s is older than this command, and has no api/%s; build the app with a newer plugbus", console.Redacted(), route)
 	}
-	switch text := oneLine(failure.Error); response.StatusCode {
+	return answer, describeFailure(response.StatusCode, failure)
+}
+
+func failedToConnect(err error) bool {
+	failure, ok := errors.AsType[*net.OpError](err)
+	return ok && failure.Op == "dial"
+}
+
+func describeFailure(status int, failure consoleapi.Failure) error {
+	text := oneLine(failure.Error)
+	if failure.Count > 0 {
+		text += fmt.Sprintf(" (it had already acted on %d)", failure.Count)
+	}
+	switch status {
 	case http.StatusBadRequest:
-		return answer, exitWith(exitUsage, "%s", text)
+		return exitWith(exitUsage, "%s", text)
 	case http.StatusForbidden:
-		return answer, exitWith(exitRefused, "%s", text)
+		return exitWith(exitRefused, "%s", text)
 	case http.StatusNotFound:
-		return answer, exitWith(exitNotFound, "%s", text)
+		return exitWith(exitNotFound, "%s", text)
+	case http.StatusConflict:
+		return errors.New(text)
 	default:
-		return answer, fmt.Errorf("the console failed: %s", text)
+		return fmt.Errorf("the console failed: %s", text)
 	}
 }

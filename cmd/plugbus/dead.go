@@ -16,6 +16,7 @@ import (
 
 type deadCommands struct {
 	List    deadListCommand    `cmd:"" help:"List the dead letters of one module, or of all."`
+	Causes  deadCausesCommand  `cmd:"" help:"Count dead letters by topic and error, the largest group first."`
 	Show    deadShowCommand    `cmd:"" help:"Show a dead letter's error, stack and payload."`
 	Redrive deadRedriveCommand `cmd:"" help:"Give dead letters back to their module, with fresh attempts."`
 	Discard deadDiscardCommand `cmd:"" help:"Delete dead letters for good."`
@@ -23,16 +24,24 @@ type deadCommands struct {
 
 var deadLetters = eventKind{command: "dead", noun: "dead letter"}
 
-type deadListCommand struct{ listArguments }
+type deadListCommand struct {
+	listArguments
+	letterFilter
+}
 
 func (c *deadListCommand) Run(ctx context.Context, command *kong.Context) error {
+	filter, err := c.checkedQuery(ctx, &c.consoleFlags, c.Module)
+	if err != nil {
+		return err
+	}
 	return listing[consoleapi.Letters, consoleapi.Letter]{
 		kind:    deadLetters,
+		filter:  filter,
 		mayHave: func(client consoleapi.Client) bool { return client.Dead > 0 },
 		unpack:  func(page consoleapi.Letters) ([]consoleapi.Letter, int64) { return page.Letters, page.Next },
 		header:  []any{"MODULE", "ID", "TOPIC", "KEY", "ATTEMPTS", "DIED", "ERROR"},
 		row: func(l consoleapi.Letter) []any {
-			return []any{l.Client, l.ID, l.Topic, shortened(l.Key, 60), l.Attempts, localTime(l.DiedAt), shortened(l.Error, 100)}
+			return []any{l.Client, l.ID, l.Topic, shortenedKey(l.Key), l.Attempts, localTime(l.DiedAt), shortened(l.Error, 100)}
 		},
 	}.print(ctx, command.Stdout, &c.listArguments)
 }
@@ -78,14 +87,14 @@ func printLetter(out io.Writer, l consoleapi.Letter) error {
 	return err
 }
 
-type deadRedriveCommand struct{ selection }
+type deadRedriveCommand struct{ letterSelection }
 
 func (c *deadRedriveCommand) Run(ctx context.Context, command *kong.Context) error {
-	return c.apply(ctx, command.Stdout, deadLetters, "redrive", "Redrove")
+	return c.applyToLetters(ctx, command.Stdout, "redrive", "Redrove")
 }
 
-type deadDiscardCommand struct{ selection }
+type deadDiscardCommand struct{ letterSelection }
 
 func (c *deadDiscardCommand) Run(ctx context.Context, command *kong.Context) error {
-	return c.apply(ctx, command.Stdout, deadLetters, "discard", "Discarded")
+	return c.applyToLetters(ctx, command.Stdout, "discard", "Discarded")
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/plugbus/plugbus/internal/library/consoleapi"
 )
 
-// listArguments say whose dead letters or waiting events to list.
+// listArguments say whose dead letters, waiting events or timers to list.
 type listArguments struct {
 	consoleFlags
 	Module string `arg:"" optional:"" help:"The module or client. The default is all."`
@@ -18,6 +18,7 @@ type listArguments struct {
 // listing prints the events of one kind, which the console serves in pages.
 type listing[Page, Event any] struct {
 	kind    eventKind
+	filter  url.Values
 	mayHave func(consoleapi.Client) bool
 	unpack  func(Page) (events []Event, next int64)
 	header  []any
@@ -41,7 +42,7 @@ func (l listing[Page, Event]) print(ctx context.Context, out io.Writer, args *li
 		return err
 	}
 	if empty && !args.JSON {
-		t.row("No " + l.kind.noun + "s.")
+		t.row(l.kind.none(l.filter))
 	}
 	return t.Flush()
 }
@@ -52,7 +53,7 @@ func (l listing[Page, Event]) each(ctx context.Context, args *listArguments, vis
 		return err
 	}
 	for _, client := range clients {
-		query := url.Values{"client": {client}}
+		query := withClient(l.filter, client)
 		for more := true; more; {
 			page, err := apiGet[Page](ctx, &args.consoleFlags, l.kind.command, query)
 			if err != nil {

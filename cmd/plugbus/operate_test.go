@@ -155,7 +155,7 @@ func TestDeadLettersAreShownRedrivenAndDiscarded(t *testing.T) {
 	assert.Regexp(t, `(?s)Discarded 1 .*1 of the 2 IDs`, a.expect(exitNotFound, "dead", "discard", "mail", ids[0], ids[1]))
 	assert.JSONEq(t, `{"count":2}`, a.expect(0, "dead", "redrive", "mail", "--all", "--json"))
 	a.publish()
-	assert.Regexp(t, `mail +ok +0 +- +0 +3 +0 +1 +0\n`, a.expect(0, "status"))
+	assert.Regexp(t, `mail +ok +0 +- +0 +3 +0 +1 +0 +0\n`, a.expect(0, "status"))
 }
 
 func TestControlCharactersNeverReachTheTerminal(t *testing.T) {

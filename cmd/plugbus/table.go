@@ -53,6 +53,15 @@ func shortened(text string, limit int) string {
 	return text
 }
 
+// shortenedKey leaves out the middle, as keys tend to differ at their ends.
+func shortenedKey(key string) string {
+	const start, end = 24, 35
+	if runes := []rune(key); len(runes) > start+1+end {
+		return string(runes[:start]) + "…" + string(runes[len(runes)-end:])
+	}
+	return key
+}
+
 func localTime(t time.Time) string { return t.Local().Format(time.DateTime) }
 
 // printJSON prints the value on one line.
@@ -60,4 +69,13 @@ func printJSON[T any](out io.Writer, value T) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
+}
+
+func printJSONLines[T any](out io.Writer, values []T) error {
+	for _, value := range values {
+		if err := printJSON(out, value); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -26,7 +26,7 @@ func (c *waitingListCommand) Run(ctx context.Context, command *kong.Context) err
 		unpack:  func(page consoleapi.WaitingEvents) ([]consoleapi.WaitingEvent, int64) { return page.Events, page.Next },
 		header:  []any{"MODULE", "ID", "TOPIC", "KEY", "ATTEMPTS", "NEXT", "ERROR"},
 		row: func(e consoleapi.WaitingEvent) []any {
-			return []any{e.Client, e.ID, e.Topic, shortened(e.Key, 60), e.Attempts, localTime(e.RetryAt), shortened(e.Error, 100)}
+			return []any{e.Client, e.ID, e.Topic, shortenedKey(e.Key), e.Attempts, localTime(e.RetryAt), shortened(e.Error, 100)}
 		},
 	}.print(ctx, command.Stdout, &c.listArguments)
 }

@@ -86,7 +86,7 @@ func TestWaitingListPagesThroughEveryEvent(t *testing.T) {
 func TestWaitingEventsAreRetriedAndGivenUp(t *testing.T) {
 	a := startBusyMailApp(t, console.Options{AllowChanges: true})
 	ids := a.publishWaiting("1", "2", "3", "4")
-	assert.Regexp(t, `(?m)WAITING\nmail .* 4$`, a.expect(exitAttention, "status"))
+	assert.Regexp(t, `(?m)WAITING +TIMERS\nmail .* 4 +0$`, a.expect(exitAttention, "status"))
 	assert.Contains(t, a.expect(exitUsage, "waiting", "give-up", "mail"), "which waiting events to give up")
 	a.expect(exitUsage, "waiting", "retry", "mail", ids[0], "--all")
 
@@ -132,5 +132,5 @@ func TestAnOlderConsoleIsNotTakenToHaveNoWaitingEvents(t *testing.T) {
 		require.ErrorContains(t, err, "is older than this command", typed)
 		assert.NotErrorAs(t, err, &exitError{}, "a script would take exit code 4 to mean that nothing waits")
 	}
-	assert.Regexp(t, `WAITING\nmail .* -\n`, a.expect(0, "status"))
+	assert.Regexp(t, `WAITING +TIMERS\nmail .* - +-\n`, a.expect(0, "status"))
 }
