@@ -8,35 +8,6 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// recentBytes is about the most payload that Recent returns.
-const recentBytes = 32 << 20
-
-func (s *store) recent(ctx context.Context, limit int) (events []*driver.Event, err error) {
-	state, err := s.server.state(ctx, s.layout.events())
-	if err != nil {
-		return nil, err
-	}
-	for next, size := state.LastSeq, 0; len(events) < limit && size < recentBytes && next >= max(state.FirstSeq, 1); {
-		var page []uint64
-		for ; next > 0 && len(page) < min(limit-len(events), maxParallel); next-- {
-			page = append(page, next)
-		}
-		messages, err := inParallel(ctx, page, func(ctx context.Context, seq uint64) (*storedMessage, error) {
-			return s.server.get(ctx, s.layout.events(), query{Seq: seq})
-		})
-		if err != nil {
-			return nil, err
-		}
-		for _, m := range messages {
-			if m != nil && !s.layout.isRedrive(m.Subject) {
-				e := decode(nameIn(m.Subject), m.header(), m.Data, m.Seq, m.Time)
-				events, size = append(events, e.Event), size+len(e.Data)
-			}
-		}
-	}
-	return events, nil
-}
-
 // firstSince returns the first message that the server stored at or after the time, or the next to come.
 func (s *store) firstSince(ctx context.Context, since time.Time) (uint64, error) {
 	state, err := s.server.state(ctx, s.layout.events())
@@ -75,7 +46,9 @@ func (s *store) Replay(ctx context.Context, client string, from time.Time) error
 	}
 	return s.announce(ctx, r.id, func(r *record) {
 		r.rewind(r.Subscriptions.where(subscription.explicit), first)
-		r.Gaps = r.Gaps.without(span{first - 1, last.Seq})
+		again := span{first - 1, last.Seq}
+		r.Gaps = r.Gaps.without(again)
+		r.addReplay(again)
 	})
 }
 
@@ -100,7 +73,10 @@ func (s *store) Forget(ctx context.Context, client string) (int, error) {
 	}
 	dead, err := s.removeDeadLetters(ctx, r.id, driver.Selection{All: true}, func(m *storedMessage) (bool, error) {
 		topic := m.header().Get("ce-type")
-		return removed.before.Subscriptions.covers(topic) && !removed.after.Subscriptions.covers(topic), nil
+		if !removed.before.Subscriptions.covers(topic) || removed.after.Subscriptions.covers(topic) {
+			return false, nil
+		}
+		return true, s.noteDiscard(ctx, r.id, m)
 	})
 	return lost + dead, err
 }

@@ -104,7 +104,7 @@ func (q *queue) backUp(ctx context.Context) error {
 	if err := s.keepMarksOfGivenUp(ctx, &r); err != nil {
 		return err
 	}
-	r.Members, r.Receipts = map[string]member{}, nil
+	r.Members, r.Receipts, r.History = map[string]member{}, nil, history{}
 	if r.AtMostOnce {
 		r.Subscriptions = nil // old cursors would repeat events, so a lost subscription starts at the end
 	}

@@ -216,6 +216,7 @@ func (q *queue) finished(m *message) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	m.Ref.finish(m)
+	q.abandonPending(m)
 }
 
 // finish notes that the message will get no further attempt. It needs queue.mu.

@@ -89,7 +89,7 @@ func (s *store) verifyCheckpoints(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	for _, c := range slices.Compact([]checkpoint{local, r.Newest}) {
+	for _, c := range slices.Compact([]checkpoint{local, r.Newest, r.History.Noted}) {
 		lost, err := s.server.hasLost(ctx, s.layout.events(), state, c)
 		if err != nil {
 			return err
@@ -134,6 +134,7 @@ func (s *store) rewindAfterLoss(ctx context.Context, checked *record, lost check
 		}
 		r.Gaps = r.Gaps.afterLoss(lastKept.Seq)
 		r.Newest = lastKept
+		r.restartHistory(0) // notes of the events that are kept may be among the lost messages
 		return nil
 	})
 	if err == nil {

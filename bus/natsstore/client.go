@@ -1,6 +1,7 @@
 package natsstore
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
@@ -34,6 +35,7 @@ type record struct {
 	Partitions    []progress        `json:"partitions"`
 	Receipts      []string          `json:"receipts,omitempty"` // see drop.go
 	Gaps          gaps              `json:"gaps,omitempty"`     // see off.go
+	History       history           `json:"history,omitzero"`
 }
 
 // subscription is a client's interest in one stored topic name. Versions of a client may
@@ -43,7 +45,11 @@ type subscription struct {
 	Topic  string `json:"topic"`
 	Since  uint64 `json:"since"`           // it covers the messages after this one
 	Former bool   `json:"former,omitzero"` // Topic is a former name of a renamed topic
+	From   int    `json:"from,omitzero"`   // the ID of the subscription whose cursors it took over
 }
+
+// origin returns the record's Version when the subscription's cursors began.
+func (s subscription) origin() int { return cmp.Or(s.From, s.ID) }
 
 // explicit reports whether the client asked for the subscription, as it did for all but that to redriveTopic.
 func (s subscription) explicit() bool { return s.Topic != redriveTopic }
@@ -181,7 +187,7 @@ func (r *record) clone() *record {
 	c := *r
 	c.Names, c.Members, c.Receipts = slices.Clone(r.Names), maps.Clone(r.Members), slices.Clone(r.Receipts)
 	c.Subscriptions, c.Partitions = slices.Clone(r.Subscriptions), slices.Clone(r.Partitions)
-	c.Gaps = slices.Clone(r.Gaps)
+	c.Gaps, c.History = slices.Clone(r.Gaps), r.History.clone()
 	for p := range c.Partitions {
 		c.Partitions[p].Done = maps.Clone(c.Partitions[p].Done)
 	}
@@ -207,9 +213,10 @@ func (r *record) copySubscription(topic string, source subscription, from *recor
 		return
 	}
 	r.subscribe(topic, source.Since, source.Former)
-	added, _ := r.Subscriptions.find(topic)
+	added := &r.Subscriptions[len(r.Subscriptions)-1]
+	added.From = source.origin()
 	for p := range r.Partitions {
-		r.Partitions[p].setCursor(added, from.Partitions[p].cursor(source))
+		r.Partitions[p].setCursor(*added, from.Partitions[p].cursor(source))
 	}
 }
 

@@ -24,18 +24,28 @@ type failureInfo struct {
 	Stack    []byte `json:"stack,omitempty"`
 }
 
-func (s *store) addDeadLetter(ctx context.Context, client string, m *message, failure driver.Failure) error {
+func (q *queue) addDeadLetter(ctx context.Context, m *message, failure driver.Failure) error {
 	info := failureInfo{m.Attempts + 1, []byte(failure.Text), []byte(failure.Stack)}
 	// The message ID includes the time, as a restored stream reuses the sequence number in the delivery's name.
-	return s.keepDeadLetter(ctx, client, m.Ref.event, derivedID(deliveryName(m), m.Ref.storedAt.String()), info)
-}
-
-// keepDeadLetter stores the letter. It may be redriven at any time, so the event's marks of Once must never be pruned.
-func (s *store) keepDeadLetter(ctx context.Context, client string, e incoming, messageID driver.ID, info failureInfo) error {
-	if err := s.keepMarks(ctx, client, e.ID); err != nil {
+	messageID := derivedID(deliveryName(m), m.Ref.storedAt.String())
+	if err := q.store.keepDeadLetter(ctx, q.cached.Load(), uint64(m.Seq), m.Ref.event, messageID, info); err != nil {
 		return err
 	}
-	return s.sendDeadLetter(ctx, client, e, messageID, info)
+	return q.raiseNoted(ctx)
+}
+
+// keepDeadLetter stores the letter of the message seq, after its note.
+// It may be redriven at any time, so the event's marks of Once must never be pruned.
+func (s *store) keepDeadLetter(ctx context.Context, r *record, seq uint64, e incoming, messageID driver.ID, info failureInfo) error {
+	if err := s.keepMarks(ctx, r.id, e.ID); err != nil {
+		return err
+	}
+	death := note{Kind: died, Client: r.id, Version: r.Version, Seqs: []uint64{seq}, subject: s.layout.eventNotes(e.ID)}
+	death.messageID = derivedID("note", messageID.String(), strconv.Itoa(r.Version)).String()
+	if err := s.noteFailures(ctx, r.id, death); err != nil {
+		return err
+	}
+	return s.sendDeadLetter(ctx, r.id, e, messageID, info)
 }
 
 func (s *store) sendDeadLetter(ctx context.Context, client string, e incoming, messageID driver.ID, info failureInfo) error {
@@ -49,11 +59,15 @@ func (s *store) sendDeadLetter(ctx context.Context, client string, e incoming, m
 	return err
 }
 
-// sendToClient puts the event at the end of one client's queue.
-func (s *store) sendToClient(ctx context.Context, client string, e incoming, messageID driver.ID) error {
-	subject := s.layout.redriveSubject(client, s.layout.partitionOf(e.Key))
-	_, err := s.server.send(ctx, e.copyTo(subject, messageID))
-	return err
+// sendToClient puts the event at the end of one client's queue, and notes where that copy is.
+func (s *store) sendToClient(ctx context.Context, e incoming, messageID driver.ID, n note) error {
+	subject := s.layout.redriveSubject(n.Client, s.layout.partitionOf(e.Key))
+	ack, err := s.server.send(ctx, e.copyTo(subject, messageID))
+	if err != nil {
+		return err
+	}
+	n.Seqs, n.messageID = []uint64{ack.Seq}, derivedID("note", messageID.String()).String()
+	return s.noteIfSpace(ctx, e.ID, n)
 }
 
 func readDeadLetter(m *storedMessage) (incoming, failureInfo) {
@@ -213,7 +227,12 @@ func (s *store) Discard(ctx context.Context, client string, which driver.Selecti
 	if err != nil {
 		return 0, err
 	}
-	return s.removeDeadLetters(ctx, r.id, which, func(*storedMessage) (bool, error) { return true, nil })
+	return s.removeDeadLetters(ctx, r.id, which, func(m *storedMessage) (bool, error) { return true, s.noteDiscard(ctx, r.id, m) })
+}
+
+func (s *store) noteDiscard(ctx context.Context, client string, letter *storedMessage) error {
+	e, info := readDeadLetter(letter)
+	return s.noteIfSpace(ctx, e.ID, note{Kind: discarded, Client: client, Failure: info})
 }
 
 // Redrive sends a letter before it deletes it. If two processes do so at once, JetStream drops the second by its message ID.
@@ -230,7 +249,7 @@ func (s *store) Redrive(ctx context.Context, client string, which driver.Selecti
 			return false, nil
 		}
 		id := derivedID("redrive", strconv.FormatUint(m.Seq, 10), m.Time.UTC().Format(time.RFC3339Nano))
-		return true, s.sendToClient(ctx, r.id, e, id)
+		return true, s.sendToClient(ctx, e, id, note{Kind: redriven, Client: r.id, Version: r.Version})
 	})
 	return n, cmp.Or(err, unsubscribed)
 }

@@ -26,7 +26,7 @@ package natsstore
 //	timings.go     every interval and timeout
 //
 // Requests to JetStream
-//	server.go      reading messages, counts and a stream's state
+//	server.go      reading a message, and a stream's state; direct.go reads batches, and counts
 //	send.go        storing a message
 //	cloudevent.go  encoding an event; decode.go decodes one
 //
@@ -64,5 +64,16 @@ package natsstore
 //	status.go      Status and Pause
 //	waiting.go     Waiting, RetryNow and GiveUp
 //	deadletter.go  storing, listing, redriving and discarding dead letters
-//	archive.go     Recent, Replay and Forget
+//	archive.go     Replay and Forget
 //	prune.go       retention
+//
+// What became of an event: it was handled if a cursor has passed it, and nothing says otherwise
+//	history.go     the record's list of replays, gaps, ended subscriptions and unknown spans
+//	note.go        the messages that record deaths, discards, redrives and drops
+//	pending.go     outcomes that come after the cursor has passed, as with AtMostOnce
+//	delivery.go    what a record says of one message
+//	fate.go        Fates, which adds the notes and the dead letters; trail.go reads an event's notes
+//
+// Finding events
+//	recent.go      Recent and Unreleased
+//	lookup.go      Lookup; index.go keeps its index of a stream in memory

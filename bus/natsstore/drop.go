@@ -76,9 +76,12 @@ func (q *queue) reportRemoved(r *record) {
 				if m.Ref.claim == c && m.Ref.subscription.ID == s.ID && !c.hasPassed(m) {
 					reached = uint64(m.Seq)
 					q.markDeleted(m)
+					q.addPending(m)
 				}
 			}
 			r.Partitions[c.partition].setCursor(s, reached)
+			r.History.advanceEnded(s, c.partition, reached)
+			q.savePending(r)
 		}
 	}
 }
@@ -105,6 +108,7 @@ func (s *store) removeSubscriptions(ctx context.Context, id string, pick func(*r
 		removed.receipt = r.addReceipt("")
 		r.Version++
 		r.unsubscribe(removed.gone)
+		r.addEnded(removed.gone, removed.before, last.Seq)
 		return nil
 	})
 	return removed

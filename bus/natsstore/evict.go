@@ -24,6 +24,10 @@ func (s *store) evictBacklog(ctx context.Context, r *record, heads seqs, limit u
 		if err != nil || letters == 0 && maps.Equal(moved, heads) {
 			return err
 		}
+		noted, err := s.lastCheckpoint(ctx)
+		if err != nil {
+			return err
+		}
 		_, err = s.updateRecord(ctx, r.id, func(stored *record) error {
 			if !stored.off() || stored.Replays != r.Replays {
 				return errSwitchedOn
@@ -33,6 +37,7 @@ func (s *store) evictBacklog(ctx context.Context, r *record, heads seqs, limit u
 				stored.Partitions[p].catchUp(&r.Partitions[p], remaining)
 			}
 			stored.Newest.raise(r.Newest)
+			stored.History.Noted.raise(noted)
 			return nil
 		})
 		if err != nil {
@@ -68,7 +73,7 @@ func (s *store) evictSome(ctx context.Context, r *record, heads seqs, limit uint
 		// The subscription to all topics also finds the events of those that have their own.
 		topic, subscribed := s.layout.topicOf(m.Subject, m.header())
 		if through, _ := r.Subscriptions.match(subscribed); through == at.subscription {
-			if err := s.evict(ctx, r.id, topic, m); err != nil {
+			if err := s.evict(ctx, r, topic, m); err != nil {
 				return letters, err
 			}
 			letters++
@@ -80,8 +85,8 @@ func (s *store) evictSome(ctx context.Context, r *record, heads seqs, limit uint
 }
 
 // evict stores one dead letter. If several processes prune at once, JetStream drops the repeats by their message ID.
-func (s *store) evict(ctx context.Context, client, topic string, m *storedMessage) error {
+func (s *store) evict(ctx context.Context, r *record, topic string, m *storedMessage) error {
 	e := decode(topic, m.header(), m.Data, m.Seq, m.Time)
 	info := failureInfo{Error: []byte("natsstore: the module was switched off, and the stream had to be pruned before it handled this event; redrive it")}
-	return s.keepDeadLetter(ctx, client, e, derivedID("evict", client, strconv.FormatUint(m.Seq, 10), m.Time.UTC().String()), info)
+	return s.keepDeadLetter(ctx, r, m.Seq, e, derivedID("evict", r.id, strconv.FormatUint(m.Seq, 10), m.Time.UTC().String()), info)
 }

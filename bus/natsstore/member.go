@@ -39,50 +39,63 @@ func (q *queue) keepInSync(ctx context.Context) {
 // partitions that it takes and gives up. Then it applies the stored record to the queue.
 func (q *queue) sync(ctx context.Context) error {
 	return q.syncing.Do(ctx, func() error {
-		id := q.recordID()
-		if id == "" {
+		if q.recordID() == "" {
 			return nil
 		}
-		began := time.Now()
-		var sentHeartbeat, othersAffected bool
-		r, err := q.store.updateRecord(ctx, id, func(r *record) error {
-			q.mu.Lock()
-			defer q.mu.Unlock()
-			q.requestHandlers()
-			q.saveProgress(r)
-			q.saveAttempts(r)
-			q.confirmSkipped(r) // an earlier write that got no answer may have arrived
-			q.addSkipReceipt(r)
-			q.reportRemoved(r)
-			q.evictSilent(r)
-			if !q.Elsewhere {
-				r.undoSwitchOff()
-			}
-			worked := r.Members[q.store.process].Works
-			sentHeartbeat = q.register(r, began)
-			freed := q.rebalance(r)
-			othersAffected = freed || worked != r.Members[q.store.process].Works
-			return nil
-		})
-		// A write that timed out may still arrive. A heartbeat makes sure that the next sync writes, and so overrules it.
-		q.mustHeartbeat = err != nil
-		if err != nil {
+		if err := q.syncRecord(ctx); err != nil {
 			return err
 		}
-		if othersAffected {
-			q.store.notifyMembers(id)
-		}
-		q.store.boundCrashes(ctx, r)
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.confirmSkipped(r)
-		q.apply(r)
-		if sentHeartbeat {
-			q.heartbeatAt = began
-			q.dispatcher.SetLease(began.Add(leaseLength))
-		}
+		q.store.warn("dropped events are not noted yet", q.noteDrops(ctx)) // the next sync tries again
 		return nil
 	})
+}
+
+// syncRecord needs q.syncing.
+func (q *queue) syncRecord(ctx context.Context) error {
+	id, began := q.recordID(), time.Now()
+	var sentHeartbeat, othersAffected bool
+	r, err := q.store.updateRecord(ctx, id, func(r *record) error {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		storedPending := r.History.Pending[q.store.process]
+		q.requestHandlers()
+		q.saveProgress(r)
+		q.saveAttempts(r)
+		q.confirmSkipped(r) // an earlier write that got no answer may have arrived
+		q.addSkipReceipt(r)
+		q.reportRemoved(r)
+		q.evictSilent(r)
+		if !q.Elsewhere {
+			r.undoSwitchOff()
+		}
+		worked := r.Members[q.store.process].Works
+		sentHeartbeat = q.register(r, began)
+		if !sentHeartbeat && !q.closed {
+			r.History.undoShrinking(q.store.process, storedPending)
+		}
+		r.interruptPending()
+		freed := q.rebalance(r)
+		othersAffected = freed || worked != r.Members[q.store.process].Works
+		return nil
+	})
+	// A write that timed out may still arrive. A heartbeat makes sure that the next sync writes, and so overrules it.
+	q.mustHeartbeat = err != nil
+	if err != nil {
+		return err
+	}
+	if othersAffected {
+		q.store.notifyMembers(id)
+	}
+	q.store.boundCrashes(ctx, r)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.confirmSkipped(r)
+	q.apply(r)
+	if sentHeartbeat {
+		q.heartbeatAt = began
+		q.dispatcher.SetLease(began.Add(leaseLength))
+	}
+	return nil
 }
 
 // leave stores the last progress and gives up all claims. Call it after the queue's goroutines have ended.
@@ -160,7 +173,9 @@ func (q *queue) requestHandlers() {
 func (q *queue) saveProgress(r *record) {
 	if q.cached.Load().Replays == r.Replays {
 		r.Newest.raise(q.newest)
+		r.History.Noted.raise(q.noted)
 	}
+	q.savePending(r)
 	for _, c := range q.validClaims(r) {
 		stored := &r.Partitions[c.partition]
 		stored.catchUp(&c.progress, r.Subscriptions)
@@ -220,7 +235,7 @@ func (q *queue) apply(r *record) {
 		q.backUpNow.Send()
 	}
 	if r.Replays != previous.Replays {
-		q.newest = checkpoint{}
+		q.newest, q.noted = checkpoint{}, checkpoint{}
 	}
 	subscriptions := q.subscriptionsToRead(r)
 	for p, stored := range r.Partitions {

@@ -48,5 +48,5 @@ func (s *store) moveEvent(ctx context.Context, client string, stored sqldb.Store
 	if stored.Dead {
 		return s.sendDeadLetter(ctx, client, e, messageID, failureInfo{stored.Attempts, stored.Error, stored.Stack})
 	}
-	return s.sendToClient(ctx, client, e, messageID)
+	return s.sendToClient(ctx, e, messageID, note{Kind: moved, Client: client})
 }

@@ -1,9 +1,6 @@
 package natsstore
 
-import (
-	"context"
-	"slices"
-)
+import "context"
 
 // A client is switched off while its record has a gap without an end. Its subscriptions,
 // cursors and dead letters stay as they are, and so does its backlog from before the gap.
@@ -79,7 +76,10 @@ func (s *store) switchOn(ctx context.Context, r *record, last uint64) error {
 	}
 	r.Version++
 	r.Gaps = r.Gaps.without(span{last, never})
-	r.Gaps = slices.DeleteFunc(r.Gaps, func(g gap) bool { return g.Last <= lowest })
+	for len(r.Gaps) > 0 && r.Gaps[0].Last <= lowest {
+		r.addChange(r.Gaps[0].asChange(last))
+		r.Gaps = r.Gaps[1:]
+	}
 	return nil
 }
 

@@ -137,6 +137,6 @@ func newStore(ctx context.Context, conn *nats.Conn, pool *sql.DB, options Option
 		budget: newBudget(), starting: semaphore.NewWeighted(maxStarting),
 		queues: map[string]*queue{}, subscribed: map[string]*queue{},
 	}
-	s.directory, s.capacity = newDirectory(s), newCapacity(s)
+	s.directory, s.capacity, s.indexes = newDirectory(s), newCapacity(s), newIndexes(s)
 	return s, nil
 }

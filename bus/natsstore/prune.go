@@ -62,10 +62,13 @@ func (s *store) pruneEvents(ctx context.Context, full bool) error {
 	if err != nil {
 		return err
 	}
-	if firstKept > max(stream.State.FirstSeq, 1) {
-		_, err = s.server.api(ctx, "PURGE", s.layout.events(), query{Seq: firstKept})
+	if firstKept <= max(stream.State.FirstSeq, 1) {
+		return nil
 	}
-	return err
+	if _, err := s.server.api(ctx, "PURGE", s.layout.events(), query{Seq: firstKept}); err != nil {
+		return err
+	}
+	return s.pruneHistories(ctx, all, firstKept)
 }
 
 // firstNeeded returns the first message that some client has not handled, or limit if that comes sooner. A client

@@ -47,13 +47,15 @@ type queue struct {
 	closed       bool       // this process is no longer a member
 	heartbeatAt  time.Time  // when the latest stored heartbeat was sent
 	newest       checkpoint // the latest message read since the last rewind
+	noted        checkpoint // see history.Noted
+	pending      map[*message]*pendingOutcome
 }
 
 func (s *store) Queue(client driver.Client) (driver.Queue, error) {
 	q := &queue{
 		Client: client, store: s, declared: driver.Subscriptions{}, claims: make([]*claim, s.layout.partitions),
 		syncNow: notify.NewSignal(), syncSoon: notify.NewSignal(), backUpNow: notify.NewSignal(), syncing: notify.NewMutex(),
-		verifying: notify.NewMutex(), slots: semaphore.NewWeighted(int64(client.Workers)),
+		verifying: notify.NewMutex(), slots: semaphore.NewWeighted(int64(client.Workers)), pending: map[*message]*pendingOutcome{},
 	}
 	q.cached.Store(&record{})
 	q.dispatcher = dispatch.New(q, dispatch.Options[messageRef]{

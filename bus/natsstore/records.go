@@ -42,6 +42,12 @@ func (s *store) readRecord(ctx context.Context, id string) (*record, error) {
 	if known != nil {
 		r = restore(r, known)
 	}
+	switch {
+	case r.restored:
+		r.restartHistory(known.Newest.Seq)
+	case !r.History.Kept:
+		r.restartHistory(0)
+	}
 	return r, nil
 }
 

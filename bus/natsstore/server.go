@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -50,10 +49,15 @@ type storedMessage struct {
 	Header  []byte    `json:"hdrs"`
 	Data    []byte    `json:"data"`
 	Time    time.Time `json:"time"`
+
+	parsed nats.Header // stands for Header, if the message came in a batch
 }
 
 // header returns the message's headers, or none if they cannot be parsed.
 func (m *storedMessage) header() nats.Header {
+	if m.parsed != nil {
+		return m.parsed
+	}
 	header, _ := nats.DecodeHeadersMsg(m.Header)
 	return header
 }
@@ -87,6 +91,7 @@ type query struct {
 	Next     string    `json:"next_by_subj,omitzero"`
 	Last     string    `json:"last_by_subj,omitzero"`
 	Batch    int       `json:"batch,omitzero"`
+	MaxBytes int       `json:"max_bytes,omitzero"`
 	Subjects string    `json:"subjects_filter,omitzero"`
 	NoErase  bool      `json:"no_erase,omitzero"`
 }
@@ -128,75 +133,6 @@ func (s server) info(ctx context.Context, stream string) (response, error) {
 func (s server) state(ctx context.Context, stream string) (jetstream.StreamState, error) {
 	r, err := s.info(ctx, stream)
 	return r.State, err
-}
-
-// messageCount is a number of messages, and when the first of them was stored.
-type messageCount struct {
-	messages int
-	oldest   time.Time
-}
-
-// count counts the messages after seq that match the filter. Any replica may answer.
-//
-// It asks for a batch of one, and gets two replies: the message, and the end of the batch. Each says how
-// many are left, but only the end means the same on every server: before 2.12, the message counts itself too.
-func (s server) count(ctx context.Context, stream, filter string, seq uint64) (c messageCount, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("natsstore: stream %q cannot be counted: %w", stream, s.explain(err))
-		}
-	}()
-	if !s.conn.IsConnected() {
-		return c, errOffline
-	}
-	if err := s.loading.Acquire(ctx, 1); err != nil {
-		return c, err
-	}
-	defer s.loading.Release(1)
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	request := query{Seq: seq + 1, Next: filter, Batch: 1}.message("DIRECT.GET", stream)
-	replies := make(chan *nats.Msg, 2) // SubscribeSync would allocate half a MiB
-	inbox, err := s.conn.ChanSubscribe(s.conn.NewInbox(), replies)
-	if err != nil {
-		return c, err
-	}
-	defer inbox.Unsubscribe() //nolint:errcheck // fails only if the connection is closed
-	if err := s.conn.PublishRequest(request.Subject, inbox.Subject, request.Data); err != nil {
-		return c, err
-	}
-
-	first, err := nextReply(ctx, replies)
-	if err != nil {
-		return c, err
-	}
-	stamps := first.Header.Values(jetstream.TimeStampHeaer)
-	if len(stamps) == 0 && first.Header.Get("Status") == "404" {
-		return c, nil
-	} else if len(stamps) == 0 {
-		return c, statusError(first)
-	}
-	// The server's headers come after the message's own.
-	oldest, err := time.Parse(time.RFC3339Nano, stamps[len(stamps)-1])
-	if err != nil {
-		return c, err
-	}
-
-	end, err := nextReply(ctx, replies)
-	if err != nil {
-		return c, err
-	}
-	left, err := strconv.Atoi(end.Header.Get("Nats-Num-Pending"))
-	return messageCount{left + 1, oldest}, err
-}
-
-func nextReply(ctx context.Context, replies <-chan *nats.Msg) (*nats.Msg, error) {
-	select {
-	case m := <-replies:
-		return m, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
 }
 
 // statusError describes a reply that is a status, and no message of a stream.

@@ -65,7 +65,7 @@ func waits(outcome driver.Outcome) bool {
 
 func (q *queue) recordOutcome(ctx context.Context, m *message, outcome driver.Outcome) error {
 	if !waits(outcome) && outcome.Action != driver.GiveUp {
-		return q.settleInMemory(m, outcome.Action)
+		return q.settleInMemory(m, outcome)
 	}
 	// The other outcomes write to the server, which only the partition's owner may do.
 	if err := q.checkClaim(m); err != nil {
@@ -74,18 +74,18 @@ func (q *queue) recordOutcome(ctx context.Context, m *message, outcome driver.Ou
 	if waits(outcome) {
 		return q.storeRetry(ctx, m, outcome)
 	}
-	if err := q.store.addDeadLetter(ctx, q.recordID(), m, outcome.Failure); err != nil {
+	if err := q.addDeadLetter(ctx, m, outcome.Failure); err != nil {
 		return err
 	}
-	_ = q.settleInMemory(m, driver.Ack) // the letter cannot be undone, even if the claim is lost and the event comes again
+	_ = q.settleInMemory(m, driver.Outcome{Action: driver.Ack}) // the letter cannot be undone, even if the claim is lost and the event comes again
 	return nil
 }
 
 // settleInMemory moves the claim's cursors past the message, unless the attempt is postponed.
-func (q *queue) settleInMemory(m *message, action driver.Action) error {
+func (q *queue) settleInMemory(m *message, outcome driver.Outcome) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	c := m.Ref.claim
+	c, action := m.Ref.claim, outcome.Action
 	switch {
 	case action == driver.Postpone:
 		m.Ref.refused = false // the next attempt checks the claim again
@@ -95,11 +95,14 @@ func (q *queue) settleInMemory(m *message, action driver.Action) error {
 			return dispatch.ErrClaimLost
 		}
 		m.Ref.acked = true // no other process gets the event, so the outcome counts without a claim
+		q.settlePending(m, outcome)
 		return nil
 	case action != driver.Ack && !c.hasPassed(m):
 		// Count no drop until the cursor is stored, as before that another owner would get the event.
 		c.skipped = append(c.skipped, m)
+		q.addPending(m)
 	}
+	q.settlePending(m, outcome)
 	m.Ref.acked = action == driver.Ack
 	if action != driver.Ack { // Begin or Drop, one of which each AtMostOnce message gets
 		m.Ref.waiting--
@@ -137,7 +140,7 @@ func (q *queue) checkClaims(group []settlement) error {
 // beginOnlyAttempts stores AtMostOnce events as settled before their attempt, so that no crash can bring them back.
 func (q *queue) beginOnlyAttempts(ctx context.Context, group []settlement) error {
 	for _, each := range group {
-		if err := q.settleInMemory(each.Message, driver.Begin); err != nil {
+		if err := q.settleInMemory(each.Message, each.Outcome); err != nil {
 			return err
 		}
 	}

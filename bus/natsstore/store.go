@@ -30,6 +30,7 @@ type store struct {
 	directory *directory
 	capacity  *capacity
 	budget    *budget
+	indexes   *indexes
 	starting  *semaphore.Weighted // see maxStarting
 	setup     deferredSetup
 	pruneNow  notify.Signal // JetStream has refused a message for lack of space

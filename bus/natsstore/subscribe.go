@@ -109,6 +109,7 @@ func (q *queue) storeSubscriptions(ctx context.Context, start checkpoint, subscr
 
 // subscribeToAllNames subscribes to the topic's present and former names, beginning after the message since.
 func (r *record) subscribeToAllNames(wanted *driver.Subscription, since uint64) {
+	last := since
 	if wanted.FromOldest {
 		since = 0
 	}
@@ -126,6 +127,8 @@ func (r *record) subscribeToAllNames(wanted *driver.Subscription, since uint64) 
 			r.copySubscription(name, all, r) // the topic's events have come through that one so far
 		case !takesAll && wanted.FromOldest && name == driver.AllTopics && len(single) > 0:
 			r.rewind(single, 1) // the new subscription excludes these topics, but wants their oldest events too
+			r.Version++
+			r.addReplay(span{0, last})
 		}
 		r.subscribe(name, since, name != wanted.Topic)
 	}

@@ -75,6 +75,9 @@ const (
 	// Pruning runs every half of the retention, or sooner if the stream is full, within these bounds.
 	minPruneEvery, maxPruneEvery = 250 * time.Millisecond, time.Minute
 
+	// indexingTime is how long a Lookup reads new messages before it answers from those that it has.
+	indexingTime = 3 * time.Second
+
 	watchEvery = time.Second // between checks of the streams
 	// recreateAfter gives a script the time to restore a stream that it has just deleted.
 	recreateAfter = 3 * time.Second

@@ -118,7 +118,7 @@ func (s *store) GiveUp(ctx context.Context, client string, ids []driver.ID) (int
 		// The owner would give its own letter the same ID, so if it gives up too, JetStream keeps only one.
 		messageID := derivedID(nameDelivery(r.id, through, r.Replays, seq), w.storedAt.String())
 		info := failureInfo{Attempts: w.retry.Attempts, Error: []byte(driver.GivenUp + w.retry.Error)}
-		err := s.keepDeadLetter(ctx, r.id, w.event, messageID, info)
+		err := s.keepDeadLetter(ctx, r, seq, w.event, messageID, info)
 		return func(p *progress) {
 			p.GivenUp = id.String()
 			if p.cursor(through) < seq {
@@ -169,11 +169,16 @@ func (s *store) changeWaiting(ctx context.Context, client string, ids []driver.I
 	if len(changes) == 0 {
 		return 0, planErr
 	}
+	noted, err := s.lastCheckpoint(ctx)
+	if err != nil {
+		return 0, err
+	}
 	err = s.announce(ctx, r.id, func(stored *record) {
 		if stored.Replays != r.Replays {
 			return // the events come again, with fresh attempts
 		}
 		s.addLocalProgress(stored)
+		stored.History.Noted.raise(noted)
 		for p, change := range changes {
 			change(&stored.Partitions[p])
 		}

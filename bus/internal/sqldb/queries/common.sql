@@ -548,6 +548,8 @@ SELECT min(due), {Exists {DueTimers 0 | $1}} FROM ({NextDue plugbus_relay} UNION
 SELECT (SELECT due FROM @1 WHERE due > $1 ORDER BY due LIMIT 1) AS due
 -- name: ReadRelay (now, limit)
 SELECT id, message_id, envelope FROM plugbus_relay WHERE due <= $1 ORDER BY due, id LIMIT $2
+-- name: RelayHeads (the due of rows that are set aside, limit)
+SELECT {Head} FROM plugbus_relay WHERE due < $1 ORDER BY due, id LIMIT $2
 -- name: RelayTokens (ids)
 SELECT id, message_id FROM plugbus_relay WHERE {ByID plugbus_relay | $1}
 -- name: SetRelayAside (ids) makes the rows never fall due.
