@@ -37,10 +37,10 @@ func TestConformanceWithSQLiteOnOneConnection(t *testing.T) {
 
 func TestConformanceWithPostgres(t *testing.T) {
 	t.Parallel()
-	conform(t, linkedServer, natsstore.Options{Partitions: 4}, testenv.Postgres)
+	conform(t, linkedServer, natsstore.Options{Partitions: 8}, testenv.Postgres)
 }
 
 func TestConformanceOnTheOldestServer(t *testing.T) {
 	t.Parallel()
-	conform(t, func(t *testing.T) string { return natstest.Oldest(t, 1) }, natsstore.Options{Partitions: 4}, testenv.SQLite)
+	conform(t, func(t *testing.T) string { return natstest.Oldest(t, 1) }, natsstore.Options{Partitions: 8}, testenv.SQLite)
 }

@@ -249,7 +249,7 @@ func (s *store) Redrive(ctx context.Context, client string, which driver.Selecti
 			return false, nil
 		}
 		id := derivedID("redrive", strconv.FormatUint(m.Seq, 10), m.Time.UTC().Format(time.RFC3339Nano))
-		return true, s.sendToClient(ctx, e, id, note{Kind: redriven, Client: r.id, Version: r.Version})
+		return true, s.sendToClient(ctx, e, id, note{Kind: redriven, Client: r.id})
 	})
 	return n, cmp.Or(err, unsubscribed)
 }

@@ -22,6 +22,9 @@ type delivery struct {
 	version int // of the record, when the message was last queued; notes from before that do not count
 }
 
+// isKnown is false for a message that is pruned, too.
+func (d delivery) isKnown() bool { return d.seq > 0 && d.State != driver.Unknown }
+
 // isAbout reports whether the note tells of this delivery, and not of an earlier one.
 func (n note) isAbout(d delivery) bool {
 	return n.Version >= d.version && slices.Contains(n.Seqs, d.seq)

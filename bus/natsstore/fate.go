@@ -79,7 +79,7 @@ func (s *store) fatesOf(ctx context.Context, t trail, clients []*record, first u
 	return fates, nil
 }
 
-// fateAt returns the fate of the event's latest delivery: that of its last copy, unless the original was replayed since.
+// fateAt returns the fate of the event's latest delivery: the original, or the copy that has followed its death.
 func (s *store) fateAt(ctx context.Context, t trail, r *record, first uint64) (driver.Fate, error) {
 	var d delivery
 	switch {
@@ -88,9 +88,10 @@ func (s *store) fateAt(ctx context.Context, t trail, r *record, first uint64) (d
 	case r.Subscriptions.covers(t.Topic):
 		d.State = driver.Unknown
 	}
-	copied := lastNote(t.notes, r.id, note.isCopy)
-	if copied < 0 || t.notes[copied].Version < d.version {
-		return s.applyNotes(ctx, t, r.id, d, first)
+	copied := t.lastNote(r.id, note.isCopy)
+	death := t.lastDeath(r.id, d)
+	if copied <= death || death < 0 && d.isKnown() {
+		return s.applyNotes(ctx, t, r.id, d)
 	}
 
 	n := t.notes[copied]
@@ -98,7 +99,7 @@ func (s *store) fateAt(ctx context.Context, t trail, r *record, first uint64) (d
 	if d.seq < first || d.State == 0 {
 		d.Fate = driver.Fate{State: driver.Unknown}
 	}
-	f, err := s.applyNotes(ctx, t, r.id, d, first)
+	f, err := s.applyNotes(ctx, t, r.id, d)
 	if n.Kind == redriven && f.State != driver.Discarded && f.State != driver.Lost {
 		f.RedrivenAt = n.at
 	}
@@ -106,12 +107,12 @@ func (s *store) fateAt(ctx context.Context, t trail, r *record, first uint64) (d
 }
 
 // applyNotes corrects what the record says by the client's notes and dead letters.
-func (s *store) applyNotes(ctx context.Context, t trail, client string, d delivery, first uint64) (driver.Fate, error) {
-	if drop := lastNote(t.notes, client, func(n note) bool { return n.Kind == dropped && n.isAbout(d) }); drop >= 0 {
+func (s *store) applyNotes(ctx context.Context, t trail, client string, d delivery) (driver.Fate, error) {
+	if drop := t.lastNote(client, func(n note) bool { return n.Kind == dropped && n.isAbout(d) }); drop >= 0 {
 		return t.notes[drop].fate(driver.Lost), nil
 	}
-	death := lastNote(t.notes, client, func(n note) bool { return n.Kind == died && n.isAbout(d) })
-	if death < 0 && d.State != driver.Unknown && d.seq >= first {
+	death := t.lastDeath(client, d)
+	if death < 0 && d.isKnown() {
 		return d.Fate, nil // any letter is from an earlier delivery
 	}
 
@@ -119,7 +120,7 @@ func (s *store) applyNotes(ctx context.Context, t trail, client string, d delive
 	if err != nil {
 		return driver.Fate{}, err
 	}
-	removal := lastNote(t.notes, client, func(n note) bool { return n.Kind == discarded || n.Kind == redriven })
+	removal := t.lastNote(client, func(n note) bool { return n.Kind == discarded || n.Kind == redriven })
 	switch {
 	case letter != nil:
 		_, info := readDeadLetter(letter)
@@ -135,13 +136,17 @@ func (s *store) applyNotes(ctx context.Context, t trail, client string, d delive
 }
 
 // lastNote returns the index of the client's last note that passes the test, or -1.
-func lastNote(notes []note, client string, test func(note) bool) int {
-	for i, n := range slices.Backward(notes) {
+func (t trail) lastNote(client string, test func(note) bool) int {
+	for i, n := range slices.Backward(t.notes) {
 		if n.Client == client && test(n) {
 			return i
 		}
 	}
 	return -1
+}
+
+func (t trail) lastDeath(client string, d delivery) int {
+	return t.lastNote(client, func(n note) bool { return n.Kind == died && n.isAbout(d) })
 }
 
 func (info failureInfo) fate(state driver.State) driver.Fate {
