@@ -28,10 +28,7 @@ func (q *queue) addDeadLetter(ctx context.Context, m *message, failure driver.Fa
 	info := failureInfo{m.Attempts + 1, []byte(failure.Text), []byte(failure.Stack)}
 	// The message ID includes the time, as a restored stream reuses the sequence number in the delivery's name.
 	messageID := derivedID(deliveryName(m), m.Ref.storedAt.String())
-	if err := q.store.keepDeadLetter(ctx, q.cached.Load(), uint64(m.Seq), m.Ref.event, messageID, info); err != nil {
-		return err
-	}
-	return q.raiseNoted(ctx)
+	return q.store.keepDeadLetter(ctx, q.cached.Load(), uint64(m.Seq), m.Ref.event, messageID, info)
 }
 
 // keepDeadLetter stores the letter of the message seq, after its note.
@@ -44,6 +41,11 @@ func (s *store) keepDeadLetter(ctx context.Context, r *record, seq uint64, e inc
 	death.messageID = derivedID("note", messageID.String(), strconv.Itoa(r.Version)).String()
 	if err := s.noteFailures(ctx, r.id, death); err != nil {
 		return err
+	}
+	if q := s.queueOf(r.id); q != nil {
+		if err := q.raiseNoted(ctx); err != nil {
+			return err
+		}
 	}
 	return s.sendDeadLetter(ctx, r.id, e, messageID, info)
 }
