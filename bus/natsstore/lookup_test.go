@@ -1,6 +1,7 @@
 package natsstore_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"strconv"
@@ -56,7 +57,11 @@ func TestALookupThatRunsOutOfTimeSaysSoAndGoesOnLater(t *testing.T) {
 	url := natstest.New(t).URL()
 	newProcess(t, url, natsstore.Options{}).publishKeys("x")
 	p := newProcess(t, url, natsstore.Options{}) // it is not started, so only the lookup makes requests
-	p.cable.onWrite(func([]byte) { time.Sleep(1100 * time.Millisecond) })
+	p.cable.onWrite(func(sent []byte) {
+		if bytes.Contains(sent, []byte("$JS.API.")) {
+			time.Sleep(1100 * time.Millisecond)
+		}
+	})
 	found, err := p.tracer().Lookup(p.ctx, driver.KeyTerm("x"), 1)
 	require.NoError(t, err)
 	require.Equal(t, driver.Found{Unsearched: true}, found)
