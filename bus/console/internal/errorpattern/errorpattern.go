@@ -121,9 +121,10 @@ func isFieldName(before []byte, after string) bool {
 // closingQuote returns the index of the quote that matches the text's first byte, or -1.
 func closingQuote(text string) int {
 	for i := 1; i < len(text); i++ {
-		if text[i] == '\\' {
+		switch text[i] {
+		case '\\':
 			i++
-		} else if text[i] == text[0] {
+		case text[0]:
 			return i
 		}
 	}
