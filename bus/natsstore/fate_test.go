@@ -461,3 +461,51 @@ func TestTheBacklogFromSQLStoreHasFates(t *testing.T) {
 	fate := p.fate("queued")
 	require.Equal(t, []any{driver.Handled, time.Time{}}, []any{fate.State, fate.RedrivenAt})
 }
+
+func TestAFailedAtMostOnceBatchIsDroppedWhole(t *testing.T) {
+	t.Parallel()
+	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{Partitions: 2})
+	_, err := bus.SubscribeBatch(p.ctx, p.client("c", atMostOnce), topic("a"), func(context.Context, []event) error { return errBroken })
+	require.NoError(t, err)
+	keys := numbers(70) // more than one block
+	p.publishKeys(keys...)
+	p.start()
+	p.flush()
+	for _, key := range keys {
+		fate := p.fate(key)
+		require.Equal(t, []any{driver.Lost, errBroken.Error()}, []any{fate.State, fate.Error}, key)
+	}
+}
+
+func TestTheBacklogThatRetentionTakesFromAModuleThatIsOffIsDead(t *testing.T) {
+	t.Parallel()
+	url := natstest.New(t).URL()
+	p := newProcess(t, url, natsstore.Options{Partitions: 1})
+	p.handle(bus.ClientOptions{}, refuseBad, "a")
+	p.publishKeys("x")
+	p.stop()
+	p = newProcess(t, url, natsstore.Options{Retention: time.Second})
+	p.switchOff()
+	p.start()
+	p.untilState("x", driver.Dead)
+	p.until("its event is pruned", func() bool { return p.lookUp("x")[0].Position == 0 })
+	require.Contains(t, p.fate("x").Error, "switched off")
+}
+
+func TestThePastOfARecordThatTheServerHasLostIsUnknown(t *testing.T) {
+	t.Parallel()
+	b := newBroker(t)
+	p := b.process()
+	p.handle(atMostOnce, refuseBad, "a")
+	p.start()
+	p.publishKeys("good", "bad")
+	p.flush()
+	p.stop()
+	b.delete(clientsStream)
+
+	p = processOn(t, b.URL(), p.db, natsstore.Options{})
+	p.listen("a")
+	p.publishKeys("new")
+	p.flush()
+	p.requireStates(states{"good": driver.Unknown, "bad": driver.Lost, "new": driver.Handled})
+}
