@@ -22,7 +22,7 @@ import (
 type note struct {
 	Kind    noteKind    `json:"kind"`
 	Client  string      `json:"client"`           // its record's ID
-	Version int         `json:"version,omitzero"` // of the record then, to tell whether a replay came later
+	Version int         `json:"version,omitzero"` // of the record at a death or a drop, to tell whether a replay came later
 	Seqs    []uint64    `json:"seqs,omitempty"`   // the messages that died or were dropped, or the new copy
 	Failure failureInfo `json:"failure,omitzero"`
 

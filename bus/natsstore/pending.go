@@ -146,7 +146,7 @@ func (q *queue) collectDrops() (lost []*message, notes []note) {
 	return lost, slices.Collect(maps.Values(alike))
 }
 
-// raiseNoted comes between storing a note and storing the progress that relies on it.
+// raiseNoted comes between storing a note and moving the cursor, or ending the pending outcome, that relies on it.
 func (q *queue) raiseNoted(ctx context.Context) error {
 	last, err := q.store.lastCheckpoint(ctx)
 	if err != nil {
