@@ -67,6 +67,7 @@ func TestPageFitsPansAndZoomsTheWholeGraph(t *testing.T) {
 	assert.True(t, page.Window().Holds(frame))
 	for i, box := range boxes {
 		assert.True(t, frame.Holds(box), "%v is outside the frame", box)
+		assert.Greater(t, box.Bottom-box.Top, 16.0, "its text is too small")
 		for _, other := range boxes[:i] {
 			assert.False(t, box.Overlaps(other), "%v overlaps %v", box, other)
 		}

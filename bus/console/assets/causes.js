@@ -1,5 +1,5 @@
 import { LetterActions } from "./buttons.js";
-import { count, plural, to } from "./format.js";
+import { clock, count, plural, to } from "./format.js";
 import { html } from "./html.js";
 import { ErrorText, Time } from "./parts.js";
 import { ReadOnly } from "./queue.js";
@@ -25,7 +25,7 @@ export function Causes({ query, causes, change, memory, remember }) {
             <b class="count">${count(n)}</b>
             <span class="label">
               <strong>${cause.topic}</strong>
-              <span class="muted"><${Time} at=${cause.first} />${cause.count > 1 && html` to <${Time} at=${cause.last} />`}</span>
+              <span class="muted"><${Time} at=${cause.first} />${clock(cause.first) !== clock(cause.last) && html` to <${Time} at=${cause.last} />`}</span>
               <a class="choose" href=${to("dead", { client, q, cause: !chosen && cause.id })} aria-current=${chosen}>${chosen ? "List every cause" : "List only these"}</a>
             </span>
             ${change && actionsOn(n, cause.id)}

@@ -9,18 +9,18 @@ import { allTopics, traffic } from "./wiring.js";
 // The most that a graph may take. It depends on the width alone, as a phone's height changes while it scrolls.
 function room() {
   const width = Math.min(document.documentElement.clientWidth, 1360) - 50;
-  return { width, height: Math.max(420, width / 2) };
+  return { width, height: Math.max(540, width / 2) };
 }
 
 // Draws a wiring with its figures. Pointing at a box, or focusing it, picks out its neighbours.
 export class Graph extends Component {
   render({ title, wiring, status, memory }, { pointed }) {
     const { width, height, scale, boxes, arrows } = arrange(wiring, room());
-    const touches = ({ from, to }) => from.id === pointed || to.id === pointed;
-    const near = new Set([pointed, ...arrows.filter(touches).flatMap(({ from, to }) => [from.id, to.id])]);
+    const picked = arrowsAround(pointed, arrows);
+    const near = new Set([pointed, ...picked.flatMap(({ from, to }) => [from.id, to.id])]);
     const arrowLook = (arrow) => {
-      if (pointed) return touches(arrow) ? "chosen" : "faded";
-      return isBusy(arrow, status) ? "busy" : "";
+      if (pointed) return picked.includes(arrow) ? "chosen" : "faded";
+      return `${isBusy(arrow, status) ? "busy" : ""} ${arrow.crossing ? "crossing" : ""}`;
     };
     return html`
       <${Viewport} title=${title} height=${height * scale} scale=${scale} memory=${memory}>
@@ -36,24 +36,32 @@ export class Graph extends Component {
   }
 }
 
+// A box's own arrows and, for a module, those that lead on from its topics to other modules.
+function arrowsAround(id, arrows) {
+  const topics = (boxes) => boxes.filter((box) => box.kind === "topic").map((box) => box.id);
+  const sources = [id, ...topics(arrows.filter(({ from }) => from.id === id).map(({ to }) => to))];
+  const targets = [id, ...topics(arrows.filter(({ to }) => to.id === id).map(({ from }) => from))];
+  return arrows.filter(({ from, to }) => sources.includes(from.id) || targets.includes(to.id));
+}
+
 function isBusy({ from, to }, status) {
   const carried = from.kind === "topic" ? traffic(status, from.name) : traffic(status, to.name, from.name);
   return carried?.rate > 0;
 }
 
 function Box({ box, status, faded, point }) {
-  const { kind, name, x, y, width, height } = box;
+  const { kind, name, x, y, width, height, slim } = box;
   const { href, tone = "", line } = kind === "module" ? describeModule(name, status) : describeTopic(name, status);
   const enter = () => point(box.id);
   const leave = () => point(undefined);
   return html`
     <a class="${kind} ${tone} ${box.centre ? "chosen" : ""} ${faded ? "faded" : ""}" href=${href} aria-label="${name}: ${line}"
       onPointerEnter=${enter} onPointerLeave=${leave} onfocusin=${enter} onfocusout=${leave}>
-      <title>${name}</title>
+      <title>${name}: ${line}</title>
       <g transform="translate(${x} ${y})">
         <rect x=${-width / 2} y=${-height / 2} width=${width} height=${height} rx=${kind === "module" ? 8 : height / 2} />
-        <text class="name" y="-3">${name}</text>
-        <text class="line" y=${height / 2 - (kind === "module" ? 10 : 7)}>${line}</text>
+        <text class="name" y=${slim ? 4 : -3}>${name}</text>
+        ${!slim && html`<text class="line" y=${kind === "module" ? 14 : 11}>${line}</text>`}
       </g>
     </a>`;
 }

@@ -1,18 +1,21 @@
-import { Graph, layout } from "../third_party/dagre.esm.js";
+import { inColumns } from "./columns.js";
+import { inLayers } from "./layered.js";
 
 const sizes = {
   module: (name) => ({ width: Math.max(156, name.length * 8 + 24), height: 48 }),
   topic: (name) => ({ width: Math.max(80, name.length * 7.3 + 24), height: 36 }),
 };
 
-// A graph that would be smaller than this when drawn across is also tried downwards.
-const legibleScale = 0.8;
+// Below this scale a graph's text is hard to read.
+const legibleScale = 0.7;
+// Layers of more boxes than this are never legible, and take seconds to find.
+const maxLayeredBoxes = 48;
 
-// Layouts take long for a large app, and change only with the wiring or the room.
+// A layout changes only with the wiring or the room, and the page is drawn far more often.
 const maxLayouts = 8;
 const layouts = new Map();
 
-// Places a wiring's boxes and arrows, in the direction that fits the room best.
+// Gives each of a wiring's boxes its middle and size, and each arrow its path. scale is what fits the whole into the room.
 export function arrange(wiring, room) {
   const key = JSON.stringify([wiring, room]);
   if (!layouts.has(key)) {
@@ -22,45 +25,17 @@ export function arrange(wiring, room) {
   return layouts.get(key);
 }
 
-function best(wiring, room) {
-  const across = place(wiring, room, "LR");
-  if (across.scale >= legibleScale) return across;
-  const down = place(wiring, room, "TB");
-  return down.scale > across.scale ? down : across;
-}
-
-function place({ boxes, arrows }, room, rankdir) {
-  const g = new Graph().setGraph({ rankdir, nodesep: 14, edgesep: 6, ranksep: 52, marginx: 16, marginy: 16 });
-  for (const box of boxes) g.setNode(box.id, { ...box, ...sizes[box.kind](box.name) });
-  for (const [from, to] of arrows) g.setEdge(from, to, {});
-  layout(g);
-  const { width, height } = g.graph();
-  return {
-    width,
-    height,
-    scale: Math.min(1, room.width / width, room.height / height),
-    boxes: g.nodes().map((id) => g.node(id)),
-    arrows: g.edges().map((e) => ({ from: g.node(e.v), to: g.node(e.w), path: curve(g, e) })),
-  };
-}
-
-// An edge keeps to the lane that the layout gave it through each rank of boxes,
-// and bends only in the gaps between ranks, so that it never passes behind a box.
-function curve(g, e) {
-  const { points } = g.edge(e);
-  const [along, aside, length] = g.graph().rankdir.toUpperCase() === "LR" ? ["x", "y", "width"] : ["y", "x", "height"];
-  const at = (a, b) => (along === "x" ? `${a} ${b}` : `${b} ${a}`);
-  const [from, to] = [g.node(e.v), g.node(e.w)];
-  const half = Math.sign(to[along] - from[along]) / 2;
-  const boxes = g.nodes().map((id) => g.node(id));
-  const reach = (p) => half * Math.max(0, ...boxes.filter((box) => Math.abs(box[along] - p[along]) < 1).map((box) => box[length]));
-  // The layout's points lie in gaps and in ranks by turns.
-  const stops = [from, ...points.slice(1, -1).filter((_, i) => i % 2 === 1), to];
-  const bends = stops.slice(1).map((next, i) => {
-    const last = stops[i];
-    const [leave, enter] = [last[along] + reach(last), next[along] - reach(next) - (next === to ? 12 * half : 0)];
-    const middle = (leave + enter) / 2;
-    return `L${at(leave, last[aside])}C${at(middle, last[aside])} ${at(middle, next[aside])} ${at(enter, next[aside])}`;
-  });
-  return `M${at(from[along] + half * from[length], from[aside])}${bends.join("")}L${at(to[along] - half * to[length], to[aside])}`;
+// The first layout that is legible, or else the largest. Layers come first, as their arrows are the easiest to follow.
+function best({ boxes, arrows }, room) {
+  const sized = { boxes: boxes.map((box) => ({ ...box, ...sizes[box.kind](box.name) })), arrows };
+  const isNeighbourhood = boxes.some((box) => box.centre);
+  const tried = [];
+  const legible = () => tried.some((layout) => layout.scale >= legibleScale);
+  const add = (layout) => tried.push({ ...layout, scale: Math.min(1, room.width / layout.width, room.height / layout.height) });
+  if (isNeighbourhood || boxes.length <= maxLayeredBoxes) {
+    add(inLayers(sized, "LR"));
+    if (!legible()) add(inLayers(sized, "TB"));
+  }
+  if (!isNeighbourhood && !legible()) inColumns(sized).forEach(add);
+  return tried.reduce((a, b) => (b.scale > a.scale ? b : a));
 }

@@ -77,7 +77,7 @@ export class Viewport extends Component {
       <section class="card graph" onKeyDown=${this.#key}>
         <div class="heading">
           <h2>${title}</h2>
-          <span class="hint muted">Ctrl and the wheel, or + and −, zoom. Dragging, or the arrows, pan.</span>
+          <span class="hint muted">Point at a box for its neighbours. Ctrl+wheel zooms, and dragging pans.</span>
           <span class="actions">
             <button class="zoom-out" aria-label="Zoom out" onClick=${() => this.#zoomBy(1 / zoomStep)}>−</button>
             <button class="zoom-in" aria-label="Zoom in" onClick=${() => this.#zoomBy(zoomStep)}>+</button>
