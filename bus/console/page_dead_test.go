@@ -34,7 +34,7 @@ func TestPageActsOnACauseAFilterASelectionOrAll(t *testing.T) {
 	r.flush()
 	assert.EqualValues(t, 150, r.mailed.Load())
 
-	page.Go("#/dead?client=mail")
+	page.Go("#/dead?client=mail&after=1")
 	page.WaitForText(".selectable h2", "Letters, oldest first")
 	page.Click("#filter")
 	page.Type("ink mugshop/16")

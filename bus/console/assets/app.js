@@ -17,6 +17,8 @@ const typingMs = 150;
 const state = {
   status: undefined,
   statusError: undefined, // why the status is stale
+  viewError: undefined, // why the view's data is
+  loading: false, // the present address has had no answer yet
   visit: undefined, // of the present address
   shown: undefined, // the visit on show, which is the one before while the same page loads other data
   search: "",
@@ -41,11 +43,11 @@ async function readStatus(signal) {
 }
 
 function showStatus({ data, error }) {
-  const recovered = state.status && state.statusError && !error;
+  const recovered = state.statusError && !error;
   state.status = data ?? state.status;
   state.statusError = error;
   if (redirect()) return navigate();
-  if (recovered) viewPoll.now();
+  if (recovered && state.viewError) viewPoll.now();
   draw();
 }
 
@@ -56,7 +58,8 @@ async function readView(signal) {
 
 function showView({ data, error }) {
   state.visit.data = data ?? state.visit.data;
-  state.visit.error = error;
+  state.viewError = error;
+  state.loading = false;
   state.shown = state.visit;
   draw();
 }
@@ -76,7 +79,7 @@ function draw() {
 function redirect() {
   const { view, query } = state.visit;
   const address = state.status && view.redirect?.(query, state.status);
-  if (address) history.replaceState(null, "", address);
+  if (address) history.replaceState(history.state, "", address);
   return Boolean(address);
 }
 
@@ -84,13 +87,14 @@ function navigate({ typing = false } = {}) {
   const left = state.shown;
   if (left) left.place = savePlace();
   const visit = currentVisit();
-  state.visit = visit;
+  Object.assign(state, { visit, viewError: undefined, loading: true });
   if (redirect()) return navigate();
   if (visit.name !== "flow") state.search = visit.name === "events" ? (visit.query.q ?? "") : "";
 
   const samePage = visit.page === left?.page;
   if (!samePage || visit.data) state.shown = visit;
-  if (samePage && !visit.place) {
+  const staysInPlace = samePage && !visit.place && (typing || visit.query.after === left.query.after);
+  if (staysInPlace) {
     draw();
   } else {
     paint();
@@ -107,7 +111,8 @@ const controls = {
   // Typing makes one entry in the browser's history, however many letters it has.
   type(address) {
     const sameView = address.split("?")[0] === location.hash.split("?")[0];
-    history[sameView ? "replaceState" : "pushState"](null, "", address);
+    if (sameView) history.replaceState(history.state, "", address);
+    else history.pushState(null, "", address);
     navigate({ typing: true });
   },
 

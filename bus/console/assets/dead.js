@@ -17,7 +17,7 @@ async function load({ client, q, cause, after }, signal) {
 const None = ({ title }) => html`<${Empty} title=${title}>An event lands here when a handler has failed on its last attempt, or an operator has given it up.<//>`;
 
 function DeadLetters({ status, query, typed = "", data, type, memory, remember, change }) {
-  const { client, q, cause } = query;
+  const { client, q, cause, after } = query;
   if (!client) return html`<${None} title="No dead letters" />`;
   const shared = { change: status.allowChanges && change, memory, remember };
   const title = `${cause ? "Letters of this cause" : "Letters"}, oldest first`;
@@ -29,7 +29,7 @@ function DeadLetters({ status, query, typed = "", data, type, memory, remember, 
     </div>
     <${Covered} ...${data.causes} />
     <${Causes} query=${query} causes=${data.causes} ...${shared} />
-    <${Selectable} title=${title} client=${client} events=${data.letters} keyOf=${(l) => `${l.id} ${l.diedAt}`} listKey="${q} ${cause}" Actions=${LetterActions} ...${shared}>
+    <${Selectable} title=${title} client=${client} events=${data.letters} keyOf=${(l) => `${l.id} ${l.diedAt}`} listKey="${q} ${cause} ${after}" Actions=${LetterActions} ...${shared}>
       ${describe}
     <//>
     ${data.causes.count === 0 && html`<${None} title=${q ? `No dead letter of ${client} matches “${q}”` : `${client} has no dead letters`} />`}
@@ -40,7 +40,7 @@ const describe = (letter, gone) => ({
   label: html`
     <a href=${toFlow(letter)}>${letter.topic}</a>
     <${Key}>${letter.key}<//>
-    <span class="muted">${gone ? "redriven or discarded just now" : html`died <${Time} at=${letter.diedAt} /> after ${plural(letter.attempts, "attempt")}`}</span>`,
+    <span class="muted">${gone ? "redriven or discarded" : html`died <${Time} at=${letter.diedAt} /> after ${plural(letter.attempts, "attempt")}`}</span>`,
   body: html`
     <${ErrorText} error=${letter.error} />
     <${Stack} stack=${letter.stack} />

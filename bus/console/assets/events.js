@@ -23,17 +23,19 @@ function Events({ status, query, data }) {
       <table id="events">
         <thead><tr><th class="when">Published</th><th>Topic</th><th>Key</th><th class="source">From</th><th class="outcomes">Subscribers</th></tr></thead>
         <${Steady} tag="tbody" key=${query.q} items=${data.events} keyOf=${(e) => e.id} frozen=${!searched}>
-          ${(event) => html`<${Row} event=${event} now=${status.time} />`}
+          ${(event, gone) => html`<${Row} event=${event} gone=${gone} now=${status.time} />`}
         <//>
       </table>
       <p class="caption">
         ${data.more && `These are the ${searched ? "best" : "latest"} ${data.events.length}; search to find others. `}
-        The list holds still while you point at it or move through it.
+        The list holds still while you point at it or move through it, and fades outcomes that may have changed since.
       </p>
     </section>`;
 }
 
-function Row({ event, now }) {
+// A row that is held after it has left the answer is no longer updated, which matters unless all have handled it.
+function Row({ event, gone, now }) {
+  const outdated = gone && event.deliveries.some((d) => d.state !== "handled");
   const plain = event.deliveries.filter((d) => !presentError(d));
   return html`
     <tr>
@@ -41,7 +43,7 @@ function Row({ event, now }) {
       <td class="topic-name"><a href=${toFlow(event)}>${event.topic}</a></td>
       <td><${Key}>${event.key}<//></td>
       <td class="source">${event.source}</td>
-      <td class="outcomes">
+      <td class="outcomes ${outdated ? "outdated" : ""}">
         ${plain.map((delivery) => html`<${Outcome} ...${delivery} />`)}
         ${event.deliveries.filter(presentError).map((delivery) => html`
           <div key=${delivery.client}>

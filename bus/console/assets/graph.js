@@ -52,7 +52,7 @@ function isBusy({ from, to }, status) {
 function Box({ box, status, faded, point }) {
   const { kind, name, x, y, width, height, slim } = box;
   const { href, tone = "", line } = kind === "module" ? describeModule(name, status) : describeTopic(name, status);
-  const enter = () => point(box.id);
+  const enter = (e) => e.pointerType !== "touch" && point(box.id);
   const leave = () => point(undefined);
   return html`
     <a class="${kind} ${tone} ${box.centre ? "chosen" : ""} ${faded ? "faded" : ""}" href=${href} aria-label="${name}: ${line}"

@@ -5,13 +5,12 @@ import { Matches } from "./matches.js";
 import { Time } from "./parts.js";
 
 // What surrounds every view.
-export function Page({ status, statusError, visit, shown, search, changes, controls }) {
+export function Page({ status, statusError, viewError, loading, visit, shown, search, changes, controls }) {
   const { view: { View }, query, data, memory } = shown;
-  const error = statusError ?? visit.error;
-  const loading = !error && !(status && visit.data);
+  const error = statusError ?? viewError;
   return html`
     <${Header} status=${status} tab=${visit.view.tab ?? visit.name} search=${search} type=${controls.type} />
-    <main tabindex="-1" class=${error ? "stale" : ""} aria-busy=${loading}>
+    <main tabindex="-1" class=${error ? "stale" : ""} aria-busy=${!error && (loading || !status)}>
       <h1>${visit.title}</h1>
       ${status && visit.name === "events" && html`<${Matches} status=${status} search=${search} />`}
       ${status && data && html`<${View} key=${shown.page} status=${status} query=${query} data=${data} memory=${memory} typed=${visit.query.q} ...${controls} />`}

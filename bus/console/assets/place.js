@@ -69,5 +69,5 @@ export function restorePlace({ y = 0, href, nth } = {}) {
   scrollBeyond(Math.max(0, y));
   const link = linksTo(href)[nth];
   if (link) focusInPlace(link);
-  else if (document.activeElement === document.body && usingKeyboard) focusInPlace(document.querySelector("main"));
+  else if (document.activeElement.matches("body, main a")) focusInPlace(document.querySelector("main"));
 }

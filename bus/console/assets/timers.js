@@ -26,7 +26,7 @@ function Timers({ status, query, data }) {
           <a href=${toFlow(timer)}>${timer.topic}</a>
           <${Key}>${timer.name}<//>
           ${timer.key && timer.key !== timer.name && html`<span class="muted">key</span><${Key}>${timer.key}<//>`}
-          <span class="muted end">${gone ? "no longer pending" : html`<${Due} at=${timer.due} now=${status.time} />`}</span>
+          <span class="muted end">${gone ? "no longer listed" : html`<${Due} at=${timer.due} now=${status.time} />`}</span>
         </li>`}
       <//>
       ${data.more && html`<p class="caption">These are the next ${data.timers.length}.</p>`}

@@ -13,7 +13,7 @@ const directions = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], Ar
 export class Viewport extends Component {
   #canvas = createRef();
   #panzoom;
-  #pressed;
+  #pressed = {};
 
   componentDidMount() {
     const { scale = 1, x = 0, y = 0 } = this.props.memory.viewport ?? {};

@@ -17,9 +17,10 @@ const visits = new Map(); // by the ID in the state of their history entry, the 
 // A visit is one entry of the browser's history. It keeps its data, what the
 // operator chose there and their place on the page, so that Back shows it as it was.
 export function currentVisit() {
-  const id = history.state?.id ?? Math.random();
-  history.replaceState({ id }, "");
-  const visit = visits.get(id) ?? newVisit();
+  if (!history.state) history.replaceState({ id: Math.random() }, "");
+  const { id } = history.state;
+  const earlier = visits.get(id);
+  const visit = earlier?.hash === location.hash ? earlier : newVisit();
   visits.delete(id);
   visits.set(id, visit);
   if (visits.size > maxVisits) visits.delete(visits.keys().next().value);
@@ -32,12 +33,13 @@ function newVisit() {
   const view = views.get(name);
   const query = Object.fromEntries(new URLSearchParams(parameters));
   return {
+    hash: location.hash,
     name,
     view,
     query,
     title: query.name ?? view.title,
-    // Visits of one page differ only by a filter or a choice, so moving between them does not scroll.
-    page: JSON.stringify([name, query.name, query.client, query.id, query.after]),
+    // Visits of one page differ only by a filter, a choice or a position in its list.
+    page: JSON.stringify([name, query.name, query.client, query.id]),
     data: view.load ? undefined : {},
     memory: {},
   };

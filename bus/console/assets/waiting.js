@@ -26,8 +26,8 @@ function Waiting({ status, query, data, memory, remember, change }) {
         ? html`<${Action} kind="retry-all" disabled=${total === 0} run=${() => change("retry", { client, all: true }, total)}>Retry all now<//>`
         : html`<${ReadOnly} />`}
     </div>
-    <${Selectable} title="Waiting for another attempt" client=${client} events=${data.events} keyOf=${(e) => `${e.id} ${e.publishedAt}`} Actions=${WaitingActions}
-      change=${status.allowChanges && change} memory=${memory} remember=${remember}>
+    <${Selectable} title="Waiting for another attempt" client=${client} events=${data.events} keyOf=${(e) => `${e.id} ${e.publishedAt}`}
+      listKey=${query.after} Actions=${WaitingActions} change=${status.allowChanges && change} memory=${memory} remember=${remember}>
       ${(event, gone) => describe(event, gone, status.time)}
     <//>
     ${total === 0 && data.events.length === 0 && html`<${None} title="${client} has no waiting events" />`}
@@ -39,6 +39,6 @@ const describe = (event, gone, now) => ({
   label: html`
     <a href=${to("events", { q: event.id })}>${event.topic}</a>
     <${Key}>${event.key}<//>
-    <span class="muted">${gone ? "no longer waiting" : html`${plural(event.attempts, "attempt")}, next at <${Due} at=${event.retryAt} now=${now} />`}</span>`,
+    <span class="muted">${gone ? "no longer listed" : html`${plural(event.attempts, "attempt")}, next at <${Due} at=${event.retryAt} now=${now} />`}</span>`,
   body: html`<${ErrorText} error=${event.error} />`,
 });
