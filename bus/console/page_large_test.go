@@ -86,6 +86,13 @@ func TestPageFitsPansAndZoomsTheWholeGraph(t *testing.T) {
 	page.Wait(fmt.Sprintf("%s < %f", graphLeft, left-90))
 	page.Type(kb.ArrowLeft)
 	page.Wait(fmt.Sprintf("%s > %f", graphLeft, left-30))
+	left = browsertest.Eval[float64](page, graphLeft)
+	page.Go("#/timers")
+	page.WaitForText(".empty", "No pending timers")
+	page.Back()
+	page.WaitForText(".frame.zoomed", "")
+	page.Wait(fmt.Sprintf("Math.abs(%s - %f) < 1", graphLeft, left))
+	page.Drag(".frame", 10, 0)
 	page.Type("0")
 	page.Wait(graphScale + " < 1.01")
 

@@ -17,7 +17,7 @@ const typingMs = 150;
 const state = {
   status: undefined,
   statusError: undefined, // why the status is stale
-  viewError: undefined, // why the view's data is
+  viewError: undefined, // why the view's data is stale or missing
   loading: false, // the present address has had no answer yet
   visit: undefined, // of the present address
   shown: undefined, // the visit on show, which is the one before while the same page loads other data

@@ -21,10 +21,14 @@ const top = (element) => element.getBoundingClientRect().top;
 // An element and its ancestors inside main, the innermost first.
 const lineage = (element) => (element?.matches("main *") ? [element, ...lineage(element.parentElement)] : []);
 
+const inSight = (element) => element && top(element) < innerHeight && element.getBoundingClientRect().bottom > 0;
+
+// The focus may have been scrolled out of sight, and so may what was last tapped, which still counts as hovered.
 function elementInUse() {
-  const focused = document.querySelector("main :focus");
-  if (usingKeyboard && focused && top(focused) >= 0 && top(focused) < innerHeight) return focused;
-  return [...document.querySelectorAll("main :hover")].at(-1) ?? document.querySelector("main button[aria-busy=true]");
+  const focused = usingKeyboard && document.querySelector("main :focus");
+  const hovered = [...document.querySelectorAll("main :hover")].at(-1);
+  const pending = document.querySelector("main button[aria-busy=true]");
+  return [focused, hovered, pending].find(inSight);
 }
 
 // Space above the content, for when what is above the pointer shrinks and the page cannot scroll up any further.
