@@ -1,10 +1,9 @@
 // Package console is the operator's page for a bus, and the JSON API behind that
 // page and the plugbus command.
 //
-// It shows the module graph with rates and backlogs, recent events, each event's
-// flow with every attempt and error, and the dead letters. With
-// [Options.AllowChanges] it also redrives, discards, pauses and resumes, and
-// its API retries or gives up waiting events.
+// It shows the modules and topics with their rates and backlogs, what became of
+// each event, its flow, the dead letters by cause, waiting events and timers. With
+// [Options.AllowChanges] it also redrives, discards, retries, gives up, pauses and resumes.
 //
 //	mux.Handle("/admin/bus/", console.New(b, console.Options{Token: token}))
 //
@@ -19,6 +18,7 @@
 //
 // The console remembers this process's latest 50,000 publications and attempts,
 // within 32 MiB. It encodes a payload only when someone looks at it, and
-// publishers never wait for a reader. Dead letters and a durable store's retained
-// events are read from the store, so they show even when the history lacks them.
+// publishers never wait for a reader. Dead letters, and a durable store's retained
+// events with their outcomes, are read from the store, so every process shows them.
+// On a database, a process with a console also keeps an index of those events.
 package console
