@@ -86,6 +86,9 @@ func describeState(state driver.State) consoleapi.State {
 // stateByHistory is for a queue in memory, as a PerProcess client has on any store, and for an event that the store does not retain.
 func (q *inquiry) stateByHistory(t *trace, client string) consoleapi.State {
 	last, notDue := t.lastAttempt(client), t.due.After(q.console.observed.Now())
+	if t.unreleased() {
+		last = attempt{} // it was at another event with the ID
+	}
 	switch {
 	case last.outcome == observe.Handled:
 		return consoleapi.Handled

@@ -60,7 +60,7 @@ func (q *inquiry) searchStore(ctx context.Context, text string, words search) er
 		for _, term := range alternatives {
 			limit := maxCandidates
 			if term.Kind == driver.ByID {
-				limit = 1 // it comes with its payload, and all that have the ID show as one
+				limit = maxSameID // they come with their payloads, and show as one
 			}
 			wanted, found, err := q.lookUp(ctx, term, limit)
 			if err != nil {

@@ -10,19 +10,34 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
-// trace is all that is known of one event.
+// maxSameID is how many events with one ID count towards their trace's fates.
+const maxSameID = 10
+
+// trace is all that is known of one event. Of several wanted events with one ID, it shows the newest, with the gravest fates.
 type trace struct {
-	event    driver.Event
-	position int64 // see driver.Retained
+	shown
 	rank     int
-	due      time.Time
-	timer    bool // it was published with a Timer
-	pending  bool // the store has it, and has not released it yet
-	retained bool // a durable store has told its fates
+	retained bool              // a durable store has told its fates
+	sameID   []driver.Retained // where the store has the ID
 
 	attempts map[string][]attempt   // by client, oldest first
 	fates    map[string]driver.Fate // by client; in memory, only those of dead letters
 }
+
+// shown is the part of a trace that must not be mixed with that of another event.
+type shown struct {
+	event    driver.Event
+	position int64 // see driver.Retained
+	due      time.Time
+	timer    bool // it was published with a Timer
+	pending  bool // the store had not released it when the request began
+}
+
+// is tells the event from others with its ID.
+func (s *shown) is(e *driver.Event) bool { return e.UnixNano == s.event.UnixNano }
+
+// unreleased reports whether the event has reached no queue, so that any fate of its ID is another event's.
+func (s *shown) unreleased() bool { return s.pending && s.position == 0 }
 
 // gathering collects the best traces from the history and the store. However
 // many events match, it holds no more than twice its limit.
@@ -38,20 +53,24 @@ type gathering struct {
 // offer returns the event's trace, or nil if the event is not wanted. An event's
 // place depends on it alone, so one that is kept to the end has missed nothing.
 func (g *gathering) offer(e *driver.Event) *trace {
+	rank, ok := g.rank(e)
 	t := g.traces[e.ID]
-	if t == nil {
-		rank, ok := g.rank(e)
-		if !ok {
-			return nil
-		}
+	switch {
+	case !ok:
+		return nil
+	case t == nil:
 		if len(g.traces) == 2*g.limit {
 			g.prune()
 		}
 		if g.cutoff != nil && g.compare(rank, e, g.cutoff) >= 0 {
 			return nil
 		}
-		t = &trace{event: *e, rank: rank, attempts: map[string][]attempt{}, fates: map[string]driver.Fate{}}
+		t = &trace{shown: shown{event: *e}, rank: rank, attempts: map[string][]attempt{}, fates: map[string]driver.Fate{}}
 		g.traces[e.ID] = t
+	case e.UnixNano > t.event.UnixNano:
+		t.shown = shown{event: *e}
+	case !t.is(e):
+		return t
 	}
 	if hasPayload(e) {
 		t.event = *e
@@ -66,9 +85,17 @@ func (g *gathering) offer(e *driver.Event) *trace {
 // offerRetained reports whether any of the events is among the best so far.
 func (g *gathering) offerRetained(events []driver.Retained) (wanted bool) {
 	for _, e := range events {
-		if t := g.offer(e.Event); t != nil {
+		t := g.offer(e.Event)
+		if t == nil {
+			continue
+		}
+		wanted = true
+		if t.is(e.Event) {
 			t.position = max(t.position, e.Position)
-			wanted = true
+		}
+		known := slices.ContainsFunc(t.sameID, func(other driver.Retained) bool { return other.Position == e.Position })
+		if !known && len(t.sameID) < maxSameID {
+			t.sameID = append(t.sameID, e)
 		}
 	}
 	return wanted

@@ -3,6 +3,7 @@ package console
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -78,7 +79,7 @@ func (q *inquiry) readUnreleased(ctx context.Context) error {
 }
 
 func (q *inquiry) offerPending(e *driver.Event) {
-	if t := q.offer(e); t != nil {
+	if t := q.offer(e); t != nil && t.is(e) {
 		t.pending = true
 	}
 }
@@ -150,9 +151,12 @@ func (q *inquiry) finish(ctx context.Context) ([]*trace, error) {
 		return traces, nil
 	}
 
-	events := make([]driver.Retained, len(traces))
-	for i, t := range traces {
-		events[i] = driver.Retained{Event: &t.event, Position: t.position}
+	var events []driver.Retained
+	for _, t := range traces {
+		if !t.unreleased() {
+			others := slices.DeleteFunc(t.sameID, func(e driver.Retained) bool { return e.Position == t.position })
+			events = append(append(events, others...), driver.Retained{Event: &t.event, Position: t.position})
+		}
 	}
 	byID, err := q.tracer.Fates(ctx, events)
 	if err != nil {

@@ -134,10 +134,10 @@ func TestOldOrderIsFoundByKeyNumberIDAndFlow(t *testing.T) {
 		r = emptyRig(t, open(), console.Options{})
 		both := []string{"order-shipped mugshop/93 mail:handled", "order-placed mugshop/93 shipping:handled"}
 		require.EventuallyWithT(t, func(t *assert.CollectT) { assert.Equal(t, both, summary(r.search("93"))) }, time.Minute, 10*time.Millisecond)
-		for _, query := range []string{"#93", "order #93", "MugShop/93", ` "mugshop/93", `} {
+		for _, query := range []string{"#93", "order #93", "MugShop/93", ` "mugshop/93", `, "Order: 93.", "[mugshop/93]", "`93`?"} {
 			assert.Equal(t, both, summary(r.search(url.QueryEscape(query))), query)
 		}
-		assert.Len(t, r.search("ada@example.com"), 2)
+		assert.Len(t, r.search("<ada@example.com>"), 2)
 		shipped := r.search("93")[0]
 		assert.Equal(t, both[:1], summary(r.search(shipped.ID)))
 
@@ -196,4 +196,50 @@ func TestSearchInMemorySaysWhenTheHistoryHasLostItsStart(t *testing.T) {
 	missed := get[consoleapi.Traces](r, "events?q=93")
 	assert.Empty(t, missed.Events)
 	assert.Contains(t, missed.Covered, "the latest 50000 publications and attempts")
+}
+
+func TestEventDoesNotGetTheOutcomeOfAnotherWithItsID(t *testing.T) {
+	onDurableStores(t, func(t *testing.T, open func() bus.Store) {
+		r := mailReplica(t, open(), func(_ context.Context, e bus.Event[order]) error {
+			if e.Payload.ID == "busy" {
+				return bus.RetryAfter(time.Hour, errors.New("451"))
+			}
+			return nil
+		})
+		var ids []bus.ID
+		for _, key := range []string{"93", "94"} {
+			id := bus.NewID()
+			require.NoError(t, r.placed.Publish(t.Context(), order{ID: key}, bus.WithID(id)))
+			r.flush()
+			ids = append(ids, id)
+		}
+		require.NoError(t, r.placed.Publish(t.Context(), order{ID: "later"}, bus.WithID(ids[0]), bus.After(time.Hour)))
+		require.NoError(t, r.placed.Publish(t.Context(), order{ID: "busy"}, bus.WithID(ids[1])))
+		require.Eventually(t, func() bool { return *r.status("mail").Waiting == 1 }, time.Minute, 10*time.Millisecond)
+
+		for _, r := range []*rig{r, newRigOn(t, open(), console.Options{})} {
+			for _, query := range []string{"", "93", "94", "later", "busy"} {
+				lines := strings.Join(summary(r.search(query)), "\n")
+				assert.Contains(t, lines, "mugshop/"+query)
+				assert.NotRegexp(t, "(later|busy) mail:handled", lines, query)
+			}
+		}
+	})
+}
+
+func TestFlowShowsADeadLetterWhoseIDWasHandledLater(t *testing.T) {
+	onDurableStores(t, func(t *testing.T, open func() bus.Store) {
+		r := mailReplica(t, open(), func(_ context.Context, e bus.Event[order]) error {
+			if e.Payload.Note == "bad" {
+				return bus.Permanent(errors.New("550"))
+			}
+			return nil
+		})
+		id := bus.NewID()
+		for _, note := range []string{"bad", "good"} {
+			require.NoError(t, r.placed.Publish(t.Context(), order{ID: "93", Note: note}, bus.WithID(id)))
+		}
+		r.flush()
+		assert.Equal(t, consoleapi.Dead, r.delivery(id.String()).State)
+	})
 }

@@ -17,7 +17,7 @@ const (
 	// minIDPart keeps a word such as "93" from matching IDs by chance.
 	minIDPart = 8
 	// aroundWords is what people type or paste around a word, as in #93 or "mugshop/93".
-	aroundWords = `#"'“”‘’(),;`
+	aroundWords = "#\"'`“”‘’()[]{}<>,;:.?!"
 )
 
 // search is the words that an event's topic, key or ID must all hold, in lower case.
