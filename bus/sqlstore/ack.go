@@ -41,17 +41,23 @@ func ackOf(outcome settlement) ack {
 // writeAcks deletes the events' rows, and records those that were dropped.
 func writeAcks(tx sqldb.Session, acks []ack) {
 	rows := make([]rowID, len(acks))
+	var finished []rowID
 	dropped := map[string][]rowID{} // by reason
 	for i, a := range acks {
 		rows[i] = a.rowID
-		if a.dropped != "" {
+		if a.dropped == "" {
+			finished = append(finished, a.rowID)
+		} else {
 			dropped[a.dropped] = append(dropped[a.dropped], a.rowID)
 		}
 	}
 	for reason, rows := range dropped {
 		recordFates(tx, rows, kindDropped, reason)
 	}
-	deleteRows(tx, rows)
+	deleted := deleteRows(tx, rows)
+	if deleted < len(rows) {
+		undoDrops(tx, finished)
+	}
 }
 
 // acknowledge adds the events to the pending acks.
@@ -96,8 +102,12 @@ func (s *store) acknowledgeIn(tx sqldb.Session, work *driver.UnitOfWork) (finish
 		return nil, err
 	}
 	for group, seqs := range groupRows(rows) {
-		if err := tx.Exec("Acknowledge", group.client, group.revision, sqldb.List(seqs)); err != nil {
+		deleted, err := tx.Count("Acknowledge", group.client, group.revision, sqldb.List(seqs))
+		if err != nil {
 			return nil, err
+		}
+		if deleted < len(seqs) {
+			return func(error) {}, nil // the group joins the pending acks too, for undoDrops
 		}
 	}
 

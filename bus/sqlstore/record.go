@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"slices"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
@@ -35,8 +36,16 @@ func recordFates(tx sqldb.Session, rows []rowID, kind, reason string) {
 	}
 }
 
+// undoDrops is for attempts that have outlasted their subscription, whose end recorded the events as dropped or unknown.
+func undoDrops(tx sqldb.Session, rows []rowID) {
+	for group, seqs := range groupRows(rows) {
+		tx.Do("DeleteDrops", group.client, slices.Min(seqs), slices.Max(seqs), sqldb.List(seqs))
+	}
+}
+
 // dropUnsubscribed drops the queued events of the topics that the client has left, and returns their number.
 func dropUnsubscribed(tx sqldb.Session, client int64) int {
-	tx.Do("RecordUnsubscribedQueue", client, time.Now().UnixMicro(), []byte(driver.LostToUnsubscribe))
-	return tx.Do("DeleteUnsubscribedQueue", client)
+	dropped := tx.Do("RecordUnsubscribedQueue", client, time.Now().UnixMicro(), []byte(driver.LostToUnsubscribe))
+	tx.Do("DeleteUnsubscribedQueue", client)
+	return dropped
 }

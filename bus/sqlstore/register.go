@@ -82,6 +82,7 @@ func merge(tx sqldb.Session, from, into int64) {
 	for _, query := range []sqldb.Query{"MergeSubscriptions", "MergeQueue", "MergeLetters", "MergeFates", "MergeSpans"} {
 		tx.Do(query, from, into)
 	}
+	tx.Do("DeleteRequeuedFates", into) // one may have queued what the other has discarded
 	tx.Do("MoveMarks", sqldb.MarkOwner(from), sqldb.MarkOwner(into))
 	tx.DeleteClient(from)
 	updateSpans(tx, into)

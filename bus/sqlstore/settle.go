@@ -110,11 +110,12 @@ func (q *queue) countOutcome(outcome settlement) {
 	}
 }
 
-// deleteRows removes events from their queues.
-func deleteRows(tx sqldb.Session, rows []rowID) {
+// deleteRows removes events from their queues, and returns how many were still there.
+func deleteRows(tx sqldb.Session, rows []rowID) (deleted int) {
 	for group, seqs := range groupRows(rows) {
-		tx.Do("Acknowledge", group.client, group.revision, sqldb.List(seqs))
+		deleted += tx.Do("Acknowledge", group.client, group.revision, sqldb.List(seqs))
 	}
+	return deleted
 }
 
 // groupRows returns the rows' seqs for each client and revision, which one statement can delete.

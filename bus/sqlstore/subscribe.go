@@ -129,7 +129,7 @@ func (q *queue) Unsubscribe(ctx context.Context, subscription *driver.Subscripti
 		for _, m := range running {
 			rows = append(rows, m.Ref.rowID)
 		}
-		recordFates(tx, rows, kindUnknown, "") // a success will leave no record
+		recordFates(tx, rows, kindUnknown, "") // until an attempt succeeds
 		deleteRows(tx, rows)
 		writeAcks(tx, acks)
 		return dropUnsubscribed(tx, id), nil

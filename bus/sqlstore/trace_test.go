@@ -201,3 +201,25 @@ func TestAttemptThatOutlastsItsSubscriptionIsUnknown(t *testing.T) {
 		require.Equal(t, []driver.State{driver.Unknown, driver.Lost}, p.states("k"))
 	})
 }
+
+func TestEventThatAMergeQueuesAgainIsNoLongerDiscarded(t *testing.T) {
+	onBoth(t, func(t *testing.T, db *sql.DB) {
+		p := boot(t, db)
+		p.handle("old", tries(1), func(context.Context, event) error { return errors.New("broken") }, "a")
+		p.listen("new", "a")
+		require.NoError(t, p.Pause(p.ctx, "new"))
+		p.start().publish("a", "x")
+		until(t, "it is discarded", func() bool {
+			n, err := p.DiscardAll(p.ctx, "old")
+			require.NoError(t, err)
+			return n == 1
+		})
+		p.stop()
+
+		p = boot(t, db)
+		p.renamed("new", (&list{}).record, "old")
+		require.NoError(t, p.Resume(p.ctx, "new"))
+		p.start().flush()
+		require.Equal(t, []driver.State{driver.Handled}, p.states("k"))
+	})
+}

@@ -190,6 +190,20 @@ func fates() map[string]func(*world) {
 			require.Equal(w, driver.LostToUnsubscribe, w.fates("queued")["c"].Error)
 		},
 
+		"AnAttemptThatSucceedsAfterAnUnsubscribeElsewhereIsHandled": func(w *world) {
+			g := w.gate()
+			w.handle("c", bus.ClientOptions{}, "a", g.handle)
+			w.start()
+			w.publishEach("running")
+			receive(w, g.entered)
+			other := w.another()
+			require.NoError(w, other.subscribe(other.client("c", bus.ClientOptions{}), "a", g.handle).Unsubscribe(w.ctx))
+			g.open()
+			w.until("it is handled", func() bool { return w.stats("c").Handled == 1 })
+			w.reopen()
+			w.requireStates("running", states{"c": driver.Handled})
+		},
+
 		"ForgetDropsAndDiscards": func(w *world) {
 			c := w.client("c", bus.ClientOptions{})
 			w.subscribe(c, "a", failWith("550"))

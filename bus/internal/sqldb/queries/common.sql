@@ -355,6 +355,8 @@ ON CONFLICT (client, seq) DO UPDATE SET kind = excluded.kind, dated = excluded.d
 {SaveFates SELECT client, seq, 'redriven', $2, 0, '' FROM plugbus_dead WHERE client = $1 AND seq {In $3} AND {Subscribed plugbus_dead}}
 -- name: DeleteRequeuedFates (client)
 DELETE FROM plugbus_fates WHERE client = $1 AND kind <> 'redriven' AND {Exists plugbus_queue q WHERE q.client = $1 AND q.seq = plugbus_fates.seq}
+-- name: DeleteDrops (client, first seq, last seq, seqs). "+ 0" makes the range, and not the list, bound the search.
+DELETE FROM plugbus_fates WHERE client = $1 AND seq BETWEEN $2 AND $3 AND seq + 0 {In $4} AND kind IN ('dropped', 'unknown')
 -- name: DeleteFatesOfEvents (after, last seq)
 DELETE FROM plugbus_fates WHERE client {InRows SELECT id FROM plugbus_clients} AND seq > $1 AND seq <= $2
     AND NOT {Exists plugbus_events e WHERE e.seq = plugbus_fates.seq}

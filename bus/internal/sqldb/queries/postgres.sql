@@ -109,6 +109,10 @@ ctid {InRows SELECT ctid FROM @2}
 {Among id | @1 WHERE id {In @2} ORDER BY id}
 -- name: Acknowledge. Given a list for the key's second column, PostgreSQL may scan the client's whole backlog.
 DELETE FROM plugbus_queue WHERE revision = $2 AND ctid {InRows SELECT (SELECT ctid FROM plugbus_queue WHERE client = $1 AND seq = n) FROM unnest({Array $3}) n}
+-- name: RecordUnsubscribedQueue also deletes the rows. Between two statements, another process could acknowledge one that is recorded as dropped.
+WITH gone AS ({DeleteClientQueue} AND NOT {Subscribed plugbus_queue} RETURNING client, seq)
+{SaveFates SELECT client, seq, 'dropped', $2, 0, $3 FROM gone}
+-- name: DeleteUnsubscribedQueue
 -- name: ReleaseDue
 {Release ctid {InRows SELECT ctid FROM {Outbox ctid, due, id | $1 | $2} o ORDER BY due, id LIMIT $2}}
 -- name: ReleaseUndelayed (limit) takes less time to plan, which a script does at each call.
