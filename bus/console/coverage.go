@@ -30,7 +30,7 @@ func (c coverage) String() string {
 		andLetters = " and the dead letters"
 	}
 	say(c.records > 0, "This covers the latest %d publications and attempts of this process%s. Memory keeps no older events.", c.records, andLetters)
-	say(c.unindexed, "The store's index is still being built, so some retained events were not searched. Try again in a moment.")
+	say(c.unindexed, "Some retained events were not searched: the store's index is still being built, or is too small for them all. Try again in a moment.")
 	say(c.recent > 0 && !c.unindexed, "All retained events were searched for a whole key, its last word or an ID.")
 	say(c.recent > 0, "The search for topics and for parts of keys or IDs covers the latest %d events%s.", c.recent, andLetters)
 	say(c.crowded, "Where more than %d events have the key or end in the word, only the latest were searched.", maxCandidates)

@@ -39,11 +39,11 @@ func (c *console) events(r *http.Request) (consoleapi.Traces, error) {
 	if err != nil {
 		return consoleapi.Traces{}, err
 	}
-	if len(words) == 0 {
-		q.coverage = coverage{} // it is no search, and More tells of the older events
-	}
-
 	answer := q.describeTraces(traces)
+	if len(words) == 0 { // it is no search, so More alone tells of the older events
+		answer.More = answer.More || q.coverage.recent > 0
+		answer.Partial, answer.Covered = false, ""
+	}
 	for _, t := range answer.Events {
 		for i := range t.Deliveries {
 			d := &t.Deliveries[i]

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -115,4 +116,19 @@ func TestRecentJumpsOverNotes(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []string{"199", "198"}, []string{found.Events[0].Key, found.Events[1].Key})
 	require.Less(t, reads.Load(), int64(letters))
+}
+
+func TestRecentStopsEarlyAtLargePayloads(t *testing.T) {
+	t.Parallel()
+	const events = 150
+	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{})
+	large := note{Key: "k", Text: strings.Repeat("x", 500<<10)}
+	for range events {
+		require.NoError(t, p.publisher("a").Publish(p.ctx, large))
+	}
+	p.flush()
+	found, err := p.tracer().Recent(p.ctx, 5000)
+	require.NoError(t, err)
+	require.Less(t, len(found.Events), events)
+	require.True(t, found.More)
 }

@@ -7,6 +7,9 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
+// recentBytes is about the most that Recent reads, as the server sends each event with its payload.
+const recentBytes = 32 << 20
+
 // Recent reads one event more than the limit, to tell whether there are more.
 func (s *store) Recent(ctx context.Context, limit int) (driver.Found, error) {
 	state, err := s.server.state(ctx, s.layout.events())
@@ -14,8 +17,11 @@ func (s *store) Recent(ctx context.Context, limit int) (driver.Found, error) {
 		return driver.Found{}, err
 	}
 	var events []driver.Retained
-	first := max(state.FirstSeq, 1)
+	first, size := max(state.FirstSeq, 1), 0
 	for next := state.LastSeq; len(events) <= limit && next >= first; {
+		if size >= recentBytes {
+			return driver.Found{Events: events, More: true}, nil
+		}
 		var page []uint64
 		for ; next >= first && len(page) < maxParallel; next-- {
 			page = append(page, next)
@@ -30,6 +36,7 @@ func (s *store) Recent(ctx context.Context, limit int) (driver.Found, error) {
 		for _, m := range messages {
 			if m != nil && !s.layout.isRedrive(m.Subject) {
 				e := s.eventIn(m)
+				size += len(m.Data)
 				e.Data = nil // a page of payloads could be large
 				events = append(events, driver.Retained{Event: e, Position: int64(m.Seq)})
 			}

@@ -10,7 +10,7 @@ import (
 //
 // The events that it returns may lack their payload and headers, unless they were looked up [ByID].
 type Tracer interface {
-	// Recent returns up to limit retained events, newest first.
+	// Recent returns up to limit retained events, newest first. It may stop early if they are large.
 	Recent(ctx context.Context, limit int) (Found, error)
 	// Unreleased returns up to limit events that are stored and not yet queued, as
 	// delayed ones are, in the order in which they fall due. Timers are not among them.
@@ -24,7 +24,7 @@ type Tracer interface {
 	Lookup(ctx context.Context, term Term, limit int) (Found, error)
 
 	// Fates returns, by ID, what became of the events at each client that subscribes to their topic, or
-	// did then. An event that the store does not have is left out, and one without subscribers is not.
+	// did then. An event that the store does not have gets no entry, and one without subscribers an empty one.
 	// If several retained events have one ID, a client may have a fate for each.
 	Fates(ctx context.Context, events []Retained) (map[ID][]Fate, error)
 }
@@ -38,7 +38,7 @@ type Retained struct {
 // Found is the result of a search of the store.
 type Found struct {
 	Events     []Retained
-	More       bool // it stopped at its limit
+	More       bool // it stopped before the end
 	Unsearched bool // a Lookup could not reach every retained event
 }
 
