@@ -22,7 +22,7 @@ type delivery struct {
 	version int // of the record, when the message was last queued; notes from before that do not count
 }
 
-// isKnown is false for a message that is pruned, too.
+// isKnown reports whether the message is still in the stream, and the record can tell its fate.
 func (d delivery) isKnown() bool { return d.seq > 0 && d.State != driver.Unknown }
 
 // isAbout reports whether the note tells of this delivery, and not of an earlier one.

@@ -13,7 +13,7 @@ type history struct {
 	Kept    bool             `json:"kept"`              // false once it has been erased
 	Changes []change         `json:"changes,omitempty"` // oldest first
 	Pending map[string]spans `json:"pending,omitempty"` // by process; see pending.go
-	// Noted is at or beyond the notes of all messages that the cursors have passed, so that the loss of one shows.
+	// Noted is a message at or after every note that the cursors rely on. If the server has lost it, notes may be missing too.
 	Noted checkpoint `json:"noted,omitzero"`
 }
 

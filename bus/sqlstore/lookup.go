@@ -61,7 +61,7 @@ func lookUpID(tx sqldb.Session, term driver.Term, limit int) (events []driver.Re
 	return events, err
 }
 
-// lookUpTag returns, in the order of Lookup, all events that have the term, or at least the first few that are wanted.
+// lookUpTag returns the events that have the term, in the order of Lookup. It may stop once it has the wanted number.
 func lookUpTag(tx sqldb.Session, term driver.Term, wanted int) (events []driver.Retained, unsearched bool, err error) {
 	var taggedBefore int64
 	if err := tx.Row("ReadTaggedBefore", blockSize).Scan(&taggedBefore); err != nil {
