@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -31,7 +32,7 @@ func (p span) covers(e eventRow) bool {
 	return p.after < e.seq && e.seq <= p.last && e.dated >= p.since
 }
 
-// wasFullFor reports whether the event passed the span's client, which is AtMostOnce, by.
+// wasFullFor reports whether the event was left out because the span's client is AtMostOnce, and its queue was full.
 func (p span) wasFullFor(e eventRow) bool {
 	return strings.Contains(e.missedBy, ","+strconv.FormatInt(p.missedAs, 10)+",")
 }
@@ -189,7 +190,7 @@ func (r fateRow) fate() driver.Fate {
 	case kindDiscarded:
 		fate.State = driver.Discarded
 	case kindDropped:
-		fate.State = driver.Lost
+		fate.State, fate.Error = driver.Lost, cmp.Or(fate.Error, driver.LostToUnsubscribe)
 	case kindQueued:
 		if r.error == nil && r.time <= 0 { // format 1 stores the time of a retry without its error
 			return driver.Fate{State: driver.Waiting}

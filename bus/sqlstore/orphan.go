@@ -102,13 +102,13 @@ func (s *store) Forget(ctx context.Context, name string) (int, error) {
 		for _, topic := range orphaned {
 			tx.Do("ForgetSubscription", id, topic)
 		}
-		lost += dropUnsubscribed(tx, id)
-		tx.Do("RecordUnsubscribedLetters", id, time.Now().UnixMicro())
-		lost += tx.Do("DeleteUnsubscribedLetters", id)
 		running := q != nil || slices.ContainsFunc(r.members, func(m member) bool { return m.live })
-		if !running && len(orphaned) == len(r.subscriptions) {
+		if !running && len(orphaned) == len(r.subscriptions) { // no fates are recorded, as they would go with the client
+			lost = tx.Do("DeleteClientQueue", id) + tx.Do("DeleteClientLetters", id)
 			tx.DeleteClient(id)
+			return lost, nil
 		}
-		return lost, nil
+		tx.Do("RecordUnsubscribedLetters", id, time.Now().UnixMicro())
+		return tx.Do("DeleteUnsubscribedLetters", id) + dropUnsubscribed(tx, id), nil
 	})
 }

@@ -37,6 +37,7 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 		"plugbus_outbox": `(due, ` + eventColumns + `) SELECT 0, int8send(-n), 'a', 0, 0, '', ''`,
 		"plugbus_events": `(` + eventColumns + `) SELECT int8send(n), 'a', 0, 0, '', ''`,
 		"plugbus_queue":  `(client, seq, part, topic) SELECT 1, n + 100, 0, 'a'`,
+		"plugbus_fates":  `SELECT 1, n, 'dropped', 0, 0, ''`,
 		"plugbus_inbox":  `SELECT int8send(n), 'c', 0`,
 		"plugbus_relay":  `(due, message_id, envelope) SELECT 0, '', ''`,
 		// The timers of the scope "a" are due, and the others are not.
@@ -92,12 +93,21 @@ func TestWorkDoesNotGrowWithTablesThatThePlannerThinksEmpty(t *testing.T) {
 		deleteRows(tx, entries)
 		return nil // Write reports a failure
 	})
+	measure("record drops", 100, func(tx sqldb.Session) error {
+		recordFates(tx, entries, kindDropped, "broken")
+		return nil
+	})
+	measure("undo drops", 100, func(tx sqldb.Session) error {
+		undoDrops(tx, entries)
+		return nil
+	})
+	measure("read fates", 100, func(tx sqldb.Session) error { return tx.Exec("ReadFates", sqldb.List(seqs[:1])) })
 	measure("relay", 100, func(tx sqldb.Session) error {
 		n, err := tx.Count("DeleteRelay", sqldb.List(seqs))
 		assert.Equal(t, 100, n)
 		return err
 	})
-	measure("prune", pruneBatch, func(tx sqldb.Session) error {
+	measure("prune", 2*pruneBatch, func(tx sqldb.Session) error { // the events, and their fates
 		found, err := findPrunable(tx, 0, math.MaxInt64, time.Now())
 		for _, step := range found.deletion() {
 			tx.Do(step.Query, found.after, found.last, found.cutoff, sqldb.List(step.List))

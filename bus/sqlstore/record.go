@@ -4,13 +4,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/plugbus/plugbus/bus/internal/driver"
 	"github.com/plugbus/plugbus/bus/internal/sqldb"
 )
 
 // A handled event leaves no row, so that it costs no write. Instead a span says which events
 // were queued for a client, and every other way out of the queue or the dead letters adds a row
-// to plugbus_fates, in the same transaction. What is left of a span was handled.
+// to plugbus_fates, in the same transaction. So an event in a span was handled if it has no row anywhere.
 
 // The kinds of row that ReadFates returns. The last four are stored in plugbus_fates.
 const (
@@ -45,7 +44,7 @@ func undoDrops(tx sqldb.Session, rows []rowID) {
 
 // dropUnsubscribed drops the queued events of the topics that the client has left, and returns their number.
 func dropUnsubscribed(tx sqldb.Session, client int64) int {
-	dropped := tx.Do("RecordUnsubscribedQueue", client, time.Now().UnixMicro(), []byte(driver.LostToUnsubscribe))
+	dropped := tx.Do("RecordUnsubscribedQueue", client, time.Now().UnixMicro())
 	tx.Do("DeleteUnsubscribedQueue", client)
 	return dropped
 }

@@ -343,8 +343,8 @@ ON CONFLICT (client, seq) DO UPDATE SET kind = excluded.kind, dated = excluded.d
 -- name: RecordQueued (client, seqs, revision, kind, now, error) leaves out an event that has been queued again.
 {SaveFates SELECT c.id, n.value, $4, $5, 0, $6 FROM plugbus_clients c, {Listed $2} n
     WHERE c.id = $1 AND NOT {Exists plugbus_queue q WHERE q.client = $1 AND q.seq = n.value AND q.revision <> $3}}
--- name: RecordUnsubscribedQueue (client, now, error)
-{SaveFates SELECT client, seq, 'dropped', $2, 0, $3 FROM plugbus_queue WHERE client = $1 AND NOT {Subscribed plugbus_queue}}
+-- name: RecordUnsubscribedQueue (client, now)
+{SaveFates SELECT client, seq, 'dropped', $2, 0, '' FROM plugbus_queue WHERE client = $1 AND NOT {Subscribed plugbus_queue}}
 -- fragment: Discarded (condition)
 {SaveFates SELECT client, seq, 'discarded', $2, attempts, error FROM plugbus_dead WHERE client = $1 AND @1}
 -- name: RecordDiscarded (client, now, seqs)

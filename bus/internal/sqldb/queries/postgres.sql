@@ -111,7 +111,7 @@ ctid {InRows SELECT ctid FROM @2}
 DELETE FROM plugbus_queue WHERE revision = $2 AND ctid {InRows SELECT (SELECT ctid FROM plugbus_queue WHERE client = $1 AND seq = n) FROM unnest({Array $3}) n}
 -- name: RecordUnsubscribedQueue also deletes the rows. Between two statements, another process could acknowledge one that is recorded as dropped.
 WITH gone AS ({DeleteClientQueue} AND NOT {Subscribed plugbus_queue} RETURNING client, seq)
-{SaveFates SELECT client, seq, 'dropped', $2, 0, $3 FROM gone}
+{SaveFates SELECT client, seq, 'dropped', $2, 0, '' FROM gone}
 -- name: DeleteUnsubscribedQueue
 -- name: ReleaseDue
 {Release ctid {InRows SELECT ctid FROM {Outbox ctid, due, id | $1 | $2} o ORDER BY due, id LIMIT $2}}

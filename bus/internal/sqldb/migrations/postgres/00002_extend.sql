@@ -96,6 +96,7 @@ CREATE INDEX plugbus_timers_source ON plugbus_timers (source, due);
 
 -- An event that is neither queued nor dead was handled if a span covers it, unless it has a row here.
 -- kind is 'discarded', 'dropped', 'redriven' (handled once it has left the queue) or 'unknown'.
+-- A drop without an error came with the end of a subscription, whose backlog may be large.
 CREATE TABLE plugbus_fates (
     client   BIGINT NOT NULL,
     seq      BIGINT NOT NULL,

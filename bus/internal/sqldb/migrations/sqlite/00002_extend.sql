@@ -62,6 +62,7 @@ CREATE INDEX plugbus_timers_source ON plugbus_timers (source, due);
 
 -- An event that is neither queued nor dead was handled if a span covers it, unless it has a row here.
 -- kind is 'discarded', 'dropped', 'redriven' (handled once it has left the queue) or 'unknown'.
+-- A drop without an error came with the end of a subscription, whose backlog may be large.
 CREATE TABLE plugbus_fates (
     client   INTEGER NOT NULL,
     seq      INTEGER NOT NULL,
@@ -70,7 +71,7 @@ CREATE TABLE plugbus_fates (
     attempts INTEGER NOT NULL,
     error    BLOB NOT NULL,
     PRIMARY KEY (client, seq)
-);
+) WITHOUT ROWID;
 
 -- The topic's events that were queued for the client: those after after_seq, up to last_seq and dated from
 -- since on, unless their missed_by has missed_as. last_seq is the largest number while the subscription lasts.
