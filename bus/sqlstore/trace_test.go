@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -222,4 +223,30 @@ func TestEventThatAMergeQueuesAgainIsNoLongerDiscarded(t *testing.T) {
 		p.start().flush()
 		require.Equal(t, []driver.State{driver.Handled}, p.states("k"))
 	})
+}
+
+// SQLite is left out, as there Unsubscribe would wait for the group's transaction.
+func TestGroupThatOutlastsItsSubscriptionIsHandled(t *testing.T) {
+	t.Parallel()
+	db := testenv.Postgres(t)
+	p := boot(t, db)
+	c, err := p.NewClient("c", bus.ClientOptions{})
+	require.NoError(t, err)
+	entered, enter := gate(t)
+	proceed, letGo := gate(t)
+	subscription, err := bus.SubscribeTx(p.ctx, c, db, topic("a"), func(_ context.Context, _ *sql.Tx, e event) error {
+		if e.Payload.Text == "last" {
+			enter()
+			<-proceed
+		}
+		return nil
+	})
+	require.NoError(t, err)
+	p.publish("a", append(upTo(9), "last")...)
+	p.start()
+	receive(t, entered)
+	require.NoError(t, subscription.Unsubscribe(p.ctx))
+	letGo()
+	until(t, "the group has ended", func() bool { return p.stats("c").Handled == 10 })
+	require.Equal(t, slices.Repeat([]driver.State{driver.Handled}, 10), p.states("k"))
 }
