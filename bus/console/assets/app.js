@@ -46,7 +46,7 @@ function showStatus({ data, error }) {
   const recovered = state.statusError && !error;
   state.status = data ?? state.status;
   state.statusError = error;
-  if (redirect()) return navigate();
+  if (preferredAddress()) return redirect();
   if (recovered && state.viewError) viewPoll.now();
   draw();
 }
@@ -75,12 +75,15 @@ function draw() {
   keepPlace(paint);
 }
 
-// Replaces the address if its view prefers another, and reports whether it did.
-function redirect() {
+// The address that the view would have in place of the present one, if any.
+function preferredAddress() {
   const { view, query } = state.visit;
-  const address = state.status && view.redirect?.(query, state.status);
-  if (address) history.replaceState(history.state, "", address);
-  return Boolean(address);
+  return state.status && view.redirect?.(query, state.status);
+}
+
+function redirect() {
+  history.replaceState(history.state, "", preferredAddress());
+  navigate();
 }
 
 function navigate({ typing = false } = {}) {
@@ -88,7 +91,7 @@ function navigate({ typing = false } = {}) {
   if (left) left.place = savePlace();
   const visit = currentVisit();
   Object.assign(state, { visit, viewError: undefined, loading: true });
-  if (redirect()) return navigate();
+  if (preferredAddress()) return redirect();
   if (visit.name !== "flow") state.search = visit.name === "events" ? (visit.query.q ?? "") : "";
 
   const samePage = visit.page === left?.page;

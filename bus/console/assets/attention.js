@@ -1,12 +1,12 @@
 import { to } from "./format.js";
 import { html } from "./html.js";
-import { problem } from "./labels.js";
+import { describeProblem } from "./labels.js";
 import { Badge, ErrorText, ModuleLink } from "./parts.js";
 import { Folded } from "./steady.js";
 
 // Each problem of these clients, the grave ones first.
 export function problemsOf(clients) {
-  const rows = clients.flatMap((client) => client.problems.map((name) => ({ name, client, ...problem(name, client) })));
+  const rows = clients.flatMap((client) => client.problems.map((name) => ({ name, client, ...describeProblem(name, client) })));
   return rows.sort((a, b) => (b.tone === "bad") - (a.tone === "bad"));
 }
 

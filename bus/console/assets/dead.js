@@ -19,7 +19,7 @@ const None = ({ title }) => html`<${Empty} title=${title}>An event lands here wh
 function DeadLetters({ status, query, typed = "", data, type, memory, remember, change }) {
   const { client, q, cause, after } = query;
   if (!client) return html`<${None} title="No dead letters" />`;
-  const shared = { change: status.allowChanges && change, memory, remember };
+  const shared = { change, memory, remember };
   const title = `${cause ? "Letters of this cause" : "Letters"}, oldest first`;
   return html`
     <div class="bar">

@@ -1,7 +1,7 @@
 import { LetterActions, WaitingActions } from "./buttons.js";
 import { duration, instant, plural, toModule } from "./format.js";
 import { html } from "./html.js";
-import { state } from "./labels.js";
+import { describeState } from "./labels.js";
 import { outcomeDetails, presentError } from "./outcome.js";
 import { Badge, ErrorText, Stack, Time } from "./parts.js";
 
@@ -18,15 +18,16 @@ export function Delivery({ event, delivery, place, now, change }) {
   const last = attempts.at(-1);
   const error = presentError(delivery);
   const details = outcomeDetails(event, delivery, now);
-  const summary = (delivery.state === "handled" && last?.outcome === "handled" && took(last)) || state(delivery.state).explanation;
+  const state = describeState(delivery.state);
+  const handledIn = delivery.state === "handled" && last?.outcome === "handled" && took(last);
   const Remedies = change && remedies.get(delivery.state);
   const between = (from, to) => ({ left: `${place(from)}%`, width: `${place(to) - place(from)}%` });
   return html`
     <div class="row">
       <span class="label">
         <strong><a href=${toModule(client)}>${client}</a></strong>
-        <${Badge} ...${state(delivery.state)} />
-        <span class="muted">${details.length > 0 ? details : summary}</span>
+        <${Badge} ...${state} />
+        <span class="muted">${details.length > 0 ? details : handledIn || state.explanation}</span>
       </span>
       ${Remedies && html`<${Remedies} body=${{ client, ids: [event.id] }} count=${1} change=${change} />`}
       <span class="track">

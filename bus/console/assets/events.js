@@ -1,7 +1,7 @@
 import { get } from "./api.js";
 import { toFlow } from "./format.js";
 import { html } from "./html.js";
-import { state } from "./labels.js";
+import { describeState } from "./labels.js";
 import { outcomeDetails, presentError } from "./outcome.js";
 import { Badge, Covered, Empty, ErrorText, Key, Time } from "./parts.js";
 import { Steady } from "./steady.js";
@@ -55,7 +55,7 @@ function Row({ event, gone, now }) {
     </tr>`;
 }
 
-function Outcome({ client, state: name }) {
-  const { tone, label, explanation } = state(name);
-  return html`<${Badge} tone=${tone} explanation=${explanation} label=${name === "handled" ? `${client} ✓` : `${client}: ${label}`} />`;
+function Outcome({ client, state }) {
+  const { tone, label, explanation } = describeState(state);
+  return html`<${Badge} tone=${tone} explanation=${explanation} label=${state === "handled" ? `${client} ✓` : `${client}: ${label}`} />`;
 }

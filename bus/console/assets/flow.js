@@ -15,7 +15,8 @@ function rows(events) {
   const left = new Set(events.toSorted((a, b) => instant(a.publishedAt) - instant(b.publishedAt)));
   const all = [];
   function visit(event, depth) {
-    if (!left.delete(event)) return;
+    if (!left.has(event)) return;
+    left.delete(event);
     all.push({ event, depth });
     const effects = [...left].filter((e) => e.cause === event.id);
     for (const delivery of event.deliveries) {
@@ -52,7 +53,7 @@ function Flow({ status, query, data, change }) {
       <ol class="tree">${tree.map(({ event, delivery, depth }) => html`
         <li key="${event.id} ${delivery?.client}" style=${{ "--depth": Math.min(depth, maxIndent) }} class=${!delivery && event === chosen ? "chosen" : ""}>
           ${delivery
-            ? html`<${Delivery} event=${event} delivery=${delivery} place=${place} now=${status.time} change=${status.allowChanges && change} />`
+            ? html`<${Delivery} event=${event} delivery=${delivery} place=${place} now=${status.time} change=${change} />`
             : html`<${Publication} event=${event} place=${place} chosen=${event === chosen} />`}
         </li>`)}
       </ol>

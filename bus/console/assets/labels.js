@@ -15,7 +15,7 @@ const problems = new Map(Object.entries({
 // A tab that stays open through an upgrade can meet a problem or a state that is new to it.
 const unfamiliar = "This page is older than the app, and cannot explain this. Reload it.";
 
-export function problem(name, client) {
+export function describeProblem(name, client) {
   const [tone, label, explain] = problems.get(name) ?? ["warn", name, () => unfamiliar];
   return { tone, label, explanation: explain(client) };
 }
@@ -27,7 +27,7 @@ const elsewhere = { tone: "plain", label: "runs elsewhere", explanation: "It doe
 // All that can be said of a client's health, the gravest first.
 export function conditions(client) {
   if (client.off) return [off];
-  const found = client.problems.map((name) => problem(name, client));
+  const found = client.problems.map((name) => describeProblem(name, client));
   // An orphan may run nowhere at all.
   if (client.elsewhere && !client.problems.includes("orphaned")) found.push(elsewhere);
   return found.length > 0 ? found : [ok];
@@ -49,7 +49,7 @@ const states = new Map(Object.entries({
   unseen: ["plain", "unknown", "It is neither queued nor dead, and the history does not hold its end."],
 }));
 
-export function state(name) {
+export function describeState(name) {
   const [tone, label, explanation] = states.get(name) ?? ["plain", name, unfamiliar];
   return { tone, label, explanation };
 }

@@ -18,7 +18,7 @@ function Module({ status, query, memory, remember, change }) {
     <section class="card" id="module">
       <div class="heading">
         <h2 class="title"><span class="muted">Module</span> ${client.name}</h2>
-        ${status.allowChanges && html`<${Pause} client=${client} change=${change} />`}
+        ${change && html`<${Pause} client=${client} change=${change} />`}
         <span class="conditions">${health.map((condition) => html`<${Badge} ...${condition} />`)}</span>
       </div>
       <dl class="figures">${figures.map((kind) => {

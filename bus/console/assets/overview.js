@@ -27,7 +27,7 @@ function Overview({ status, memory, remember, change }) {
           <th class="module-name">Module</th><th>State</th>
           ${figures.map(({ name, wide }) => html`<th class="number ${wide ? "wide" : ""}">${name}</th>`)}
         </tr></thead>
-        <tbody>${clients.map((client) => html`<${Row} key=${client.name} client=${client} change=${status.allowChanges && change} />`)}</tbody>
+        <tbody>${clients.map((client) => html`<${Row} key=${client.name} client=${client} change=${change} />`)}</tbody>
       </table>
       <p class="caption">${figuresNote}</p>
     </section>

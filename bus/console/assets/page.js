@@ -8,12 +8,13 @@ import { Time } from "./parts.js";
 export function Page({ status, statusError, viewError, loading, visit, shown, search, changes, controls }) {
   const { view: { View }, query, data, memory } = shown;
   const error = statusError ?? viewError;
+  const change = status?.allowChanges && controls.change; // a view without it draws no buttons
   return html`
     <${Header} status=${status} tab=${visit.view.tab ?? visit.name} search=${search} type=${controls.type} />
     <main tabindex="-1" class=${error ? "stale" : ""} aria-busy=${!error && (loading || !status)}>
       <h1>${visit.title}</h1>
       ${status && visit.name === "events" && html`<${Matches} status=${status} search=${search} />`}
-      ${status && data && html`<${View} key=${shown.page} status=${status} query=${query} data=${data} memory=${memory} typed=${visit.query.q} ...${controls} />`}
+      ${status && data && html`<${View} key=${shown.page} status=${status} query=${query} data=${data} memory=${memory} typed=${visit.query.q} ...${controls} change=${change} />`}
     </main>
     <div class="notices">
       <div role="status">${changes.notice && html`<${Notice} ...${changes.notice} dismiss=${() => changes.dismiss(changes.notice)} />`}</div>

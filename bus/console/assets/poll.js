@@ -12,19 +12,19 @@ export class Poll {
   }
 
   // Gives up the read under way, so that the store stops working on it too.
-  stop() {
+  #stop() {
     clearTimeout(this.#timer);
     this.#reading?.abort();
   }
 
   after(ms) {
-    this.stop();
+    this.#stop();
     this.#timer = setTimeout(() => this.now(), ms);
   }
 
   async now() {
     const { read, deliver, pauseMs } = this.#options;
-    this.stop();
+    this.#stop();
     this.#reading = new AbortController();
     const { signal } = this.#reading;
     const began = performance.now();

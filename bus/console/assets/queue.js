@@ -31,7 +31,7 @@ export function Selectable({ title, client, events, keyOf, listKey, Actions, cha
   const { selected = new Set() } = memory;
   const chosen = events.filter((e) => selected.has(keyOf(e)));
   const select = (some) => remember({ selected: new Set(some.map(keyOf)) });
-  const toggle = (event) => select(events.filter((e) => (e === event) !== chosen.includes(e)));
+  const toggle = (event) => select(chosen.includes(event) ? chosen.filter((e) => e !== event) : [...chosen, event]);
   // An ID stands for every event that has it, and bus.WithID can give one to several.
   const actionsOn = (some) => {
     const ids = [...new Set(some.map((e) => e.id))];

@@ -22,12 +22,12 @@ function Waiting({ status, query, data, memory, remember, change }) {
   return html`
     <div class="bar">
       <${ModuleChips} view="waiting" status=${status} client=${client} />
-      ${status.allowChanges
+      ${change
         ? html`<${Action} kind="retry-all" disabled=${total === 0} run=${() => change("retry", { client, all: true }, total)}>Retry all now<//>`
         : html`<${ReadOnly} />`}
     </div>
     <${Selectable} title="Waiting for another attempt" client=${client} events=${data.events} keyOf=${(e) => `${e.id} ${e.publishedAt}`}
-      listKey=${query.after} Actions=${WaitingActions} change=${status.allowChanges && change} memory=${memory} remember=${remember}>
+      listKey=${query.after} Actions=${WaitingActions} change=${change} memory=${memory} remember=${remember}>
       ${(event, gone) => describe(event, gone, status.time)}
     <//>
     ${total === 0 && data.events.length === 0 && html`<${None} title="${client} has no waiting events" />`}
