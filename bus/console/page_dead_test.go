@@ -50,6 +50,21 @@ func TestPageActsOnACauseAFilterASelectionOrAll(t *testing.T) {
 	assert.Equal(t, 92, r.status("mail").Dead, "the letter that died during the question stays")
 }
 
+func TestPageKeepsAFilterThatHasNoAnswerAndActsOnlyOnceItHas(t *testing.T) {
+	t.Parallel()
+	page, gateway := rigWithTwoCauses(t, 3).openThroughGateway("dead")
+	page.Click("#filter")
+	gateway.intercept("causes", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "restarting", http.StatusBadGateway) })
+	page.Type("i")
+	page.WaitForText("#stale", "keeps trying")
+	assert.Equal(t, 6, page.Count("#causes button[aria-disabled=true]"), "they would take letters that the filter leaves out")
+
+	gateway.intercept("causes", nil)
+	page.Type("nk")
+	page.Click("#causes .heading .redrive")
+	page.WaitForText("[role=status]", "Redrove 3 dead letters of mail.")
+}
+
 func TestPageSaysWhatBecameOfAChange(t *testing.T) {
 	t.Parallel()
 	r := rigWithTwoCauses(t, 3)

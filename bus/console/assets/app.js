@@ -60,7 +60,8 @@ function showView({ data, error }) {
   state.visit.data = data ?? state.visit.data;
   state.viewError = error;
   state.loading = false;
-  state.shown = state.visit;
+  // After an error the visit before stays on show, and with it a filter that is being typed in.
+  if (state.visit.data) state.shown = state.visit;
   draw();
 }
 

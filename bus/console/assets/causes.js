@@ -6,11 +6,12 @@ import { ReadOnly } from "./queue.js";
 import { Folded } from "./steady.js";
 
 // A module's dead letters, grouped by topic and error. Each action carries the position
-// and the count that are on show, so it takes no letter that died since.
-export function Causes({ query, causes, change, memory, remember }) {
+// and the count that are on show, so it takes no letter that died since. While filtering, the
+// causes are still those of the filter before, so their buttons are disabled.
+export function Causes({ query, causes, filtering, change, memory, remember }) {
   const { client, q } = query;
   const actionsOn = (n, cause, suffix) => html`
-    <${LetterActions} body=${{ client, all: true, cause, q, upTo: causes.upTo, count: n }} count=${n} suffix=${suffix} change=${change} />`;
+    <${LetterActions} body=${{ client, all: true, cause, q, upTo: causes.upTo, count: n }} count=${filtering ? 0 : n} suffix=${suffix} change=${change} />`;
   return html`
     <section class="card" id="causes">
       <div class="heading">

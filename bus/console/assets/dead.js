@@ -20,6 +20,7 @@ function DeadLetters({ status, query, typed = "", data, type, memory, remember, 
   const { client, q, cause, after } = query;
   if (!client) return html`<${None} title="No dead letters" />`;
   const shared = { change, memory, remember };
+  const filtering = typed !== (q ?? "");
   const title = `${cause ? "Letters of this cause" : "Letters"}, oldest first`;
   return html`
     <div class="bar">
@@ -28,7 +29,7 @@ function DeadLetters({ status, query, typed = "", data, type, memory, remember, 
         autocomplete="off" spellcheck=${false} value=${typed} onInput=${(e) => type(to("dead", { client, q: e.target.value }))} />
     </div>
     <${Covered} ...${data.causes} />
-    <${Causes} query=${query} causes=${data.causes} ...${shared} />
+    <${Causes} query=${query} causes=${data.causes} filtering=${filtering} ...${shared} />
     <${Selectable} title=${title} client=${client} events=${data.letters} keyOf=${(l) => `${l.id} ${l.diedAt}`} listKey="${q} ${cause} ${after}" Actions=${LetterActions} ...${shared}>
       ${describe}
     <//>
