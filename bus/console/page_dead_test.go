@@ -65,6 +65,18 @@ func TestPageKeepsAFilterThatHasNoAnswerAndActsOnlyOnceItHas(t *testing.T) {
 	page.WaitForText("[role=status]", "Redrove 3 dead letters of mail.")
 }
 
+func TestPageDropsItsQuestionOnBack(t *testing.T) {
+	t.Parallel()
+	page, gateway := rigWithTwoCauses(t, 1).openThroughGateway("")
+	page.Click(".attention .why > span a")
+	page.Click("#causes .heading .discard")
+	page.WaitForText("dialog[open]", "Discard 2 dead letters of mail?")
+	page.Back()
+	page.WaitForText("#clients", "mail")
+	waitForCount(page, "dialog", 0)
+	assert.Zero(t, gateway.count("discard"))
+}
+
 func TestPageSaysWhatBecameOfAChange(t *testing.T) {
 	t.Parallel()
 	r := rigWithTwoCauses(t, 3)

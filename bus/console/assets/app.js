@@ -128,7 +128,10 @@ const controls = {
 };
 
 history.scrollRestoration = "manual";
-addEventListener("hashchange", () => navigate());
+addEventListener("hashchange", () => {
+  changes.question?.answer(false); // it is about the page that was left
+  navigate();
+});
 addEventListener("keydown", (e) => {
   if (e.key !== "/" || e.target.matches("input:not([type=checkbox])")) return;
   e.preventDefault();
