@@ -54,7 +54,13 @@ func TestReadOnlyPageLeadsThroughALargeApp(t *testing.T) {
 	page.WaitForText("#subscribes li", "fraud-createdfrom fraud")
 	assert.Subset(t, page.Texts(".canvas .name"), []string{"fraud", "fraud-created", "email", "email-changed"})
 	page.Click(".attention .why a")
-	page.WaitForText(".cause", "550")
+	page.Click(".cause summary")
+	page.WaitForText(".cause [open]", "550")
+	browsertest.Eval[bool](page, `(e => { // what a drag across the text does, which page.Drag does not select
+		getSelection().selectAllChildren(e);
+		return e.dispatchEvent(new MouseEvent("click", {detail: 1, bubbles: true, cancelable: true}));
+	})(document.querySelector(".cause code"))`)
+	assert.Equal(t, 1, page.Count(".cause [open]"), "selecting an error leaves it open")
 	assert.Zero(t, page.Count("main :is(button, [type=checkbox])"))
 }
 
@@ -132,6 +138,7 @@ func TestPageFitsAPhone(t *testing.T) {
 	visit("module?name=email", "#module")
 	visit("topic?name=fraud-created", "#topic")
 	visit("dead", ".selectable .item")
+	assert.Greater(t, browsertest.Eval[int](page, `document.querySelector(".cause code").clientHeight`), 100, "a cause shows enough of its error to tell it from others")
 	visit("events?q=fraud-created", "#events")
 	key, text := page.Box("#events .key"), page.Box("#events .key bdi")
 	assert.Greater(t, key.Right-key.Left, 300.0)

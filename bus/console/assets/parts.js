@@ -28,11 +28,17 @@ export const Key = ({ children }) => html`<code class="key" title=${children}><b
 // An error of up to this many characters fills two lines of a phone.
 const shortError = 72;
 
+// Selecting an error's text to copy it ends in a click, which must not close it.
+function keepWhileSelecting(e) {
+  const selection = getSelection();
+  if (e.detail > 0 && !selection.isCollapsed && e.currentTarget.contains(selection.anchorNode)) e.preventDefault();
+}
+
 // A long error shows its first lines, and opens.
 export function ErrorText({ error }) {
   if (!error) return null;
   if (error.length <= shortError && !error.includes("\n")) return html`<code class="error">${error}</code>`;
-  return html`<details class="error"><summary><code>${error}</code></summary></details>`;
+  return html`<details class="error"><summary onClick=${keepWhileSelecting}><code>${error}</code></summary></details>`;
 }
 
 // A block that may scroll must be reachable by keyboard.
