@@ -33,9 +33,11 @@ func TestPageKeepsControlsUnderThePointer(t *testing.T) {
 		page.WaitForText("h2", "Nothing needs attention")
 	})
 	staysPut("[data-client=mail] button", func() {
+		clicked := time.Now()
 		page.Click("[data-client=mail] .pause")
 		page.WaitForText(".attention", "paused")
 		page.Wait(`!document.querySelector("button[aria-busy=true]")`)
+		assert.Greater(t, time.Since(clicked), 900*time.Millisecond, "a slow double click must not reach Resume")
 		page.ClickAgain()
 	})
 	assert.Equal(t, 1, gateway.count("pause"))

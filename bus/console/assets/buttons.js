@@ -1,8 +1,11 @@
 import { Component } from "../third_party/preact.module.js";
 import { html } from "./html.js";
+import { sleep } from "./poll.js";
 
 // A button stays pending at least this long, so that two quick taps act once.
 const minPendingMs = 500;
+// Pause turns into Resume, so it waits longer: a click too late to count as a double click would undo the first.
+const minPausePendingMs = 1000;
 
 // A button that is pending until its run ends. It is never disabled outright, which would drop the focus.
 export class Action extends Component {
@@ -15,8 +18,9 @@ export class Action extends Component {
 
   #press = async (e) => {
     if (this.#pending || this.props.disabled || e.detail > 1) return;
+    const { run, pendingMs = minPendingMs } = this.props;
     this.#setPending(true);
-    await Promise.all([this.props.run(), new Promise((resolve) => setTimeout(resolve, minPendingMs))]);
+    await Promise.all([run(), sleep(pendingMs)]);
     this.#setPending(false);
   };
 
@@ -36,7 +40,8 @@ export function Pause({ client, change }) {
   const [action, text] = paused ? ["resume", "Resume"] : ["pause", "Pause"];
   const receives = paused || client.subscribes.length > 0 || client.publishes.length === 0;
   return receives && html`
-    <${Action} kind="${action} ${paused ? "primary" : ""}" label="${text} ${client.name}" run=${() => change(action, { client: client.name })}>${text}<//>`;
+    <${Action} kind="${action} ${paused ? "primary" : ""}" label="${text} ${client.name}"
+      pendingMs=${minPausePendingMs} run=${() => change(action, { client: client.name })}>${text}<//>`;
 }
 
 // Two buttons for some events: body names them to the API, and count says how many they are.

@@ -1,5 +1,6 @@
 import { post } from "./api.js";
 import { count, plural } from "./format.js";
+import { sleep } from "./poll.js";
 
 const noticeMs = 6000; // how long good news shows; bad news stays until it is dismissed
 const slowMs = 5000; // when to say that a change has no answer yet
@@ -41,7 +42,7 @@ export class Changes {
     const notice = await post(name, body).then((answer) => succeeded(change, answer.count), (error) => failed(change, error));
     clearTimeout(slow);
     this.#tell(notice);
-    await Promise.race([this.#page.refresh(), new Promise((resolve) => setTimeout(resolve, refreshWaitMs))]);
+    await Promise.race([this.#page.refresh(), sleep(refreshWaitMs)]);
   }
 
   dismiss(notice) {

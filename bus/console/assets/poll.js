@@ -1,3 +1,5 @@
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
 // Poll reads something again and again, one request at a time. It rests while the
 // tab is hidden, and after an error that another request would only repeat.
 export class Poll {
