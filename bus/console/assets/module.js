@@ -12,7 +12,7 @@ export const module = { title: "Module", tab: "", View: Module };
 function Module({ status, query, memory, remember, change }) {
   const { clients } = status;
   const client = clients.find((c) => c.name === query.name);
-  if (!client) return html`<${Empty} title="No module is named “${query.name}”">Search for part of its name, or find it on the overview.<//>`;
+  if (!client) return html`<${Empty} title="No module is named “${query.name ?? ""}”">Search for part of its name, or find it on the overview.<//>`;
   const health = conditions(client);
   return html`
     <section class="card" id="module">

@@ -11,7 +11,7 @@ export const topic = { title: "Topic", tab: "", load: (query, signal) => get("to
 
 function Topic({ status, query, data, memory }) {
   const topic = data.topics.find((t) => t.name === query.name) ?? data.topics.find((t) => t.formerNames.includes(query.name));
-  if (!topic) return html`<${Empty} title="No module declares the topic “${query.name}”">Search for part of its name, or for its events.<//>`;
+  if (!topic) return html`<${Empty} title="No module declares the topic “${query.name ?? ""}”">Search for part of its name, or for its events.<//>`;
   const { name, formerNames, upgrades } = topic;
   const newer = data.topics.filter((t) => t.upgrades === name).map((t) => t.name);
   return html`
