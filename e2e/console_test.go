@@ -39,7 +39,7 @@ func TestOperatorFindsAndRedrivesAnEmailInTheBrowser(t *testing.T) {
 
 	page.Click("#search")
 	page.Type("placed 1")
-	page.Wait(`document.querySelectorAll("#events tbody tr").length === 1`)
+	page.Wait(`document.querySelectorAll("main[aria-busy=false] #events tbody tr").length === 1`) // the answer to the whole search, not to a part
 	page.WaitForText("#events .badge.bad", "notification: dead letter")
 	page.Click("#events a")
 	page.WaitForText(".flow .error", mail.Addr)

@@ -33,7 +33,7 @@ func TestPageFindsAndMendsAnOrderByKeyboard(t *testing.T) {
 
 	page.Type("/\b") // unlike a keyboard, chromedp types even a key whose default was prevented
 	page.Type("shipped #93")
-	page.Wait(`document.querySelectorAll("#events tbody tr").length === 1`)
+	waitForCount(page, "main[aria-busy=false] #events tbody tr", 1) // the answer to the whole search, not to a part
 	page.WaitForText("#events code", markup)
 	page.Type("\t\r")
 	page.WaitForText(".flow .error", "smtp is down: mugshop/93 "+markup)
