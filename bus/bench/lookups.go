@@ -21,6 +21,9 @@ const (
 	indexCost          = 1.05
 )
 
+// indexPause lets the index take in the end of the burst, which a lookup would otherwise read event by event.
+const indexPause = 2 * time.Second
+
 // lookups measures what the console costs a durable bus, and how fast it finds one event among a million.
 func lookups(ctx context.Context, r *run) (*table, error) {
 	retained := r.count(1_000_000)
@@ -83,6 +86,8 @@ func measureLookups(ctx context.Context, r *run, bare, watched *smallApp, retain
 	if err != nil {
 		return nil, err
 	}
+
+	time.Sleep(r.duration(indexPause))
 
 	lookUp := func(name, route string) trial {
 		return trial{name, func() (float64, error) {

@@ -46,8 +46,11 @@ func (s search) terms(text string) (all [][]driver.Term) {
 		alternatives = append(alternatives, driver.KeyTerm(word), driver.ByLastWord.Of(&driver.Event{Key: word}))
 		all = append(all, slices.Compact(alternatives))
 	}
-	if whole := driver.KeyTerm(strings.TrimSpace(text)); whole != driver.KeyTerm(s[0]) {
-		all = append(all, []driver.Term{whole}) // a key may have spaces and punctuation
+	// A key may have spaces and punctuation. If that is only around a single word, as in #93, the word finds it.
+	whole := driver.KeyTerm(strings.TrimSpace(text))
+	first := driver.KeyTerm(s[0])
+	if whole != first && (len(s) > 1 || first.Kind != driver.ByLastWord) {
+		all = append(all, []driver.Term{whole})
 	}
 	return all
 }
