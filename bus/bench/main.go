@@ -23,7 +23,7 @@ type flags struct {
 	Sections   []string       `short:"s" enum:"${sections}" default:"${sections}" help:"Sections to run (default: all of ${sections})."`
 	Rows       *regexp.Regexp `short:"r" placeholder:"REGEXP" help:"Run only the rows whose title matches."`
 	Peers      *regexp.Regexp `short:"p" placeholder:"REGEXP" help:"Run only the systems whose name matches."`
-	Rounds     int            `short:"n" help:"Rounds for each figure (default: 3 to 7, by section)."`
+	Rounds     int            `short:"n" help:"Rounds for each figure (default: 3 to 31, by section)."`
 	Scale      float64        `default:"1" help:"Multiply every size and duration by this."`
 	CPUProfile string         `name:"cpuprofile" placeholder:"FILE" help:"Write a CPU profile of the whole run."`
 	Write      bool           `help:"Rewrite these sections' tables, and the chart, in the page."`
@@ -69,7 +69,7 @@ func sections() []section {
 		{"jetstream", 3, jetStream},
 		{"replicas", 3, replicas},
 		{"timers", 5, pendingTimers},
-		{"lookups", 7, lookups},
+		{"lookups", 31, lookups},
 		{"modules", 3, manyModules},
 		{"shop", 3, shop},
 	}
