@@ -33,13 +33,19 @@ func lookups(ctx context.Context, r *run) (*table, error) {
 		if !r.wantsPeer(store.name) {
 			continue
 		}
-		var took map[string]sample
+		var speeds, took map[string]sample
 		err := store.use(ctx, func(bare *smallApp) error {
 			return store.use(ctx, func(watched *smallApp) (err error) {
-				took, err = measureLookups(ctx, r, bare, watched, retained)
+				speeds, err = measureIndexing(ctx, r, bare, watched)
 				return err
 			})
 		})
+		if err == nil {
+			err = store.use(ctx, func(app *smallApp) (err error) {
+				took, err = measureLookups(ctx, r, app, retained)
+				return err
+			})
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", store.name, err)
 		}
@@ -50,33 +56,35 @@ func lookups(ctx context.Context, r *run) (*table, error) {
 			}
 			return number(x) + unit
 		}
-		row := []string{fmt.Sprintf("%v and %v", took["bare"].perSecond(), took["watched"].perSecond()), judge(took["watched"].over(took["bare"]), indexCost, "×")}
+		bare, watched := speeds["bare"], speeds["watched"]
+		row := []string{store.name, fmt.Sprintf("%v and %v", bare.perSecond(), watched.perSecond()), judge(watched.over(bare), indexCost, "×")}
 		for _, by := range []string{"key", "word", "ID", "flow"} {
 			row = append(row, judge(took[by].median(), lookupMilliseconds, ""))
 		}
-		t.add(append([]string{store.name}, row...)...)
+		t.add(row...)
 	}
 	return t, nil
 }
 
-// measureLookups returns nanoseconds for each event, and milliseconds for each kind of lookup.
-func measureLookups(ctx context.Context, r *run, bare, watched *smallApp, retained int) (map[string]sample, error) {
-	api := console.New(watched.bus, console.Options{})
+// measureIndexing returns the nanoseconds for each event, without the console and with it.
+func measureIndexing(ctx context.Context, r *run, bare, watched *smallApp) (map[string]sample, error) {
+	console.New(watched.bus, console.Options{})
 	publishing := func(name string, a *smallApp) trial {
 		publish := func(n int) error { return a.publisher.Publish(ctx, nthOrder(n)) }
 		return trial{name, func() (float64, error) { return a.repeat(ctx, r.duration(2*durableTurn), publish, 1) }}
 	}
-	speeds, err := r.inTurns(publishing("bare", bare), publishing("watched", watched))
-	if err != nil {
-		return nil, err
-	}
+	return r.inTurns(publishing("bare", bare), publishing("watched", watched))
+}
 
-	const firstNumber = 10_000_000 // no key that was published above ends in it
-	err = watched.fill(ctx, retained, func(ctx context.Context, n int) error {
-		return watched.publisher.Publish(ctx, order{Shop: "shop/" + strconv.Itoa(firstNumber+n)})
+// measureLookups returns the milliseconds for each kind of lookup.
+func measureLookups(ctx context.Context, r *run, app *smallApp, retained int) (map[string]sample, error) {
+	const firstNumber = 10_000_000 // so that no key is part of another
+	api := console.New(app.bus, console.Options{})
+	err := app.fill(ctx, retained, func(ctx context.Context, n int) error {
+		return app.publisher.Publish(ctx, order{Shop: "shop/" + strconv.Itoa(firstNumber+n)})
 	})
 	if err == nil {
-		err = watched.bus.Flush(ctx)
+		err = app.bus.Flush(ctx)
 	}
 	if err != nil {
 		return nil, err
@@ -99,13 +107,8 @@ func measureLookups(ctx context.Context, r *run, bare, watched *smallApp, retain
 			return milliseconds(time.Since(began)), err
 		}}
 	}
-	took, err := r.inTurns(lookUp("key", "events?q=shop/"+word), lookUp("word", "events?q=%23"+word),
+	return r.inTurns(lookUp("key", "events?q=shop/"+word), lookUp("word", "events?q=%23"+word),
 		lookUp("ID", "events?q="+first.ID), lookUp("flow", "flow?id="+first.Flow))
-	if err != nil {
-		return nil, err
-	}
-	took["bare"], took["watched"] = speeds["bare"], speeds["watched"]
-	return took, nil
 }
 
 // awaitIndexed asks until the event is found and the whole store is searched.
