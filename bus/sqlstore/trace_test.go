@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"os"
 	"slices"
 	"strconv"
 	"testing"
@@ -133,30 +132,21 @@ func TestHealthyDeliveriesLeaveNoRecordAndTheOthersGoWithTheirEvents(t *testing.
 	})
 }
 
-// The fixture is described at TestFormat1StillOpens.
 func TestWhatFormat1SettledIsUnknown(t *testing.T) {
-	t.Parallel()
-	for name, empty := range map[string]func(testing.TB) *sql.DB{"sqlite": testenv.SQLite, "postgres": testenv.Postgres} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			dump, err := os.ReadFile("testdata/format1." + name + ".sql")
-			require.NoError(t, err)
-			db := empty(t)
-			execute(t, db, string(dump))
-			p := bootWith(t, db, sqlstore.Options{Retention: 200 * 365 * 24 * time.Hour})
-			p.listen("c", "a")
-			require.Equal(t, []driver.State{driver.Unknown, driver.Unknown, driver.Dead, driver.Retrying, driver.Waiting, driver.Waiting}, p.states("k"))
+	onFormat1(t, func(t *testing.T, db *sql.DB) {
+		p := bootWith(t, db, sqlstore.Options{Retention: 200 * 365 * 24 * time.Hour})
+		p.listen("c", "a")
+		require.Equal(t, []driver.State{driver.Unknown, driver.Unknown, driver.Dead, driver.Retrying, driver.Waiting, driver.Waiting}, p.states("k"))
 
-			_, err = p.RedriveAll(p.ctx, "c")
-			require.NoError(t, err)
-			require.NoError(t, p.Resume(p.ctx, "c"))
-			p.start().publish("a", "new")
-			p.flush()
-			states := p.states("k")
-			require.Equal(t, []driver.State{driver.Unknown, driver.Unknown, driver.Handled}, states[:3])
-			require.Equal(t, driver.Handled, states[6])
-		})
-	}
+		_, err := p.RedriveAll(p.ctx, "c")
+		require.NoError(t, err)
+		require.NoError(t, p.Resume(p.ctx, "c"))
+		p.start().publish("a", "new")
+		p.flush()
+		states := p.states("k")
+		require.Equal(t, []driver.State{driver.Unknown, driver.Unknown, driver.Handled}, states[:3])
+		require.Equal(t, driver.Handled, states[6])
+	})
 }
 
 func TestProcessOfFormat1ThatComesBackMakesItsTimeUnknown(t *testing.T) {
