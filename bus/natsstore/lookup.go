@@ -47,45 +47,69 @@ type candidate struct {
 	index *index
 }
 
-func (s *store) Lookup(ctx context.Context, term driver.Term, limit int) (found driver.Found, err error) {
-	var candidates []candidate
-	x, deadline := s.indexes, time.Now().Add(indexingTime)
-	err = x.using.Do(ctx, func() error {
-		for _, each := range []*index{&x.letters, &x.events} {
-			complete, err := each.update(ctx, s, deadline)
-			if err != nil {
-				return err
-			}
-			found.Unsearched = found.Unsearched || !complete
-		}
-		candidates = x.find(term)
-		return nil
-	})
+func (s *store) Lookup(ctx context.Context, term driver.Term, limit int) (driver.Found, error) {
+	found, pruned, err := s.lookUpOnce(ctx, term, limit)
+	if pruned && err == nil { // its dead letter or a copy may stand in for that event now
+		found, _, err = s.lookUpOnce(ctx, term, limit)
+	}
+	return found, err
+}
+
+// lookUpOnce also reports whether an event was pruned after the index had named it.
+func (s *store) lookUpOnce(ctx context.Context, term driver.Term, limit int) (found driver.Found, pruned bool, err error) {
+	candidates, complete, err := s.findCandidates(ctx, term)
 	if err != nil {
-		return driver.Found{}, err
+		return found, false, err
 	}
-	if term.Kind != driver.ByFlow {
-		slices.Reverse(candidates)
-	}
+	found.Unsearched = !complete
 
 	seen := map[driver.ID]bool{}
-	for page := range slices.Chunk(candidates, maxParallel) {
-		events, err := inParallel(ctx, page, func(ctx context.Context, c candidate) (driver.Retained, error) { return s.readCandidate(ctx, c, term) })
+	for pageSize := firstPageSize; len(candidates) > 0; {
+		page := candidates[:min(pageSize, len(candidates))]
+		candidates = candidates[len(page):]
+		messages, err := inParallel(ctx, page, func(ctx context.Context, c candidate) (*storedMessage, error) {
+			return s.server.get(ctx, c.index.stream, query{Seq: c.seq})
+		})
 		if err != nil {
-			return driver.Found{}, err
+			return driver.Found{}, false, err
 		}
-		for i, e := range events {
+		pageSize = pageSizeAfter(messages)
+		for i, c := range page {
+			pruned = pruned || messages[i] == nil && !c.isCopy
+			e := c.eventWith(term, messages[i])
 			switch {
-			case e.Event == nil, page[i].isCopy && seen[e.ID]:
+			case e.Event == nil, c.isCopy && seen[e.ID]:
 			case len(found.Events) == limit:
 				found.More = true
-				return found, nil
+				return found, pruned, nil
 			default:
 				found.Events, seen[e.ID] = append(found.Events, e), true
 			}
 		}
 	}
-	return found, nil
+	return found, pruned, nil
+}
+
+// findCandidates returns them in the order of Lookup, and reports whether the indexes have every message.
+func (s *store) findCandidates(ctx context.Context, term driver.Term) (candidates []candidate, complete bool, err error) {
+	x, deadline := s.indexes, time.Now().Add(indexingTime)
+	complete = true
+	err = x.using.Do(ctx, func() error {
+		// The events come first, as a letter is stored before its event is pruned.
+		for _, each := range []*index{&x.events, &x.letters} {
+			hasAll, err := each.update(ctx, s, deadline)
+			if err != nil {
+				return err
+			}
+			complete = complete && hasAll
+		}
+		candidates = x.find(term)
+		return nil
+	})
+	if term.Kind != driver.ByFlow {
+		slices.Reverse(candidates)
+	}
+	return candidates, complete, err
 }
 
 // find returns the candidates, oldest first. A copy counts only if its original is pruned, so it is older than all that are not.
@@ -110,15 +134,14 @@ func (x *indexes) find(term driver.Term) []candidate {
 	return append(copies, originals...)
 }
 
-// readCandidate returns no event unless the message is there and has the term.
-func (s *store) readCandidate(ctx context.Context, c candidate, term driver.Term) (driver.Retained, error) {
-	m, err := s.server.get(ctx, c.index.stream, query{Seq: c.seq})
+// eventWith returns no event unless the candidate's message is there and has the term.
+func (c candidate) eventWith(term driver.Term, m *storedMessage) driver.Retained {
 	if m == nil {
-		return driver.Retained{}, err
+		return driver.Retained{}
 	}
 	e := driver.Retained{Event: c.index.eventIn(m)}
 	if e.Event == nil || !term.Matches(e.Event) {
-		return driver.Retained{}, nil
+		return driver.Retained{}
 	}
 	if term.Kind != driver.ByID {
 		e.Data = nil // a page of payloads could be large
@@ -126,5 +149,5 @@ func (s *store) readCandidate(ctx context.Context, c candidate, term driver.Term
 	if isEventStream(c.index.stream) {
 		e.Position = int64(m.Seq)
 	}
-	return e, nil
+	return e
 }

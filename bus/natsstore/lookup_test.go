@@ -56,8 +56,11 @@ func TestALookupReadsEachEventOnlyOnce(t *testing.T) {
 func TestALookupThatRunsOutOfTimeSaysSoAndGoesOnLater(t *testing.T) {
 	t.Parallel()
 	url := natstest.New(t).URL()
-	newProcess(t, url, natsstore.Options{}).publishKeys("x")
+	publisher := newProcess(t, url, natsstore.Options{})
 	p := newProcess(t, url, natsstore.Options{}) // it is not started, so only the lookup makes requests
+	publisher.publishKeys("indexed")
+	require.Len(t, p.lookUp("indexed"), 1)
+	publisher.publishKeys("x")
 	p.cable.onWrite(func(sent []byte) {
 		if bytes.Contains(sent, []byte("$JS.API.")) {
 			time.Sleep(1100 * time.Millisecond)

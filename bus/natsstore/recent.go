@@ -17,13 +17,13 @@ func (s *store) Recent(ctx context.Context, limit int) (driver.Found, error) {
 		return driver.Found{}, err
 	}
 	var events []driver.Retained
-	first, size := max(state.FirstSeq, 1), 0
+	first, size, pageSize := max(state.FirstSeq, 1), 0, firstPageSize
 	for next := state.LastSeq; len(events) <= limit && next >= first; {
 		if size >= recentBytes {
 			return driver.Found{Events: events, More: true}, nil
 		}
 		var page []uint64
-		for ; next >= first && len(page) < maxParallel; next-- {
+		for ; next >= first && len(page) < pageSize; next-- {
 			page = append(page, next)
 		}
 		messages, err := inParallel(ctx, page, func(ctx context.Context, seq uint64) (*storedMessage, error) {
@@ -32,6 +32,7 @@ func (s *store) Recent(ctx context.Context, limit int) (driver.Found, error) {
 		if err != nil {
 			return driver.Found{}, err
 		}
+		pageSize = pageSizeAfter(messages)
 		before := len(events)
 		for _, m := range messages {
 			if m != nil && !s.layout.isRedrive(m.Subject) {
@@ -49,6 +50,21 @@ func (s *store) Recent(ctx context.Context, limit int) (driver.Found, error) {
 		}
 	}
 	return cutTo(limit, events), nil
+}
+
+// firstPageSize messages are read at once while their size is not known.
+const firstPageSize = batchBytes / maxMessage
+
+// pageSizeAfter returns how many messages to read at once after those. Their replies
+// share the connection, so many large ones would not arrive within requestTimeout.
+func pageSizeAfter(messages []*storedMessage) int {
+	largest := 1
+	for _, m := range messages {
+		if m != nil {
+			largest = max(largest, len(m.Data))
+		}
+	}
+	return min(max(batchBytes/largest, 1), maxParallel)
 }
 
 // lastEventIn returns the span's last event, or else its After. It halves the
