@@ -9,6 +9,7 @@ import (
 
 	"github.com/plugbus/plugbus/bus"
 	"github.com/plugbus/plugbus/bus/internal/driver"
+	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 // rise, so a list that is read to the end is right if it is as long as the store's count.
 type summaries struct {
 	store driver.Admin
-	busy  chan struct{} // a lock for lists, held while the store is read, that a request can give up waiting for
+	using notify.Mutex // guards lists, and is held while the store is read
 	lists map[string]*summaryList
 }
 
@@ -44,30 +45,26 @@ type clientSummaries struct {
 }
 
 func newSummaries(store driver.Admin) *summaries {
-	return &summaries{store: store, busy: make(chan struct{}, 1), lists: map[string]*summaryList{}}
+	return &summaries{store: store, using: notify.NewMutex(), lists: map[string]*summaryList{}}
 }
-
-func (s *summaries) lock(ctx context.Context) error {
-	select {
-	case s.busy <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (s *summaries) unlock() { <-s.busy }
 
 // refresh brings the summaries of one client, or of all, up to date. It leaves out a client without dead letters.
-func (s *summaries) refresh(ctx context.Context, only string) ([]clientSummaries, error) {
+func (s *summaries) refresh(ctx context.Context, only string) (all []clientSummaries, err error) {
 	deadline := time.Now().Add(summaryReadTime)
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 	defer cancel()
-	if err := s.lock(ctx); err != nil {
-		return nil, fmt.Errorf("waiting for an earlier read of the dead letters: %w", err)
+	waitErr := s.using.Do(ctx, func() error {
+		all, err = s.refreshLists(ctx, only, deadline)
+		return nil
+	})
+	if waitErr != nil {
+		return nil, fmt.Errorf("waiting for an earlier read of the dead letters: %w", waitErr)
 	}
-	defer s.unlock()
+	return all, err
+}
 
+// refreshLists needs s.using.
+func (s *summaries) refreshLists(ctx context.Context, only string, deadline time.Time) ([]clientSummaries, error) {
 	// The count must come after this read, or a new letter could make up for a removed one.
 	for client, list := range s.lists {
 		if list.reach == reachedEnd && (only == "" || client == only) {
@@ -158,25 +155,23 @@ func (s *summaries) read(ctx context.Context, list *summaryList, deadline time.T
 	return nil
 }
 
-// peek returns the client's summaries as they are, without asking the store.
-func (s *summaries) peek(ctx context.Context, client string) []letterSummary {
-	if s.lock(ctx) != nil {
-		return nil
-	}
-	defer s.unlock()
-	if list := s.lists[client]; list != nil {
-		return list.letters
-	}
-	return nil
+// peek returns the client's summaries as they are, without asking the store. It returns none if the context ends first.
+func (s *summaries) peek(ctx context.Context, client string) (letters []letterSummary) {
+	s.withList(ctx, client, func(list *summaryList) { letters = list.letters })
+	return letters
 }
 
 // removed notes that this process has removed the letters, which saves looking for them.
 func (s *summaries) removed(ctx context.Context, client string, ids []bus.ID) {
-	if s.lock(ctx) != nil {
-		return
-	}
-	defer s.unlock()
-	if list := s.lists[client]; list != nil {
-		list.remove(ids)
-	}
+	s.withList(ctx, client, func(list *summaryList) { list.remove(ids) })
+}
+
+// withList does nothing if the client has no list, or the context ends first.
+func (s *summaries) withList(ctx context.Context, client string, use func(*summaryList)) {
+	_ = s.using.Do(ctx, func() error {
+		if list := s.lists[client]; list != nil {
+			use(list)
+		}
+		return nil
+	})
 }
