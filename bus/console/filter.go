@@ -3,6 +3,8 @@ package console
 import (
 	"net/http"
 	"strings"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // letterFilter picks dead letters. Listing, counting and changing share it, so that they agree.
@@ -34,7 +36,7 @@ func (f letterFilter) passes(letter letterSummary) bool {
 	}
 	text := strings.ToLower(cause.topic + " " + letter.key + " " + letter.error)
 	for _, word := range f.words {
-		held := strings.Contains(text, word) || len(word) >= minIDPart && strings.Contains(letter.id.String(), word)
+		held := strings.Contains(text, word) || idHolds(driver.ID(letter.id), word)
 		if !held {
 			return false
 		}

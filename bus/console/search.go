@@ -67,7 +67,7 @@ func (s search) rank(e *driver.Event) (whole int, ok bool) {
 		case holdsWhole(key, word) || holdsWhole(topic, word):
 			whole++
 		case strings.Contains(key, word) || strings.Contains(topic, word):
-		case mayBeInID(word) && strings.Contains(e.ID.String(), word):
+		case idHolds(e.ID, word):
 		default:
 			return 0, false
 		}
@@ -75,8 +75,9 @@ func (s search) rank(e *driver.Event) (whole int, ok bool) {
 	return whole, true
 }
 
-func mayBeInID(word string) bool {
-	return len(word) >= minIDPart && strings.Trim(word, "0123456789abcdef-") == ""
+// idHolds reports whether the word is part of the ID. It formats the ID only for a word that could be.
+func idHolds(id driver.ID, word string) bool {
+	return len(word) >= minIDPart && strings.Trim(word, hexDigits+"-") == "" && strings.Contains(id.String(), word)
 }
 
 // holdsWhole reports whether the text holds the word with no letter or digit next to it.
