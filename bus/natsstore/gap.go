@@ -24,7 +24,7 @@ type gaps []gap
 
 // skips reports whether the subscription does not get the message.
 func (all gaps) skips(s subscription, seq uint64) bool {
-	return slices.ContainsFunc(all, func(g gap) bool { return g.appliesTo(s) && g.After < seq && seq <= g.Last })
+	return slices.ContainsFunc(all, func(g gap) bool { return g.appliesTo(s) && g.has(seq) })
 }
 
 // spansAfter returns what the subscription gets beyond the cursor.

@@ -49,7 +49,7 @@ func (s *store) Recent(ctx context.Context, limit int) (driver.Found, error) {
 			return driver.Found{}, err
 		}
 	}
-	return cutTo(limit, events), nil
+	return driver.CutTo(limit, events), nil
 }
 
 // firstPageSize messages are read at once while their size is not known.
@@ -96,9 +96,5 @@ func (s *store) Unreleased(ctx context.Context, limit int) (driver.Found, error)
 			return err
 		}, "RelayHeads", int64(never), limit+1)
 	})
-	return cutTo(limit, events), err
-}
-
-func cutTo(limit int, events []driver.Retained) driver.Found {
-	return driver.Found{Events: events[:min(len(events), limit)], More: len(events) > limit}
+	return driver.CutTo(limit, events), err
 }

@@ -45,7 +45,7 @@ func (s *store) Lookup(ctx context.Context, term driver.Term, limit int) (driver
 func (s *store) find(ctx context.Context, limit int, read func(sqldb.Session) ([]driver.Retained, error)) (found driver.Found, err error) {
 	err = s.DB.Read(ctx, func(tx sqldb.Session) error {
 		events, err := read(tx)
-		found = driver.Found{Events: events[:min(len(events), limit)], More: len(events) > limit}
+		found = driver.CutTo(limit, events)
 		return err
 	})
 	return found, err

@@ -42,6 +42,11 @@ type Found struct {
 	Unsearched bool // a Lookup could not reach every retained event
 }
 
+// CutTo returns the first events, up to the limit. A store reads one more than that, to tell whether there are More.
+func CutTo(limit int, events []Retained) Found {
+	return Found{Events: events[:min(len(events), limit)], More: len(events) > limit}
+}
+
 // Fate is what became of an event at one client.
 type Fate struct {
 	Client string
