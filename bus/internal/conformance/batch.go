@@ -30,8 +30,13 @@ func batches() map[string]func(*journal) {
 			for _, key := range []string{"k", otherKey, thirdKey} {
 				j.queue(topic("a"), key, numbers(0, 1)...)
 			}
-			j.run()
+			if j.fake == nil { // the fake never waits for a batch to fill, so it starts once all is queued
+				j.run()
+			}
 			j.queue(topic("a"), "k", numbers(2, 13)...)
+			if j.fake != nil {
+				j.start()
+			}
 			j.flush()
 			require.Equal(j, []int{6, 6, 6}, j.batchSizes())
 			require.Equal(j, numbers(0, 13), j.rows("k"))
