@@ -17,13 +17,6 @@ func (r *recorder) recordMemo(ctx context.Context, e bus.Event[memo]) error {
 	return r.record(ctx, event{Payload: note{Key: e.Payload.Folder, Text: e.Payload.Words}})
 }
 
-// anotherProcess returns a world with a second bus on the same data.
-func (w *world) anotherProcess() *world {
-	other := *w
-	other.open()
-	return &other
-}
-
 func upgradesAcrossDeploys() map[string]func(*world) {
 	return map[string]func(*world){
 		"QueuedDelayedDeadAndReplayedEventsArriveConverted": func(w *world) {

@@ -196,7 +196,7 @@ func fates() map[string]func(*world) {
 			w.start()
 			w.publishEach("running")
 			receive(w, g.entered)
-			other := w.another()
+			other := w.anotherProcess()
 			require.NoError(w, other.subscribe(other.client("c", bus.ClientOptions{}), "a", g.handle).Unsubscribe(w.ctx))
 			g.open()
 			w.until("it is handled", func() bool { return w.stats("c").Handled == 1 })

@@ -27,13 +27,6 @@ func switchable(limit int, options ...bus.SubscribeOption) *bus.Manifest {
 		bus.Configure(bus.ClientOptions{MaxBacklog: limit}))
 }
 
-// another returns a second process on the same data.
-func (w *world) another() *world {
-	other := *w
-	other.open()
-	return &other
-}
-
 // switchOn registers the module, and leaves the start to the caller.
 func (w *world) switchOn(m *bus.Manifest) *picky {
 	w.Helper()
@@ -145,7 +138,7 @@ func switchedOffOnAStore() map[string]func(*world) {
 		},
 		"ARollingDeployTakesNothingFromReplicasThatHaveItOn": func(w *world) {
 			m := switchable(10)
-			old, off, next := w.another(), w.another(), w.another()
+			old, off, next := w.anotherProcess(), w.anotherProcess(), w.anotherProcess()
 			before := old.switchOn(m)
 			old.start()
 			off.switchOff(m)
@@ -198,7 +191,7 @@ func switchedOffOnAStore() map[string]func(*world) {
 			m := switchable(10, bus.FromOldest())
 			w.publish("a", "1")
 			w.switchOff(m)
-			require.NoError(w, w.another().bus.RegisterElsewhere(m))
+			require.NoError(w, w.anotherProcess().bus.RegisterElsewhere(m))
 			w.publish("a", "2")
 			require.Zero(w, w.stats("m").Backlog)
 

@@ -191,7 +191,7 @@ func perProcess() map[string]func(*world) {
 func perProcessAcrossProcesses() map[string]func(*world) {
 	return map[string]func(*world){
 		"EveryReplicaGetsEveryEvent": func(w *world) {
-			other := w.another()
+			other := w.anotherProcess()
 			here, there := w.listenHere("a"), other.listenHere("a")
 			w.start()
 			other.start()

@@ -293,7 +293,7 @@ func timersAcrossProcesses() map[string]func(*world) {
 		},
 
 		"ReplicasFireEachTimerOnce": func(w *world) {
-			other := w.another()
+			other := w.anotherProcess()
 			r := w.listenHere("a") // which, unlike a shared client, never gets an event again when a lease lapses
 			w.start()
 			other.start()

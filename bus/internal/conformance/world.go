@@ -86,6 +86,13 @@ func (w *world) reopen() {
 	w.open()
 }
 
+// anotherProcess returns a world with a second bus on the same data.
+func (w *world) anotherProcess() *world {
+	other := *w
+	other.open()
+	return &other
+}
+
 func (w *world) start() {
 	w.Helper()
 	require.NoError(w, w.bus.Start(w.ctx))
