@@ -137,7 +137,8 @@ func (s *store) rewindAfterLoss(ctx context.Context, checked *record, lost check
 		r.restartHistory(0) // notes of the events that are kept may be among the lost messages
 		return nil
 	})
-	if err == nil {
+	// A write whose answer is lost may be stored all the same, and then no later check finds the loss.
+	if !errors.Is(err, errRewound) && !wasRefused(err) {
 		s.Log.Error("natsstore: the server has lost its latest messages, or the stream was made anew; the client goes on with what is there",
 			"client", checked.name(), "lostUpTo", lost.At)
 		s.notifyMembers(checked.id)

@@ -5,13 +5,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/plugbus/plugbus/bus/internal/driver"
 )
@@ -220,8 +217,7 @@ func (s *store) deleteDeadLetter(ctx context.Context, seq uint64) (deleted bool,
 		return false, err
 	}
 	// The letter is gone. If the server refused the request, another process was first. Otherwise only the answer was lost.
-	_, refused := errors.AsType[*jetstream.APIError](err)
-	return !refused, nil
+	return !wasRefused(err), nil
 }
 
 func (s *store) Discard(ctx context.Context, client string, which driver.Selection) (int, error) {

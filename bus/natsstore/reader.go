@@ -3,7 +3,6 @@ package natsstore
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -77,7 +76,7 @@ func (r *reader) run(ctx context.Context) {
 		}
 		r.pulled(pullResult{})
 		what := "a consumer was lost and is made again"
-		if _, refused := errors.AsType[*jetstream.APIError](err); refused {
+		if wasRefused(err) {
 			what = "the server refuses a consumer, so events wait"
 		}
 		q.store.warn(what, fmt.Errorf("client %q: %w", q.Name, q.store.server.explain(err)))

@@ -117,14 +117,15 @@ func (s *store) writeRecord(ctx context.Context, r *record) (writeResult, error)
 	}
 	began := time.Now()
 	seq, err := s.server.replace(ctx, s.layout.subject("client", r.id), r.seq, nats.Header{}, data)
+	unanswered := err != nil && !wasRefused(err) // if it is stored all the same, later reads may not show the loss
+	if r.restored && (seq > 0 || unanswered) {
+		s.Log.Error("natsstore: the server has lost the latest record of a client, and this process stores it again", "client", r.name())
+	}
 	if err != nil {
 		return overtaken, fmt.Errorf("natsstore: storing the state of %q: %w", r.name(), err)
 	}
 	if seq == 0 {
 		return overtaken, nil
-	}
-	if r.restored {
-		s.Log.Error("natsstore: the server has lost the latest record of a client, and this process has stored it again", "client", r.name())
 	}
 	if q := s.queueOf(r.id); q != nil && len(r.Members) == 1 {
 		stored := r.clone()

@@ -104,6 +104,40 @@ func TestNothingIsSkippedAfterTheServerLosesItsLatestMessages(t *testing.T) {
 	}
 }
 
+// The mended record hides the loss from later checks, so the log must not depend on the server's answer.
+func TestALossIsLoggedEvenIfTheWriteThatMendsItGetsNoAnswer(t *testing.T) {
+	t.Parallel()
+	for stream, loss := range map[string]struct{ mendedRecord, logged string }{
+		eventsStream:  {`"replays":1`, "the server has lost its latest messages"},
+		clientsStream: {`"added"`, "the server has lost the latest record of a client"},
+	} {
+		t.Run(stream, func(t *testing.T) {
+			t.Parallel()
+			b := newBroker(t)
+			p := b.process()
+			p.handle(bus.ClientOptions{}, new(recorder).record, "a")
+			restore := b.backUp()
+			p = b.restart(p)
+			r := p.listen("a", "added")
+			p.publish("a", "before")
+			p.flush()
+			p.disconnect()
+			p.untilLogged("storing a client's progress") // so that its next write starts from a read
+			restore(stream)
+
+			p.cable.before(loss.mendedRecord, func() { p.cable.deaf.Store(true) })
+			p.cable.cut.Store(false)
+			p.until("it writes the mended record", p.cable.deaf.Load)
+			p.untilLogged(loss.logged)
+
+			p.mend()
+			p.publish("added", "after")
+			p.flush()
+			require.Contains(t, r.texts(), "after")
+		})
+	}
+}
+
 func TestASubscriptionThatBeganBeyondTheNewEndMissesNothing(t *testing.T) {
 	t.Parallel()
 	b := newBroker(t)

@@ -11,6 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // maxParallel is how many requests one job has under way.
@@ -82,6 +84,12 @@ func (s server) request(ctx context.Context, m *nats.Msg) (r response, err error
 func hasCode(err error, code jetstream.ErrorCode) bool {
 	refusal, ok := errors.AsType[*jetstream.APIError](err)
 	return ok && refusal.ErrorCode == code
+}
+
+// wasRefused reports whether the server has answered with an error. After any other error, it may have done what was asked.
+func wasRefused(err error) bool {
+	_, refused := errors.AsType[*jetstream.APIError](err)
+	return refused || errors.Is(err, driver.ErrFull)
 }
 
 // query is the union of the requests about a stream.
