@@ -213,7 +213,8 @@ func TestFailureFromBeforeARestoreBuriesNoNewEvent(t *testing.T) {
 		p.insist("a", "new")
 		letGo()
 		p.flush()
-		require.Equal(t, []string{"lost", "new"}, got.all())
+		// An attempt that fails while the database is out of reach does not count, so "lost" may come again.
+		require.Equal(t, []string{"lost", "new"}, slices.Compact(got.all()))
 		require.Zero(t, p.stats("c").Dead)
 	})
 }
