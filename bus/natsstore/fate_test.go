@@ -391,7 +391,7 @@ func TestAFullStreamStopsNeitherClientsNorOperators(t *testing.T) {
 }
 
 func TestAHistoryIsBoundedAndForgetsNothingSilently(t *testing.T) {
-	t.Parallel()
+	// Not parallel: each of its many round trips would wait for the tests that keep the CPU busy.
 	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{Partitions: 1})
 	c := p.client("c", bus.ClientOptions{})
 	for _, key := range numbers(70) {

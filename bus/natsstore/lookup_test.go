@@ -105,7 +105,7 @@ func TestALookupStartsAgainWhenTheStreamGoesBack(t *testing.T) {
 }
 
 func TestRecentJumpsOverNotes(t *testing.T) {
-	t.Parallel()
+	// Not parallel: each of its many round trips would wait for the tests that keep the CPU busy.
 	const letters = 200
 	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{Partitions: 1})
 	p.handle(attempts(1), func(context.Context, event) error { return errBroken }, "a")

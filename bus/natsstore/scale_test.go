@@ -95,7 +95,7 @@ func TestAStartReadsEachRecordOnlyAFewTimes(t *testing.T) {
 }
 
 func TestIdleModulesAddNothingToAnEventsCost(t *testing.T) {
-	t.Parallel()
+	// Not parallel: each of its many round trips would wait for the tests that keep the CPU busy.
 	requests := func(idle int) uint64 {
 		url, options := natstest.New(t).URL(), bus.ClientOptions{MaxBacklog: 100}
 		others := newProcess(t, url, natsstore.Options{Partitions: 2})
