@@ -239,7 +239,10 @@ func (c *cable) Dial(network, address string) (net.Conn, error) {
 		return nil, errBroken
 	}
 	conn, err := net.Dial(network, address)
-	return cableConn{conn, c}, err
+	if err != nil {
+		return nil, err // nats.go closes whatever connection it gets, even with an error
+	}
+	return cableConn{conn, c}, nil
 }
 
 type cableConn struct {
