@@ -30,18 +30,11 @@ func PgBouncer(t testing.TB, database string, settings ...string) string {
 	address, err := url.Parse(database)
 	require.NoError(t, err)
 
-	var log string
-	for range 5 {
-		port := serverPort()
-		config := fmt.Sprintf(pgBouncerConfig, address.Port(), port, strings.Join(settings, "\n"))
-		log = runPgBouncer(t, program, config)
-		if strings.Contains(log, pgBouncerReady) {
-			address.Host = fmt.Sprint("127.0.0.1:", port)
-			return address.String()
-		}
-	}
-	t.Fatalf("PgBouncer did not start:\n%s", log)
-	return ""
+	port := Port(t)
+	config := fmt.Sprintf(pgBouncerConfig, address.Port(), port, strings.Join(settings, "\n"))
+	require.Contains(t, runPgBouncer(t, program, config), pgBouncerReady)
+	address.Host = fmt.Sprint("127.0.0.1:", port)
+	return address.String()
 }
 
 // ExecMode keeps pgx from preparing statements on a connection that it shares.

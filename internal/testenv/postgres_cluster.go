@@ -18,6 +18,7 @@ var errNoPostgres = errors.New("PostgreSQL's pg_ctl is neither on PATH nor under
 type Cluster struct {
 	programs, dir string
 	port          int
+	reservation   io.Closer // of the port, which a crashed server keeps too
 	durable       bool
 	owner         *syscall.SysProcAttr
 
@@ -37,26 +38,23 @@ func startCluster(durable bool, program string, args ...string) (_ *Cluster, err
 	if c.programs, err = findPostgres(); err != nil {
 		return nil, err
 	}
-	if c.dir, err = os.MkdirTemp("", "plugbus-postgres-"); err != nil {
+	if c.port, c.reservation, err = reservePort(rand.IntN(portCount)); err != nil {
 		return nil, err
 	}
+	if c.dir, err = os.MkdirTemp("", "plugbus-postgres-"); err != nil {
+		return nil, errors.Join(err, c.reservation.Close())
+	}
 	if err := c.startGuard(); err != nil {
-		return nil, errors.Join(err, os.RemoveAll(c.dir))
+		return nil, errors.Join(err, os.RemoveAll(c.dir), c.reservation.Close())
 	}
 	if err := c.run(program, args...); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
-	for range 5 {
-		c.port = serverPort()
-		if err = c.Start(); err == nil {
-			return c, nil
-		}
+	if err := c.Start(); err != nil {
+		return nil, errors.Join(err, c.Close())
 	}
-	return nil, errors.Join(err, c.Close())
+	return c, nil
 }
-
-// serverPort returns a port that is probably free. Below the ephemeral range, no client takes it during a restart.
-func serverPort() int { return 12000 + rand.IntN(18000) }
 
 func findPostgres() (string, error) {
 	if debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/pg_ctl"); len(debian) > 0 {
@@ -105,7 +103,9 @@ func (c *Cluster) Start() error {
 func (c *Cluster) Crash() error { return c.run("pg_ctl", "stop", "--mode=immediate") }
 
 // Close ends the server and deletes its files.
-func (c *Cluster) Close() error { return errors.Join(c.lifeline.Close(), c.guard.Wait()) }
+func (c *Cluster) Close() error {
+	return errors.Join(c.lifeline.Close(), c.guard.Wait(), c.reservation.Close())
+}
 
 func (c *Cluster) command(path string, args ...string) *exec.Cmd {
 	cmd := exec.Command(path, args...)

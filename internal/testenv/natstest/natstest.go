@@ -15,6 +15,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/stretchr/testify/require"
+
+	"github.com/plugbus/plugbus/internal/testenv"
 )
 
 const patience = time.Minute
@@ -27,21 +29,21 @@ type Server struct {
 
 // Run starts a server that keeps its data in dir. The caller stops it.
 func Run(dir string) (*Server, error) {
-	s := newServer(dir)
+	s := newServer(dir, server.RANDOM_PORT)
 	return s, s.Start()
 }
 
 // New starts a server, until the test ends.
 func New(t testing.TB, configure ...func(*server.Options)) *Server {
 	t.Helper()
-	s := newServer(t.TempDir(), configure...)
+	s := newServer(t.TempDir(), testenv.Port(t), configure...)
 	require.NoError(t, s.Start())
 	t.Cleanup(s.Stop)
 	return s
 }
 
-func newServer(dir string, configure ...func(*server.Options)) *Server {
-	s := &Server{options: server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: dir, NoLog: true, NoSigs: true}}
+func newServer(dir string, port int, configure ...func(*server.Options)) *Server {
+	s := &Server{options: server.Options{Host: "127.0.0.1", Port: port, JetStream: true, StoreDir: dir, NoLog: true, NoSigs: true}}
 	for _, change := range configure {
 		change(&s.options)
 	}
@@ -64,7 +66,7 @@ func (s *Server) URL() string { return fmt.Sprintf("nats://127.0.0.1:%d", s.opti
 
 // Start starts a stopped server, and waits until it takes connections.
 func (s *Server) Start() error {
-	// For a moment, some outgoing connection may have the port.
+	// A child process that is being started has copies of our sockets, so for a moment the port may still be taken.
 	for limit := time.Now().Add(patience); time.Now().Before(limit); time.Sleep(50 * time.Millisecond) {
 		started, err := server.NewServer(s.options.Clone())
 		if err != nil {
@@ -106,19 +108,15 @@ func NewCluster(t testing.TB, n int) Cluster {
 	t.Helper()
 	var c Cluster
 	var routes []*url.URL
-	var reserved []net.Listener
 	for i := range n {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		require.NoError(t, err)
-		s := newServer(filepath.Join(t.TempDir(), "data"))
+		s := newServer(filepath.Join(t.TempDir(), "data"), testenv.Port(t))
 		s.options.ServerName = fmt.Sprint("node-", i)
-		s.options.Cluster = server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: listener.Addr().(*net.TCPAddr).Port}
-		c, reserved = append(c, s), append(reserved, listener)
-		routes = append(routes, &url.URL{Scheme: "nats", Host: listener.Addr().String()})
+		s.options.Cluster = server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: testenv.Port(t)}
+		c = append(c, s)
+		routes = append(routes, &url.URL{Scheme: "nats", Host: fmt.Sprint("127.0.0.1:", s.options.Cluster.Port)})
 	}
-	for i, s := range c {
+	for _, s := range c {
 		s.options.Routes = routes
-		require.NoError(t, reserved[i].Close())
 		require.NoError(t, s.Start())
 		t.Cleanup(s.Stop)
 	}

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -41,27 +40,22 @@ func Oldest(t *testing.T, n int) string {
 
 // startProgram runs the nats-server on the PATH, and waits until it takes connections.
 func (p *Process) startProgram() {
-	args := []string{"--jetstream", "--addr", "127.0.0.1", "--port", "-1", "--store_dir", p.node.Dir, "--name", p.node.Name}
+	args := []string{"--jetstream", "--addr", "127.0.0.1", "--port", strconv.Itoa(p.node.Port), "--store_dir", p.node.Dir, "--name", p.node.Name}
 	if p.node.Routes != "" {
 		args = append(args, "--cluster_name", "test", "--cluster", fmt.Sprint("nats://127.0.0.1:", p.node.ClusterPort), "--routes", p.node.Routes)
 	}
-	// For a moment, some outgoing connection may have the cluster's port.
+	p.command = exec.Command("nats-server", args...)
+	output, err := p.command.StderrPipe()
+	require.NoError(p.t, err)
+	require.NoError(p.t, p.command.Start())
 	var log string
-	for limit := time.Now().Add(patience); time.Now().Before(limit); time.Sleep(50 * time.Millisecond) {
-		p.command = exec.Command("nats-server", args...)
-		output, err := p.command.StderrPipe()
-		require.NoError(p.t, err)
-		require.NoError(p.t, p.command.Start())
-		for lines := bufio.NewScanner(output); lines.Scan(); {
-			log = lines.Text()
-			if _, port, ready := strings.Cut(log, "Listening for client connections on 127.0.0.1:"); ready {
-				p.node.Port, err = strconv.Atoi(port)
-				require.NoError(p.t, err)
-				go io.Copy(io.Discard, output) //nolint:errcheck // keeps the pipe from filling, until Kill closes it
-				return
-			}
+	for lines := bufio.NewScanner(output); lines.Scan(); {
+		log = lines.Text()
+		if strings.Contains(log, "Listening for client connections") {
+			go io.Copy(io.Discard, output) //nolint:errcheck // keeps the pipe from filling, until Kill closes it
+			return
 		}
-		p.Kill()
 	}
+	p.Kill()
 	p.t.Fatalf("nats-server did not start: %s", log)
 }

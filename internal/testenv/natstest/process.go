@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"strings"
@@ -16,6 +15,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
+
+	"github.com/plugbus/plugbus/internal/testenv"
 )
 
 const (
@@ -61,9 +62,9 @@ func plan(t *testing.T, n int) Processes {
 	var all Processes
 	var routes []string
 	for i := range n {
-		p := &Process{t: t, node: node{Name: fmt.Sprint("node-", i), Dir: t.TempDir(), Port: server.RANDOM_PORT}}
+		p := &Process{t: t, node: node{Name: fmt.Sprint("node-", i), Dir: t.TempDir(), Port: testenv.Port(t)}}
 		if n > 1 {
-			p.node.ClusterPort = freePort(t)
+			p.node.ClusterPort = testenv.Port(t)
 			routes = append(routes, fmt.Sprint("nats://127.0.0.1:", p.node.ClusterPort))
 		}
 		all = append(all, p)
@@ -81,23 +82,17 @@ func (all Processes) awaitPlacement() {
 	})
 }
 
-func freePort(t *testing.T) int {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer listener.Close()
-	return listener.Addr().(*net.TCPAddr).Port
-}
-
 // serve never returns. Its process ends with the test's, whose pipe then closes.
 func serve(t *testing.T, description string) {
 	var n node
 	require.NoError(t, json.Unmarshal([]byte(description), &n))
-	s := newServer(n.Dir)
-	if s.options.ServerName, s.options.Port = n.Name, n.Port; n.Routes != "" {
+	s := newServer(n.Dir, n.Port)
+	s.options.ServerName = n.Name
+	if n.Routes != "" {
 		s.options.Cluster, s.options.Routes = server.ClusterOpts{Name: "test", Host: "127.0.0.1", Port: n.ClusterPort}, server.RoutesFromStr(n.Routes)
 	}
 	require.NoError(t, s.Start())
-	fmt.Println(readyWord, s.options.Port)
+	fmt.Println(readyWord)
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	os.Exit(1)
 }
@@ -117,7 +112,7 @@ func (p *Process) Start() {
 	require.NoError(p.t, err)
 	require.NoError(p.t, p.command.Start())
 	for lines := bufio.NewScanner(output); lines.Scan(); p.t.Log(lines.Text()) {
-		if _, err := fmt.Sscanf(lines.Text(), readyWord+" %d", &p.node.Port); err == nil {
+		if lines.Text() == readyWord {
 			return
 		}
 	}
