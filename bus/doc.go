@@ -7,7 +7,7 @@
 // default, or through the [Store] in its [Options], with no change to them.
 //
 // For a handler that writes to a database, see [SubscribeTx] and [SubscribeBatch].
-// To change a payload whose events are stored, see [Upgrades], and for protobuf
+// To change a payload whose events are stored, see [UpgradedFrom], and for protobuf
 // [Topic.EncodedWith]. To keep your library's own transactions, see [Join].
 // To choose what follows a handler's error, see [RetryAfter] and [Permanent].
 //

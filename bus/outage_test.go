@@ -183,7 +183,7 @@ func TestAProbeThatIsGivenUpMakesWayForTheNext(t *testing.T) {
 	inBubble(t, func(r *rig) {
 		var mended atomic.Bool
 		r.keyed(bus.ClientOptions{Workers: 2}, 1<<30, func(int) bool { return !mended.Load() })(0, 50)
-		waiting, err := r.Waiting(r.ctx, "c", bus.Page{})
+		waiting, err := r.WaitingEvents(r.ctx, "c", bus.Page{})
 		require.NoError(r, err)
 		var ids []bus.ID
 		for _, e := range waiting {

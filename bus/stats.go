@@ -15,7 +15,7 @@ type Stats struct {
 	// The state of its queue, for all processes that share the store. A PerProcess client's is this process's.
 	Backlog    int           // events that are due and not yet handled, running ones too
 	OldestAge  time.Duration // how long the oldest of them has waited
-	Waiting    int           // those that have failed and will be tried again; see [Bus.Waiting]
+	Waiting    int           // those that have failed and will be tried again; see [Bus.WaitingEvents]
 	Dead       int           // dead letters that await a redrive or a discard
 	MaxBacklog int
 	Paused     bool

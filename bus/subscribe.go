@@ -53,7 +53,7 @@ func Subscribe[T any](ctx context.Context, client *Client, topic Topic[T], handl
 // SubscribeAll makes the client handle every topic, present and future, and must
 // be its only subscription. A payload has its topic's type or, if only another
 // process knows that type, is a [encoding/json.RawMessage]. An event arrives as
-// the newest version of its topic that the bus knows (see [Upgrades]).
+// the newest version of its topic that the bus knows (see [UpgradedFrom]).
 //
 // The handler also gets the events that it publishes, and must not answer those.
 // The bus warns of such a loop in its log, and does not break it.

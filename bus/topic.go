@@ -41,7 +41,7 @@ func (t Topic[T]) KeyedBy(key func(T) string) Topic[T] {
 
 // FormerlyNamed returns a copy of the topic that also answers to its earlier
 // names, so that a rename keeps stored events and subscriptions. If the payload
-// changes too, use [Upgrades].
+// changes too, use [UpgradedFrom].
 func (t Topic[T]) FormerlyNamed(names ...string) Topic[T] {
 	t.formerNames = slices.Concat(t.formerNames, names)
 	return t
@@ -64,7 +64,7 @@ func (t Topic[T]) EncodedWith(marshal func(T) ([]byte, error), unmarshal func([]
 	return t
 }
 
-// Upgrades returns a copy of topic that takes the place of old, whose payload
+// UpgradedFrom returns a copy of topic that takes the place of old, whose payload
 // had another form. Its subscribers also get old's events, converted and in
 // order: queued, delayed, dead, replayed or newly published. Modules may still
 // publish old, but none on the same bus may subscribe to it. Old may itself
@@ -75,9 +75,9 @@ func (t Topic[T]) EncodedWith(marshal func(T) ([]byte, error), unmarshal func([]
 //
 // Convert runs before each attempt, and must not change its argument. If it
 // fails or panics, the event becomes a dead letter, to redrive after a fix.
-func Upgrades[New, Old any](topic Topic[New], old Topic[Old], convert func(Old) (New, error)) Topic[New] {
+func UpgradedFrom[New, Old any](topic Topic[New], old Topic[Old], convert func(Old) (New, error)) Topic[New] {
 	if convert == nil {
-		topic.mistake = "has a nil function in Upgrades; give it one that converts the old payload"
+		topic.mistake = "has a nil function in UpgradedFrom; give it one that converts the old payload"
 	}
 	if topic.upgrades != nil {
 		topic.mistake = "upgrades two topics; let each version upgrade only the one before it"

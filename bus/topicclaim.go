@@ -82,7 +82,7 @@ func (first topicClaim) conflict(name string, second topicClaim) error {
 	case (x.Encode == nil) != (y.Encode == nil):
 		return fmt.Errorf("bus: topic %q has EncodedWith in only one of %s and %s; share one Topic value", name, first.by, second.by)
 	case (x.Upgrades != nil || y.Upgrades != nil) && !slices.Equal(x.AllNames(), y.AllNames()):
-		return fmt.Errorf("bus: topic %q takes the events of %q in %s but of %q in %s; share the Topic value that Upgrades returns",
+		return fmt.Errorf("bus: topic %q takes the events of %q in %s but of %q in %s; share the Topic value that UpgradedFrom returns",
 			name, x.AllNames(), first.by, y.AllNames(), second.by)
 	case first.successor != "" && second.successor != "" && first.successor != second.successor:
 		return fmt.Errorf("bus: topic %q is upgraded by %q in %s but by %q in %s; let each version upgrade only the one before it",

@@ -13,7 +13,7 @@ func toCents(euros int) (int, error) { return 100 * euros, nil }
 
 func TestMistakesInUpgradesAndEncodingsFailAtStart(t *testing.T) {
 	topic := bus.NewTopic[int]
-	euros, cents := topic("euros"), bus.Upgrades(topic("cents"), topic("euros"), toCents)
+	euros, cents := topic("euros"), bus.UpgradedFrom(topic("cents"), topic("euros"), toCents)
 	publishes := func(name string, t bus.Topic[int]) *bus.Manifest { return bus.NewManifest(name, bus.Publishes(t)) }
 	subscribes := func(name string, t bus.Topic[int]) *bus.Manifest {
 		return bus.NewManifest(name, bus.Subscribes(t, (*service).on))
@@ -33,17 +33,17 @@ func TestMistakesInUpgradesAndEncodingsFailAtStart(t *testing.T) {
 		`topic "cents" takes the events of ["cents" "euros"] in module "a" but of ["cents"] in module "b"`: {
 			publishes("a", cents), subscribes("b", topic("cents"))},
 		`topic "euros" is upgraded by "cents" in module "a" but by "mills" in module "b"`: {
-			publishes("a", cents), publishes("b", bus.Upgrades(topic("mills"), euros, toCents))},
+			publishes("a", cents), publishes("b", bus.UpgradedFrom(topic("mills"), euros, toCents))},
 		`topic "euros" has the payload type int in module "a" but string in module "b"`: {
 			publishes("a", cents), bus.NewManifest("b", bus.Publishes(bus.NewTopic[string]("euros")))},
-		`module "a": topic "cents" upgrades two topics`:   {publishes("a", bus.Upgrades(cents, topic("dollars"), toCents))},
-		`topic "euros" shares the name "euros"`:           {publishes("a", bus.Upgrades(euros, euros, toCents))},
+		`module "a": topic "cents" upgrades two topics`:   {publishes("a", bus.UpgradedFrom(cents, topic("dollars"), toCents))},
+		`topic "euros" shares the name "euros"`:           {publishes("a", bus.UpgradedFrom(euros, euros, toCents))},
 		`topic "cents" shares the name "euros"`:           {publishes("a", cents.FormerlyNamed("euros"))},
-		`topic "cents" has no key and upgrades "euros"`:   {publishes("a", bus.Upgrades(topic("cents"), keyed, toCents))},
-		`topic "cents" has a nil function in Upgrades`:    {publishes("a", bus.Upgrades(topic("cents"), euros, nil))},
-		`uses the topic "a b", which is not a valid name`: {publishes("a", bus.Upgrades(topic("cents"), topic("a b"), toCents))},
+		`topic "cents" has no key and upgrades "euros"`:   {publishes("a", bus.UpgradedFrom(topic("cents"), keyed, toCents))},
+		`topic "cents" has a nil function in UpgradedFrom`:    {publishes("a", bus.UpgradedFrom(topic("cents"), euros, nil))},
+		`uses the topic "a b", which is not a valid name`: {publishes("a", bus.UpgradedFrom(topic("cents"), topic("a b"), toCents))},
 		`topic "euros" has a nil function in EncodedWith`: {
-			publishes("a", bus.Upgrades(topic("cents"), euros.EncodedWith(marshal, nil), toCents))},
+			publishes("a", bus.UpgradedFrom(topic("cents"), euros.EncodedWith(marshal, nil), toCents))},
 		`topic "euros" has EncodedWith in only one of module "a" and module "b"`: {publishes("a", encoded), subscribes("b", euros)},
 	} {
 		require.ErrorContains(t, wire(newRig(t), manifests...), want)
@@ -52,7 +52,7 @@ func TestMistakesInUpgradesAndEncodingsFailAtStart(t *testing.T) {
 
 func TestSubscribersCanUpgradeBeforeThePublisher(t *testing.T) {
 	euros := bus.NewTopic[int]("euros")
-	cents := bus.Upgrades(bus.NewTopic[int]("cents"), euros, toCents)
+	cents := bus.UpgradedFrom(bus.NewTopic[int]("cents"), euros, toCents)
 	require.NoError(t, wire(newRig(t),
 		bus.NewManifest("till", bus.Publishes(euros)),
 		bus.NewManifest("ledger", bus.Subscribes(cents, (*service).on))))
@@ -61,7 +61,7 @@ func TestSubscribersCanUpgradeBeforeThePublisher(t *testing.T) {
 func TestAClientMovesToAnUpgradeByUnsubscribingFirst(t *testing.T) {
 	inBubble(t, func(r *rig) {
 		euros := bus.NewTopic[int]("euros")
-		cents := bus.Upgrades(bus.NewTopic[int]("cents"), euros, toCents)
+		cents := bus.UpgradedFrom(bus.NewTopic[int]("cents"), euros, toCents)
 		var got []int
 		c := r.client("c", bus.ClientOptions{})
 		old := r.subscribe(c, "euros", collect(&got))

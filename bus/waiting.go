@@ -20,8 +20,8 @@ type WaitingEvent struct {
 	Position int64     // its place among the client's waiting events, for [Page]
 }
 
-// Waiting returns a page of the client's waiting events.
-func (b *Bus) Waiting(ctx context.Context, client string, page Page) ([]WaitingEvent, error) {
+// WaitingEvents returns a page of the client's waiting events.
+func (b *Bus) WaitingEvents(ctx context.Context, client string, page Page) ([]WaitingEvent, error) {
 	limit, err := page.limit()
 	if err != nil {
 		return nil, err

@@ -26,7 +26,7 @@ type Paid struct {
 var PaidV1Topic = bus.NewTopic[PaidV1]("paid").
 	KeyedBy(func(e PaidV1) string { return e.OrderID })
 
-var PaidTopic = bus.Upgrades(bus.NewTopic[Paid]("paid-v2"), PaidV1Topic, toCents).
+var PaidTopic = bus.UpgradedFrom(bus.NewTopic[Paid]("paid-v2"), PaidV1Topic, toCents).
 	KeyedBy(func(e Paid) string { return e.OrderID })
 
 func toCents(old PaidV1) (Paid, error) {

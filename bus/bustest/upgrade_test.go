@@ -13,7 +13,7 @@ import (
 
 func TestDeliverOfAnOldTopicReachesTheUpgradesSubscribers(t *testing.T) {
 	// With one type and nearly one name, the old topic could be taken for a misspelling.
-	doubled := bus.Upgrades(bus.NewTopic[int]("numbers2"), numbers, func(n int) (int, error) {
+	doubled := bus.UpgradedFrom(bus.NewTopic[int]("numbers2"), numbers, func(n int) (int, error) {
 		if n < 0 {
 			return 0, errBoom
 		}
@@ -27,7 +27,7 @@ func TestDeliverOfAnOldTopicReachesTheUpgradesSubscribers(t *testing.T) {
 }
 
 func TestPublishedConvertsOlderVersions(t *testing.T) {
-	halves := bus.Upgrades(bus.NewTopic[float64]("halves"), numbers, func(n int) (float64, error) { return float64(n) / 2, nil })
+	halves := bus.UpgradedFrom(bus.NewTopic[float64]("halves"), numbers, func(n int) (float64, error) { return float64(n) / 2, nil })
 	fake := bustest.New(t)
 	client := newClient(t, fake, "c", bus.ClientOptions{})
 	require.NoError(t, publisherOf(t, client, numbers).Publish(t.Context(), 1))

@@ -33,8 +33,8 @@ func TestAProtobufMessageShowsAsProtojson(t *testing.T) {
 
 func TestAnOldEventShowsWithTheUpgradesSubscribers(t *testing.T) {
 	unused, old := bus.NewTopic[bool]("v1"), bus.NewTopic[int]("v2")
-	old = bus.Upgrades(old, unused, func(bool) (int, error) { return 0, nil })
-	current := bus.Upgrades(bus.NewTopic[order]("v3"), old, func(int) (order, error) { return order{}, nil })
+	old = bus.UpgradedFrom(old, unused, func(bool) (int, error) { return 0, nil })
+	current := bus.UpgradedFrom(bus.NewTopic[order]("v3"), old, func(int) (order, error) { return order{}, nil })
 	r := emptyRig(t, bus.Store{}, console.Options{})
 	subscribe(r, r.client("mail", bus.ClientOptions{}), current, func(context.Context, bus.Event[order]) error { return nil })
 	require.NoError(t, publisher(r, old).Publish(t.Context(), 93))

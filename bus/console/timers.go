@@ -36,7 +36,7 @@ func (c *console) timers(r *http.Request) (consoleapi.Timers, error) {
 		events = append(events, next...)
 	}
 	if len(events) == 0 && !known {
-		_, err := c.bus.Waiting(r.Context(), client, bus.Page{Limit: 1}) // fails unless the store knows the client
+		_, err := c.bus.WaitingEvents(r.Context(), client, bus.Page{Limit: 1}) // fails unless the store knows the client
 		return page, err
 	}
 

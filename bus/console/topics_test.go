@@ -21,7 +21,7 @@ func TestTopicsShowTheirClientsVersionsAndFields(t *testing.T) {
 
 	old := bus.NewTopic[string]("basket")
 	present := bus.NewTopic[basket]("basket.v2").KeyedBy(func(basket) string { return "k" }).FormerlyNamed("cart")
-	present = bus.Upgrades(present, old, func(string) (basket, error) { return basket{}, nil })
+	present = bus.UpgradedFrom(present, old, func(string) (basket, error) { return basket{}, nil })
 	publisher(r, old)
 	subscribe(r, r.client("till", bus.ClientOptions{}), present, func(context.Context, bus.Event[basket]) error { return nil })
 	_, err := bus.SubscribeAll(t.Context(), r.client("audit", bus.ClientOptions{}), func(context.Context, bus.Event[any]) error { return nil })

@@ -18,7 +18,7 @@ func (c *console) waiting(r *http.Request) (consoleapi.WaitingEvents, error) {
 	if err != nil {
 		return page, err
 	}
-	events, err := c.bus.Waiting(r.Context(), client, bus.Page{After: after, Limit: maxPageEvents + 1})
+	events, err := c.bus.WaitingEvents(r.Context(), client, bus.Page{After: after, Limit: maxPageEvents + 1})
 	if err != nil {
 		return page, err
 	}
@@ -50,7 +50,7 @@ func (c *console) onWaiting(act byID) operation {
 func (c *console) waitingIDs(ctx context.Context, client string) (ids []bus.ID, err error) {
 	page := bus.Page{Limit: waitingBatch}
 	for ctx.Err() == nil {
-		events, err := c.bus.Waiting(ctx, client, page)
+		events, err := c.bus.WaitingEvents(ctx, client, page)
 		if err != nil {
 			return nil, err
 		}

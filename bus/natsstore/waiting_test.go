@@ -21,7 +21,7 @@ func waitAnHour(context.Context, event) error { return bus.RetryAfter(time.Hour,
 
 func (p *process) waiting() []bus.WaitingEvent {
 	p.Helper()
-	events, err := p.Waiting(p.ctx, "c", bus.Page{})
+	events, err := p.WaitingEvents(p.ctx, "c", bus.Page{})
 	require.NoError(p, err)
 	return events
 }

@@ -136,7 +136,7 @@ func TestWaitingEventsAndThoseBehindThemStayInTheDatabase(t *testing.T) {
 	require.Less(t, heap()-before, 16<<20, "of %d bytes that are queued", keys*perKey*size)
 
 	mended.Store(true)
-	waiting, err := p.Waiting(p.ctx, "c", bus.Page{Limit: keys + 1})
+	waiting, err := p.WaitingEvents(p.ctx, "c", bus.Page{Limit: keys + 1})
 	require.NoError(t, err)
 	require.Len(t, waiting, keys)
 	var ids []bus.ID

@@ -11,8 +11,8 @@ import (
 // halfUpgraded has a publisher of the second version, and a subscriber to the third.
 func halfUpgraded() []*bus.Manifest {
 	type euros struct{ Total float64 }
-	v2 := bus.Upgrades(bus.NewTopic[int]("v2"), bus.NewTopic[euros]("v1"), func(euros) (int, error) { return 0, nil })
-	v3 := bus.Upgrades(bus.NewTopic[string]("v3"), v2, func(int) (string, error) { return "", nil })
+	v2 := bus.UpgradedFrom(bus.NewTopic[int]("v2"), bus.NewTopic[euros]("v1"), func(euros) (int, error) { return 0, nil })
+	v3 := bus.UpgradedFrom(bus.NewTopic[string]("v3"), v2, func(int) (string, error) { return "", nil })
 	return []*bus.Manifest{bus.NewManifest("till", bus.Publishes(v2)), bus.NewManifest("ledger", bus.Subscribes(v3, handle[string]))}
 }
 

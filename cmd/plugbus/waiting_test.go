@@ -33,7 +33,7 @@ func startSlowMailApp(t *testing.T, options console.Options, wrap func(error) er
 		a.mended.Store(true)
 		ctx := context.Background()
 		a.await(func(s bus.Stats) bool {
-			waiting, err := a.bus.Waiting(ctx, "mail", bus.Page{})
+			waiting, err := a.bus.WaitingEvents(ctx, "mail", bus.Page{})
 			assert.NoError(t, err)
 			for _, e := range waiting {
 				_, err = a.bus.RetryNow(ctx, "mail", e.ID)

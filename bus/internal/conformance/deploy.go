@@ -59,7 +59,7 @@ func upgradesAcrossDeploys() map[string]func(*world) {
 			publishOn(w, secretTopic("whispers"), &secret{text: "psst"})
 
 			w.reopen()
-			current := bus.Upgrades(topic("notes"), secretTopic("secrets").FormerlyNamed("whispers"), func(s *secret) (note, error) { return said(s.text), nil })
+			current := bus.UpgradedFrom(topic("notes"), secretTopic("secrets").FormerlyNamed("whispers"), func(s *secret) (note, error) { return said(s.text), nil })
 			var r recorder
 			subscribeTo(w, "c", bus.ClientOptions{}, current, r.record)
 			all := w.listenToAll("all", bus.FromOldest())

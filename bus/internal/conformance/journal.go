@@ -177,7 +177,7 @@ func (j *journal) untilHandled(n int) {
 
 // brokenMemos is the topic "notes", on which the events of "memos" cannot be read.
 func brokenMemos() bus.Topic[note] {
-	return bus.Upgrades(topic("notes"), memoTopic(), func(memo) (note, error) { return note{}, errBroken })
+	return bus.UpgradedFrom(topic("notes"), memoTopic(), func(memo) (note, error) { return note{}, errBroken })
 }
 
 func has(events []event, text string) bool {

@@ -20,7 +20,7 @@ func memoTopic() bus.Topic[memo] {
 func memoToNote(m memo) (note, error) { return note{Key: m.Folder, Text: m.Words}, nil }
 
 // upgradedTopic is the topic "notes", which has taken the place of "memos".
-func upgradedTopic() bus.Topic[note] { return bus.Upgrades(topic("notes"), memoTopic(), memoToNote) }
+func upgradedTopic() bus.Topic[note] { return bus.UpgradedFrom(topic("notes"), memoTopic(), memoToNote) }
 
 // wrote is [said] for a memo.
 func wrote(words string) memo { return memo{Folder: "k", Words: words} }
@@ -29,8 +29,8 @@ func upgrades() map[string]func(*world) {
 	return map[string]func(*world){
 		"EveryVersionArrivesConvertedAndInOrder": func(w *world) {
 			first := bus.NewTopic[string]("lines").KeyedBy(func(string) string { return "k" })
-			second := bus.Upgrades(memoTopic(), first, func(line string) (memo, error) { return wrote(line), nil })
-			third := bus.Upgrades(topic("notes"), second, memoToNote)
+			second := bus.UpgradedFrom(memoTopic(), first, func(line string) (memo, error) { return wrote(line), nil })
+			third := bus.UpgradedFrom(topic("notes"), second, memoToNote)
 			var r recorder
 			subscribeTo(w, "c", bus.ClientOptions{Workers: 4}, third, r.record)
 			all := w.listenToAll("all")
@@ -48,7 +48,7 @@ func upgrades() map[string]func(*world) {
 
 		"TopicsWithoutKeysKeepOneOrder": func(w *world) {
 			old := bus.NewTopic[memo]("memos")
-			current := bus.Upgrades(bus.NewTopic[note]("notes"), old, memoToNote)
+			current := bus.UpgradedFrom(bus.NewTopic[note]("notes"), old, memoToNote)
 			options := attempts(3)
 			options.Workers = 4
 			var r recorder
@@ -67,7 +67,7 @@ func upgrades() map[string]func(*world) {
 		},
 
 		"VersionsMayShareAGoType": func(w *world) {
-			current := bus.Upgrades(topic("loud"), topic("quiet"), func(n note) (note, error) { return said(strings.ToUpper(n.Text)), nil })
+			current := bus.UpgradedFrom(topic("loud"), topic("quiet"), func(n note) (note, error) { return said(strings.ToUpper(n.Text)), nil })
 			var r recorder
 			subscribeTo(w, "c", bus.ClientOptions{}, current, r.record)
 			w.publish("quiet", "old")
@@ -79,7 +79,7 @@ func upgrades() map[string]func(*world) {
 
 		"AFailedConversionIsADeadLetterToRedrive": func(w *world) {
 			var mended atomic.Bool
-			current := bus.Upgrades(topic("notes"), memoTopic(), func(m memo) (note, error) {
+			current := bus.UpgradedFrom(topic("notes"), memoTopic(), func(m memo) (note, error) {
 				switch {
 				case mended.Load():
 				case m.Words == "fails":

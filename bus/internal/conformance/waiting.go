@@ -53,7 +53,7 @@ func (w *world) waiting(client string, n int) (events []bus.WaitingEvent) {
 	w.Helper()
 	w.until(fmt.Sprint(n, " events are waiting"), func() bool {
 		var err error
-		events, err = w.bus.Waiting(w.ctx, client, bus.Page{})
+		events, err = w.bus.WaitingEvents(w.ctx, client, bus.Page{})
 		require.NoError(w, err)
 		return len(events) == n
 	})
@@ -100,10 +100,10 @@ func waitingRetries() map[string]func(*world) {
 			w.start()
 			all := w.waiting("c", 3)
 			w.act(w.bus.GiveUp, 1, all[0].ID)
-			page, err := w.bus.Waiting(w.ctx, "c", bus.Page{After: all[0].Position, Limit: 1})
+			page, err := w.bus.WaitingEvents(w.ctx, "c", bus.Page{After: all[0].Position, Limit: 1})
 			require.NoError(w, err)
 			require.Equal(w, all[1:2], page, "a page goes on after an event that is gone")
-			_, err = w.bus.Waiting(w.ctx, "nobody", bus.Page{})
+			_, err = w.bus.WaitingEvents(w.ctx, "nobody", bus.Page{})
 			require.ErrorIs(w, err, driver.ErrNoClient)
 			w.act(w.bus.GiveUp, 2, all[1].ID, all[2].ID) // or Stop would wait for them in memory
 		},

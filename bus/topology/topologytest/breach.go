@@ -51,9 +51,9 @@ func breakingChanges(was contract, current map[string]contract) []string {
 
 func (b breach) String() string {
 	affected := graph.Union(b.was.Publishers, b.was.Subscribers, b.now.Publishers, b.now.Subscribers)
-	remedy := "Undo that. To change the payload, keep this topic and its type, and declare a new topic with bus.Upgrades."
+	remedy := "Undo that. To change the payload, keep this topic and its type, and declare a new topic with bus.UpgradedFrom."
 	if b.was.UpgradedBy != "" || b.now.UpgradedBy != "" {
-		remedy = "Undo that, as stored events are read through this topic's type and bus.Upgrades."
+		remedy = "Undo that, as stored events are read through this topic's type and bus.UpgradedFrom."
 	}
 	return fmt.Sprintf("%s: topic %q breaks its contract, which affects the modules %s:\n  - %s\n%s\nIf no stored event or subscriber needs the old form, %s -plugbus.breaking=%s",
 		b.was.file, b.was.topic, strings.Join(affected, ", "), strings.Join(b.changes, "\n  - "), remedy, howToUpdate, b.was.topic)

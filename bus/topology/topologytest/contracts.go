@@ -28,7 +28,7 @@ const howToUpdate = "run this package's tests with -plugbus.update"
 // fails the test for each change that breaks stored events or subscribers: a
 // field removed, renamed or retyped, a topic removed or renamed without
 // [bus.Topic.FormerlyNamed], or an upgrade dropped. New fields and topics pass.
-// So does a topic that [bus.Upgrades] replaces, while its type still reads what was stored.
+// So does a topic that [bus.UpgradedFrom] replaces, while its type still reads what was stored.
 //
 // With the flag -plugbus.update it rewrites the files, or after a breaking change
 // none of them. To accept such a change, also name its topic, as in

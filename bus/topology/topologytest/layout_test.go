@@ -189,8 +189,8 @@ func TestATopicMakesNoCycleHoweverItIsDeclared(t *testing.T) {
 				"stores/storespb/stores.go": fileOf(`package storespb
 					import ("mall/internal/kit"; topics "mall/internal/kit")
 					var (
-						Upgraded = bus.Upgrades(bus.NewTopic[int]("v2"), Encoded, convert).KeyedBy(key)
-						Explicit = bus.Upgrades[int, *Opened](bus.NewTopic[int]("v2"), Encoded, convert)
+						Upgraded = bus.UpgradedFrom(bus.NewTopic[int]("v2"), Encoded, convert).KeyedBy(key)
+						Explicit = bus.UpgradedFrom[int, *Opened](bus.NewTopic[int]("v2"), Encoded, convert)
 						Keyed = Encoded.KeyedBy(key)
 						Encoded = protoTopic[*Opened]("opened")
 						FromKit = kit.New[*Opened]("opened").KeyedBy(key)
@@ -216,7 +216,7 @@ func TestATopicMakesNoCycleHoweverItIsDeclared(t *testing.T) {
 func TestThePayloadOfAnOlderVersionMakesNoCycle(t *testing.T) {
 	root := strings.TrimSuffix(reflect.TypeFor[storespb.Opened]().PkgPath(), "/stores/storespb")
 	enterAppThatUses(t, root, "Opened", fstest.MapFS{"stores/storespb/stores.go": fileOf("package storespb")})
-	upgraded := bus.Upgrades(bus.NewTopic[int]("v2"), bus.NewTopic[storespb.Opened]("v1"), func(storespb.Opened) (int, error) { return 0, nil })
+	upgraded := bus.UpgradedFrom(bus.NewTopic[int]("v2"), bus.NewTopic[storespb.Opened]("v1"), func(storespb.Opened) (int, error) { return 0, nil })
 	requireFailures(t, topology.Layout{Dir: ".", Public: []string{"*pb"}}, []*bus.Manifest{bus.NewManifest("stores", bus.Publishes(upgraded))})
 }
 

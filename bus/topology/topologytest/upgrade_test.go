@@ -34,12 +34,12 @@ func shopOn[T any](topic bus.Topic[T]) []*bus.Manifest {
 }
 
 func upgrade[New, Old any](name string, old bus.Topic[Old]) bus.Topic[New] {
-	return bus.Upgrades(bus.NewTopic[New](name), old, func(Old) (n New, err error) { return n, nil })
+	return bus.UpgradedFrom(bus.NewTopic[New](name), old, func(Old) (n New, err error) { return n, nil })
 }
 
 func TestAnUpgradePassesWhileTheOldTypeStands(t *testing.T) {
 	dir, placed := recorded(t), bus.NewTopic[order]("placed")
-	check(dir, shop[int]("placed")).requireOneError(t, "declare a new topic with bus.Upgrades", "-plugbus.update -plugbus.breaking=placed")
+	check(dir, shop[int]("placed")).requireOneError(t, "declare a new topic with bus.UpgradedFrom", "-plugbus.update -plugbus.breaking=placed")
 
 	v2 := upgrade[int]("placed.v2", placed)
 	subscribersFirst := []*bus.Manifest{shopOn(placed)[0], shopOn(v2)[1]}

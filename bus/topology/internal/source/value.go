@@ -43,7 +43,7 @@ func (v valueFinder) namesTopic(importPath, name string) (bool, error) {
 }
 
 // isTopic reports whether the expression is the type bus.Topic[T], or begins
-// with bus.NewTopic, bus.Upgrades, another topic or a function that returns one.
+// with bus.NewTopic, bus.UpgradedFrom, another topic or a function that returns one.
 func (v valueFinder) isTopic(importPath string, f *File, e ast.Expr) (bool, error) {
 	switch e := e.(type) {
 	case *ast.CallExpr:
@@ -58,7 +58,7 @@ func (v valueFinder) isTopic(importPath string, f *File, e ast.Expr) (bool, erro
 	case *ast.Ident:
 		return v.namesTopic(importPath, e.Name)
 	case *ast.SelectorExpr:
-		if e.Sel.Name == "NewTopic" || e.Sel.Name == "Upgrades" {
+		if e.Sel.Name == "NewTopic" || e.Sel.Name == "UpgradedFrom" {
 			return true, nil
 		}
 		for _, im := range f.Imports {

@@ -18,7 +18,7 @@ type value struct {
 	info *types.Info
 }
 
-// readTopic returns nil unless v is exported, and set from a call that makes a topic with a constant name, or from bus.Upgrades of that.
+// readTopic returns nil unless v is exported, and set from a call that makes a topic with a constant name, or from bus.UpgradedFrom of that.
 func (all variables) readTopic(v *types.Var) *topic {
 	if !isTopic(v.Type()) || !v.Exported() {
 		return nil
@@ -38,7 +38,7 @@ func (all variables) readNames(t *topic, from value) {
 		case *ast.CallExpr:
 			return all.readCall(t, node, from.info)
 		case *ast.Ident:
-			// Elsewhere than in Upgrades, a variable made from another would only list its topic twice.
+			// Elsewhere than in UpgradedFrom, a variable made from another would only list its topic twice.
 			v, _ := from.info.Uses[node].(*types.Var)
 			if initial, known := all[v]; known && t.upgrades && isTopic(v.Type()) {
 				all.readNames(t, initial)
@@ -54,7 +54,7 @@ func (all variables) readCall(t *topic, call *ast.CallExpr, info *types.Info) bo
 	if called == nil {
 		return true
 	}
-	if called.FullName() == library+"/bus.Upgrades" && len(call.Args) == 3 {
+	if called.FullName() == library+"/bus.UpgradedFrom" && len(call.Args) == 3 {
 		old := &topic{upgrades: true}
 		all.readNames(old, value{call.Args[1], info})
 		t.upgrades, t.formerNames = true, slices.Concat(t.formerNames, []string{old.Name}, old.formerNames)
@@ -96,7 +96,7 @@ func newestVersions(all []*topic) (newest []*topic) {
 	return newest
 }
 
-// replaces reports whether t upgrades the other, or was made from it by bus.Upgrades.
+// replaces reports whether t upgrades the other, or was made from it by bus.UpgradedFrom.
 func (t *topic) replaces(other *topic) bool {
 	if t.Name == other.Name {
 		return t.upgrades && !other.upgrades

@@ -13,9 +13,9 @@ import "github.com/plugbus/plugbus/bus"
 var (
 	EurosTopic = bus.NewTopic[float64]("euros").FormerlyNamed("takings")
 	Draft      = bus.NewTopic[int]("cents")
-	CentsTopic = bus.Upgrades(Draft, EurosTopic, func(float64) (int, error) { return 0, nil })
+	CentsTopic = bus.UpgradedFrom(Draft, EurosTopic, func(float64) (int, error) { return 0, nil })
 
-	NamesTopic = bus.Upgrades(bus.NewTopic[string]("names"), bus.NewTopic[int]("numbers"), func(int) (string, error) { return "", nil }).
+	NamesTopic = bus.UpgradedFrom(bus.NewTopic[string]("names"), bus.NewTopic[int]("numbers"), func(int) (string, error) { return "", nil }).
 		KeyedBy(func(name string) string { return name })
 
 	RawTopic = bus.NewTopic[[]byte]("raw").EncodedWith(same, same)
@@ -51,7 +51,7 @@ import "github.com/plugbus/plugbus/bus"
 
 var (
 	EurosTopic  = bus.NewTopic[float64]("euros")
-	CentsTopic  = bus.Upgrades(encodedTopic[int]("cents", "protojson"), EurosTopic, func(float64) (int, error) { return 0, nil })
+	CentsTopic  = bus.UpgradedFrom(encodedTopic[int]("cents", "protojson"), EurosTopic, func(float64) (int, error) { return 0, nil })
 	ClosedTopic = encodedTopic[bool]("closed", "protojson").FormerlyNamed("shut")
 	OpenedTopic = ownedBy("finance", bus.NewTopic[string]("opened"))
 )
