@@ -24,13 +24,11 @@ type ServeOptions struct {
 	ConsoleToken string
 	// Modules, unless empty, names the only ones that this process runs.
 	Modules []string
-	// Without names the modules that are switched off.
-	Without []string
 }
 
 // Serve runs the shop and its API until ctx ends, and then drains the bus.
 func Serve(ctx context.Context, config Config, options ServeOptions) (err error) {
-	if config.Modules, err = config.placed(options); err != nil {
+	if config.Modules, err = config.placed(options.Modules); err != nil {
 		return err
 	}
 	// Listening comes first, so that a port in use stops the shop before it takes on work.

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -11,7 +13,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/plugbus/plugbus/app"
+	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/topology"
+	"github.com/plugbus/plugbus/internal/shop/modulenames"
 )
 
 type commandLine struct {
@@ -57,7 +61,35 @@ type serveCommand struct {
 }
 
 func (c serveCommand) Run(ctx context.Context, config app.Config) error {
-	return app.Serve(ctx, config, app.ServeOptions(c))
+	modules, err := c.switchOff(config.Modules)
+	if err != nil {
+		return err
+	}
+	config.Modules = modules
+	return app.Serve(ctx, config, app.ServeOptions{Addr: c.Addr, Console: c.Console, ConsoleToken: c.ConsoleToken, Modules: c.Modules})
+}
+
+// switchOff returns the modules, with those of --without switched off.
+func (c serveCommand) switchOff(modules []busfx.Module) ([]busfx.Module, error) {
+	here, err := modulenames.Find(modules, c.Modules)
+	if err != nil {
+		return nil, err
+	}
+	off, err := modulenames.Find(modules, c.Without)
+	if err != nil {
+		return nil, err
+	}
+	modules = slices.Clone(modules)
+	for i, module := range modules {
+		name := module.Manifest().Name()
+		if off[name] && here[name] {
+			return nil, fmt.Errorf("module %q is in both --modules and --without; take it out of one", name)
+		}
+		if off[name] {
+			modules[i] = module.Off()
+		}
+	}
+	return modules, nil
 }
 
 type graphCommand struct {
