@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -14,6 +15,38 @@ import (
 	"github.com/plugbus/plugbus/bus/busfx"
 	"github.com/plugbus/plugbus/bus/bustest"
 )
+
+type ReviewDue struct{ OrderID string }
+
+type reviewReminders struct{ reviewDue *bus.Publisher[ReviewDue] }
+
+func (s *reviewReminders) remindLater(ctx context.Context, id string) error {
+	return s.reviewDue.Publish(ctx, ReviewDue{OrderID: id}, bus.After(72*time.Hour))
+}
+
+func TestADelayedEventArrivesAfterItsDelay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, topic, arrived := t.Context(), bus.NewTopic[ReviewDue]("review-due"), make(chan time.Time, 1)
+		b, err := bus.New(bus.Options{})
+		require.NoError(t, err)
+		client, err := b.NewClient("reviews", bus.ClientOptions{})
+		require.NoError(t, err)
+		_, err = bus.Subscribe(ctx, client, topic, func(context.Context, bus.Event[ReviewDue]) error {
+			arrived <- time.Now()
+			return nil
+		})
+		require.NoError(t, err)
+		reviewDue, err := bus.NewPublisher(client, topic)
+		require.NoError(t, err)
+		require.NoError(t, b.Start(ctx))
+
+		published := time.Now()
+		require.NoError(t, (&reviewReminders{reviewDue}).remindLater(ctx, "93"))
+
+		require.Equal(t, 72*time.Hour, (<-arrived).Sub(published))
+		require.NoError(t, b.Stop(ctx))
+	})
+}
 
 type Overdue struct{ OrderID string }
 

@@ -10,5 +10,5 @@
 // A schedule that is changed or removed publishes nothing more once the last
 // process that has it is gone. On the fake bus, Advance brings the ticks.
 //
-// docs/timers.md has the syntax, and what happens when the clocks change.
+// docs/reference/timers.md has the syntax, and what happens when the clocks change.
 package buscron
