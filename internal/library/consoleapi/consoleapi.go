@@ -1,5 +1,5 @@
 // Package consoleapi is the JSON that the console serves, and that its page and
-// the plugbus command read. docs/operating.md lists the routes.
+// the plugbus command read. docs/reference/console.md lists the routes.
 package consoleapi
 
 // Header is in every answer, and tells a console from any other server.
