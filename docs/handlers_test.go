@@ -21,6 +21,18 @@ type Deposited struct {
 
 var DepositedTopic = bus.NewTopic[Deposited]("deposited").KeyedBy(func(p Deposited) string { return p.Account })
 
+var Receipts = bus.NewManifest("receipts",
+	bus.Subscribes(DepositedTopic, (*ReceiptMailer).onDeposited),
+)
+
+type ReceiptMailer struct {
+	send func(ctx context.Context, account, text string) error
+}
+
+func (m *ReceiptMailer) onDeposited(ctx context.Context, e bus.Event[Deposited]) error {
+	return m.send(ctx, e.Payload.Account, fmt.Sprintf("We have received %d cents.", e.Payload.Cents))
+}
+
 var Ledger = bus.NewManifest("ledger",
 	bus.SubscribesTx(DepositedTopic, (*Accounts).onDeposited),
 )
@@ -79,4 +91,19 @@ func TestBothKindsOfHandlerWriteEachDepositOnce(t *testing.T) {
 			require.Equal(t, []int{1023, 1023}, []int{inAccounts, inDeposits})
 		}
 	})
+}
+
+func TestAPlainHandlerRunsAgainForAnEventThatComesTwice(t *testing.T) {
+	fake := bustest.New(t)
+	receipts, err := fake.Bus().Register(Receipts)
+	require.NoError(t, err)
+	var sent []string
+	require.NoError(t, receipts.Bind(&ReceiptMailer{send: func(_ context.Context, account, text string) error {
+		sent = append(sent, account+": "+text)
+		return nil
+	}}))
+
+	require.NoError(t, bustest.DeliverTwice(fake, DepositedTopic, Deposited{Account: "a", Cents: 5}))
+
+	require.Equal(t, []string{"a: We have received 5 cents.", "a: We have received 5 cents."}, sent)
 }

@@ -29,7 +29,7 @@ func TestNestedGORMTransactionThatRollsBackPublishesNothingOnADatabase(t *testin
 	})
 }
 
-// This is how docs/guarantees.md says to nest on every store.
+// This is how docs/reference/transactions.md says to nest on every store.
 func TestNestedTransactWithThatRollsBackPublishesNothingInMemory(t *testing.T) {
 	t.Parallel()
 	requireEventsFollowRows(t, testenv.Postgres(t), bus.Store{}, func(ctx context.Context, tx *gorm.DB, fn func(context.Context, *gorm.DB) error) error {

@@ -3,5 +3,5 @@
 //
 //	DATABASE_URL='postgres://localhost/scratch?sslmode=disable' go run ./gorm
 //
-// docs/libraries.md explains them.
+// docs/howto/libraries.md explains them.
 package stacks

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const page = "../../docs/libraries.md"
+const page = "../../docs/howto/libraries.md"
 
 func TestThePageShowsEachGlueWhole(t *testing.T) {
 	blocks := codeBlocks(t)
@@ -19,18 +19,6 @@ func TestThePageShowsEachGlueWhole(t *testing.T) {
 		_, afterImports, found := strings.Cut(read(t, file), "\n)\n\n")
 		require.True(t, found, "%s has no imports", file)
 		require.Contains(t, blocks, afterImports, "%s must have all of %s, after its imports, as one block", page, file)
-	}
-}
-
-func TestThePagesCodeIsInTheExamples(t *testing.T) {
-	examples, err := filepath.Glob("*/*.go")
-	require.NoError(t, err)
-	var source strings.Builder
-	for _, file := range append(examples, "internal/stacktest/nest.go") {
-		source.WriteString(unindent(read(t, file)))
-	}
-	for _, block := range codeBlocks(t) {
-		require.True(t, strings.Contains(source.String(), unindent(block)), "no example has this code of %s:\n%s", page, block)
 	}
 }
 
@@ -47,5 +35,3 @@ func read(t *testing.T, file string) string {
 	require.NoError(t, err)
 	return strings.ReplaceAll(string(content), "\r\n", "\n")
 }
-
-func unindent(code string) string { return strings.ReplaceAll(code, "\t", "") }

@@ -8,7 +8,7 @@ import (
 	"github.com/plugbus/plugbus/bus"
 )
 
-// transact is bun's RunInTx, whose commit also releases what work has published.
+// transact is bun's RunInTx. Subscribers get what work publishes only after the commit.
 func transact(ctx context.Context, db bun.IDB, work func(context.Context, bun.Tx) error) error {
 	return bus.Join(ctx, func(ctx context.Context, within bus.Within) error {
 		return db.RunInTx(ctx, nil, func(ctx context.Context, tx bun.Tx) error {

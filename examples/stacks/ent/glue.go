@@ -7,7 +7,7 @@ import (
 	"github.com/plugbus/plugbus/examples/stacks/ent/ent"
 )
 
-// transact is withTx, whose commit also releases what work has published.
+// transact is withTx. Subscribers get what work publishes only after the commit.
 func transact(ctx context.Context, client *ent.Client, work func(context.Context, *ent.Tx) error) error {
 	return bus.Join(ctx, func(ctx context.Context, within bus.Within) error {
 		return withTx(ctx, client, func(tx *ent.Tx) error {

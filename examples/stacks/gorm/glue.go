@@ -8,7 +8,7 @@ import (
 	"github.com/plugbus/plugbus/bus"
 )
 
-// transact is GORM's Transaction, whose commit also releases what work has published.
+// transact is GORM's Transaction. Subscribers get what work publishes only after the commit.
 func transact(ctx context.Context, db *gorm.DB, work func(context.Context, *gorm.DB) error) error {
 	return bus.Join(ctx, func(ctx context.Context, within bus.Within) error {
 		return db.WithContext(ctx).Transaction(func(tx *gorm.DB) error {

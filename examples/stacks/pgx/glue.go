@@ -13,7 +13,7 @@ type beginner interface {
 	Begin(context.Context) (pgx.Tx, error)
 }
 
-// transact is pgx.BeginFunc, whose commit also releases what work has published.
+// transact is pgx.BeginFunc. Subscribers get what work publishes only after the commit.
 func transact(ctx context.Context, db beginner, work func(context.Context, pgx.Tx) error) error {
 	return buspgx.Join(ctx, func(ctx context.Context, within buspgx.Within) error {
 		return pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {

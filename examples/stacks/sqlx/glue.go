@@ -8,7 +8,7 @@ import (
 	"github.com/plugbus/plugbus/bus"
 )
 
-// transact is withTx, whose commit also releases what work has published.
+// transact is withTx. Subscribers get what work publishes only after the commit.
 func transact(ctx context.Context, db *sqlx.DB, work func(context.Context, *sqlx.Tx) error) error {
 	return bus.Join(ctx, func(ctx context.Context, within bus.Within) error {
 		return withTx(ctx, db, func(tx *sqlx.Tx) error {

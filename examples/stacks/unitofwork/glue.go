@@ -6,7 +6,7 @@ import (
 	"github.com/plugbus/plugbus/bus"
 )
 
-// withEvents wraps a unit of work, whose commit then also releases what next has published.
+// withEvents wraps a unit of work. Subscribers get what next publishes only after the commit.
 func withEvents(unit interceptor) interceptor {
 	return func(ctx context.Context, next func(context.Context) error) error {
 		return bus.Join(ctx, func(ctx context.Context, within bus.Within) error {
