@@ -75,7 +75,11 @@ func (db *DB) detectDialect(ctx context.Context) (err error) {
 		}
 		refusals, conjunction = fmt.Errorf("%w %s as %s (%w)", refusals, conjunction, name, err), "nor"
 	}
-	return refusals
+	if ctx.Err() != nil || IsOutage(refusals) || IsDisconnect(refusals) {
+		return fmt.Errorf("reaching the database: %w", refusals)
+	}
+	return fmt.Errorf("a store needs PostgreSQL or SQLite, and cannot use MySQL, MariaDB or another database; "+
+		"give it one of those two, or leave bus.Options.Store unset to keep events in memory: %w", refusals)
 }
 
 // loadDialect builds every statement of a dialect, for tables in the given schema, if any.
