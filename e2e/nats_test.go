@@ -229,7 +229,7 @@ func TestThreeProcessesShipExactlyOnceWhenAClusterLosesItsLeader(t *testing.T) {
 	s.requireNoRepeats(servers)
 }
 
-// This follows "Moving from sqlstore" in docs/nats.md, step by step.
+// This follows "Move from sqlstore" in docs/howto/jetstream.md, step by step.
 func TestTheShopMovesFromSQLiteToThreeProcessesWithItsBacklog(t *testing.T) {
 	t.Parallel()
 	url := natstest.New(t).URL()

@@ -14,7 +14,7 @@ import (
 	"github.com/plugbus/plugbus/bus/internal/conformance"
 )
 
-// The settings that docs/durable.md gives for each driver.
+// The settings that docs/reference/sql.md gives for each driver.
 const (
 	forMattn   = "?_busy_timeout=5000&_journal_mode=WAL&_synchronous=FULL&_txlock=immediate"
 	forModernc = "?_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate"

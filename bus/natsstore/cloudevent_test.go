@@ -33,7 +33,7 @@ func TestTheCloudEventsSDKReadsWhatTheBusPublishes(t *testing.T) {
 	require.NoError(t, err)
 	m, err := foreign.NextMsgWithContext(p.ctx)
 	require.NoError(t, err)
-	require.Equal(t, "plugbus.event.order~placed.9", m.Subject, "the example in docs/nats.md")
+	require.Equal(t, "plugbus.event.order~placed.9", m.Subject, "the example in docs/reference/jetstream.md")
 	e, err := binding.ToEvent(p.ctx, cenats.NewMessage(m))
 	require.NoError(t, err)
 	require.NoError(t, e.Validate())

@@ -10,8 +10,8 @@
 // published while NATS is out of reach. The marks of [bus.Once] stay in that
 // database too.
 //
-// It needs nats-server 2.11 or later. docs/nats.md has the wire format, and how
-// this store differs from the others.
+// It needs nats-server 2.11 or later. docs/reference/jetstream.md has the wire
+// format, and docs/reference/stores.md says how this store differs from the others.
 package natsstore
 
 // A map of the files.
