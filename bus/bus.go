@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -64,6 +65,7 @@ type Bus struct {
 	watchdog           watchdog
 	loops              *loop.Detector
 
+	startDue     atomic.Int64 // in Unix nanoseconds; see warnIfNotStarted
 	stopping     atomic.Bool
 	accepting    context.Context // Stop ends it first
 	endAccepting context.CancelFunc
@@ -107,6 +109,10 @@ func New(options Options) (*Bus, error) {
 	if err := b.store.Attach(b.log, b.drops.add); err != nil {
 		return nil, err
 	}
+	b.startDue.Store(never)
+	if b.testHooks == nil { // the fake starts by itself
+		b.startDue.Store(b.unixNano() + int64(startWithin))
+	}
 	b.transactions = txscope.Bus{Store: b.store, Released: b.reportStaged, Stopping: &b.stopping}
 	b.loops = loop.NewDetector(b.log, b.now)
 	b.onPublish, b.onEvent = splitMiddleware(options.Middleware)
@@ -149,10 +155,26 @@ func (b *Bus) Start(ctx context.Context) error {
 		return ErrStopped
 	}
 	b.started = true
+	b.startDue.Store(never)
 	for _, c := range b.sortedClients() {
 		c.startWorkers()
 	}
 	return nil
+}
+
+const (
+	// startWithin is how long after New an app may publish without Start, before that is taken for a mistake.
+	startWithin = 10 * time.Second
+	// never is the startDue of a bus that needs no warning.
+	never = math.MaxInt64
+)
+
+// warnIfNotStarted logs once that an event comes long after New, and still before Start.
+// Publish calls it, so that a bus that is never started or stopped leaves no timer behind.
+func (b *Bus) warnIfNotStarted(e *driver.Event) {
+	if e.UnixNano > b.startDue.Load() && b.startDue.Swap(never) != never && !b.stopping.Load() {
+		b.log.Warn("an event was published, but no handler runs in this process until you call Bus.Start", "topic", e.Topic)
+	}
 }
 
 // Flush waits until no event that is due is queued or running in this process.

@@ -101,6 +101,10 @@ func newEnvelope[T any](chained bool) *envelope[T] {
 // until that work succeeds. Any other context must not have ended. After an
 // error, nobody gets the event.
 //
+// Publish knows of a transaction only through the context that Transact or [Join]
+// gave. With any other, such as the request's, it publishes at once, even if your
+// transaction then rolls back, and on a durable store it needs a second connection.
+//
 // On a durable store the payload travels as JSON, of at most 512 KiB. Publish
 // refuses a value that JSON would lose, such as one in a struct with only private
 // fields or in an interface with methods, and names the field; [Topic.EncodedWith]
@@ -167,6 +171,7 @@ func (b *Bus) submit(ctx context.Context, s scope, e *driver.Event, encode drive
 	if err := prepare(e, encode); err != nil {
 		return cannotPublish(e, err)
 	}
+	b.warnIfNotStarted(e)
 	if s.attempt != nil && !e.Cancels() {
 		b.loops.Published(s.attempt.client().name, s.cause(), e)
 	}

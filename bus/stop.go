@@ -18,6 +18,10 @@ import (
 // error that says what was left. It never waits for delayed events: a durable
 // store keeps them, and in memory they are lost, which the error reports.
 // Further calls wait for the first, and return its result.
+//
+// So give Stop a new context with a timeout, and not the one that a signal has
+// ended. Call it after your server has finished its requests, which may still
+// publish, and before you close the database.
 func (b *Bus) Stop(ctx context.Context) error {
 	if s := scopeOf(ctx); s.inHandlerOf(b) || s.tx.DelaysStopOf(&b.transactions) {
 		return errors.New("bus: Stop would wait for the handler or transaction that called it; call it from outside")

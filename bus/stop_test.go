@@ -123,3 +123,19 @@ func TestAnEventWhoseAckCameAfterStopGaveUpStaysInTheBacklog(t *testing.T) {
 		})
 	}
 }
+
+func TestAForgottenStartIsLoggedOnce(t *testing.T) {
+	const warning = "call Bus.Start"
+	synctest.Test(t, func(t *testing.T) {
+		forgotten, started := newRig(t), newRig(t)
+		forgotten.publish("a", 1)
+		require.Zero(t, forgotten.log.Count(warning), "an app may publish while it starts")
+		require.NoError(t, started.Start(started.ctx))
+
+		time.Sleep(time.Minute)
+		forgotten.publish("a", 2)
+		started.publish("a", 2)
+		require.Equal(t, 1, forgotten.log.Count(warning))
+		require.Zero(t, started.log.Count(warning))
+	})
+}

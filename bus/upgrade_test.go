@@ -36,12 +36,12 @@ func TestMistakesInUpgradesAndEncodingsFailAtStart(t *testing.T) {
 			publishes("a", cents), publishes("b", bus.UpgradedFrom(topic("mills"), euros, toCents))},
 		`topic "euros" has the payload type int in module "a" but string in module "b"`: {
 			publishes("a", cents), bus.NewManifest("b", bus.Publishes(bus.NewTopic[string]("euros")))},
-		`module "a": topic "cents" upgrades two topics`:   {publishes("a", bus.UpgradedFrom(cents, topic("dollars"), toCents))},
-		`topic "euros" shares the name "euros"`:           {publishes("a", bus.UpgradedFrom(euros, euros, toCents))},
-		`topic "cents" shares the name "euros"`:           {publishes("a", cents.FormerlyNamed("euros"))},
-		`topic "cents" has no key and upgrades "euros"`:   {publishes("a", bus.UpgradedFrom(topic("cents"), keyed, toCents))},
-		`topic "cents" has a nil function in UpgradedFrom`:    {publishes("a", bus.UpgradedFrom(topic("cents"), euros, nil))},
-		`uses the topic "a b", which is not a valid name`: {publishes("a", bus.UpgradedFrom(topic("cents"), topic("a b"), toCents))},
+		`module "a": topic "cents" upgrades two topics`:    {publishes("a", bus.UpgradedFrom(cents, topic("dollars"), toCents))},
+		`topic "euros" shares the name "euros"`:            {publishes("a", bus.UpgradedFrom(euros, euros, toCents))},
+		`topic "cents" shares the name "euros"`:            {publishes("a", cents.FormerlyNamed("euros"))},
+		`topic "cents" has no key and upgrades "euros"`:    {publishes("a", bus.UpgradedFrom(topic("cents"), keyed, toCents))},
+		`topic "cents" has a nil function in UpgradedFrom`: {publishes("a", bus.UpgradedFrom(topic("cents"), euros, nil))},
+		`uses the topic "a b", which is not a valid name`:  {publishes("a", bus.UpgradedFrom(topic("cents"), topic("a b"), toCents))},
 		`topic "euros" has a nil function in EncodedWith`: {
 			publishes("a", bus.UpgradedFrom(topic("cents"), euros.EncodedWith(marshal, nil), toCents))},
 		`topic "euros" has EncodedWith in only one of module "a" and module "b"`: {publishes("a", encoded), subscribes("b", euros)},

@@ -16,6 +16,10 @@ import (
 // never. Within another Transact on the same pool it is a savepoint. Events also
 // follow the savepoints of the Begin method of its pgx.Tx.
 //
+// Name fn's context ctx, so that it hides the outer one: an event that is
+// published with the outer context does not wait for the commit. fn must not
+// call Commit or Rollback. For other pgx.TxOptions, use [Join].
+//
 // On a durable store the events are written in the transaction, so one that has
 // published fails unless the pool is on the store's database.
 func Transact(ctx context.Context, pool *pgxpool.Pool, fn func(context.Context, pgx.Tx) error) error {
@@ -43,8 +47,22 @@ func Once(ctx context.Context, pool *pgxpool.Pool, fn func(context.Context, pgx.
 //		})
 //	})
 //
+// Outside a handler, code that calls Begin and defers Rollback can stay as it is,
+// and join only to publish and commit:
+//
+//	return buspgx.Join(ctx, func(ctx context.Context, within buspgx.Within) error {
+//		if err := within(tx, func() error { return placed.Publish(ctx, order) }); err != nil {
+//			return err
+//		}
+//		return tx.Commit(ctx)
+//	})
+//
+// Commit after within, and never in its work: a durable store writes the events
+// when the work has returned, so the rows would commit without them.
+//
 // On a durable store, Publish runs a statement in that transaction. So, as for
-// any other use of it, keep to one goroutine at a time.
+// any other use of it, keep to one goroutine at a time, and first close its rows
+// and batch results.
 func Join(ctx context.Context, transact func(ctx context.Context, within Within) error) error {
 	if transact == nil {
 		return txscope.Join(ctx, nil)

@@ -5,5 +5,6 @@
 //
 //	store, err := sqlstore.Open(ctx, stdlib.OpenDBFromPool(pool), sqlstore.Options{})
 //
-// Modules that use database/sql can share that *sql.DB, and the bus.
+// Modules that use database/sql can share that *sql.DB, and the bus. Do not call
+// its SetMaxIdleConns: each connection that it keeps idle is missing from the pool.
 package buspgx

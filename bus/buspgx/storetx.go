@@ -2,6 +2,8 @@ package buspgx
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"reflect"
 	"time"
 
@@ -18,15 +20,23 @@ type storeTx struct{ tx pgx.Tx }
 
 func (t storeTx) Exec(ctx context.Context, statement string, args ...any) (int64, error) {
 	tag, err := t.tx.Exec(ctx, statement, args...)
-	return tag.RowsAffected(), err
+	return tag.RowsAffected(), explainClosed(err)
 }
 
 func (t storeTx) Query(ctx context.Context, query string, args ...any) (driver.Rows, error) {
 	result, err := t.tx.Query(ctx, query, args...)
-	return rows{result}, err
+	return rows{result}, explainClosed(err)
 }
 
-func (t storeTx) Commit(ctx context.Context) error { return t.tx.Commit(ctx) }
+func (t storeTx) Commit(ctx context.Context) error { return explainClosed(t.tx.Commit(ctx)) }
+
+// explainClosed names the usual cause of pgx.ErrTxClosed: a line that is left over from code that ended its own transaction.
+func explainClosed(err error) error {
+	if errors.Is(err, pgx.ErrTxClosed) {
+		return fmt.Errorf("%w; the work inside Transact, Once or within must not call Commit or Rollback, nor defer them", err)
+	}
+	return err
+}
 
 func (t storeTx) Rollback(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, rollbackTimeout)

@@ -89,6 +89,12 @@ func (s *store) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (dri
 	if fails {
 		return nil, errChaos
 	}
+	if work.Joined && len(work.Events) > 0 {
+		// A durable store writes the events now. If the work has committed by itself, they are lost, and the test must show that.
+		if _, err := work.Tx.Exec(ctx, "SELECT 1"); err != nil {
+			return nil, fmt.Errorf("a durable store could not write the events in this transaction: %w", err)
+		}
+	}
 	return s.Store.PrepareCommit(ctx, work)
 }
 

@@ -231,3 +231,26 @@ func TestSchemaThatCannotBeUsedIsRefused(t *testing.T) {
 	_, err = sqlstore.Open(t.Context(), db, sqlstore.Options{})
 	require.ErrorContains(t, err, "Options.Schema")
 }
+
+func TestRoleWithoutRightsIsToldWhatToGrant(t *testing.T) {
+	t.Parallel()
+	location := testenv.PostgresURL(t)
+	owner := testenv.OpenPostgres(t, location)
+	role := "app_" + strings.ReplaceAll(bus.NewID().String(), "-", "")
+	execute(t, owner, `CREATE ROLE `+role+` LOGIN`, `REVOKE CREATE ON SCHEMA public FROM PUBLIC`)
+	db := testenv.OpenPostgres(t, location+"&user="+role)
+
+	_, err := sqlstore.Open(t.Context(), db, sqlstore.Options{})
+	require.ErrorContains(t, err, "apply sqlstore.Migrations")
+
+	boot(t, owner).stop()
+	_, err = sqlstore.Open(t.Context(), db, sqlstore.Options{})
+	require.ErrorContains(t, err, "SELECT, INSERT, UPDATE and DELETE")
+
+	execute(t, owner, `GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO `+role)
+	p := boot(t, db)
+	got := p.listen("c", "a")
+	p.start().publish("a", "x")
+	p.flush()
+	require.Equal(t, []string{"x"}, got.all())
+}

@@ -20,7 +20,9 @@ func memoTopic() bus.Topic[memo] {
 func memoToNote(m memo) (note, error) { return note{Key: m.Folder, Text: m.Words}, nil }
 
 // upgradedTopic is the topic "notes", which has taken the place of "memos".
-func upgradedTopic() bus.Topic[note] { return bus.UpgradedFrom(topic("notes"), memoTopic(), memoToNote) }
+func upgradedTopic() bus.Topic[note] {
+	return bus.UpgradedFrom(topic("notes"), memoTopic(), memoToNote)
+}
 
 // wrote is [said] for a memo.
 func wrote(words string) memo { return memo{Folder: "k", Words: words} }

@@ -56,19 +56,35 @@ func (db *DB) WithConn(ctx context.Context, fn func(Conn) error) error {
 func (db *DB) connect(ctx context.Context) (*sql.Conn, error) {
 	defer db.gate.beginStoreWork().Add(-1)
 	if !db.canGoSilent() {
-		return db.Pool.Conn(ctx)
+		conn, err := db.Pool.Conn(ctx)
+		return conn, withAdvice(err)
 	}
+	began := time.Now()
 	for limit := answerTimeout; ; limit = min(2*limit, maxConnectTimeout) {
 		end := time.Now().Add(limit)
 		try, cancel := context.WithDeadline(ctx, end)
 		conn, err := db.Pool.Conn(try)
 		cancel()
 		if err == nil || ctx.Err() != nil || time.Now().Before(end) {
-			return conn, db.noteOutage(err)
+			return conn, db.noteOutage(withAdvice(err))
 		}
 		db.watchdog.suspect.Store(true)
 		db.gate.noteStarved()
+		db.warnOfWait(time.Since(began))
 	}
+}
+
+// warnOfWait logs a long wait for a connection. If transactions that wait for the
+// store have taken the whole pool, no call fails, so nothing else would be logged.
+func (db *DB) warnOfWait(waited time.Duration) {
+	last := db.warnedOfWaitAt.Load()
+	due := waited >= longConnectWait && (last == nil || time.Since(*last) >= warnOfWaitEvery)
+	if !due || db.log == nil || !db.warnedOfWaitAt.CompareAndSwap(last, new(time.Now())) {
+		return
+	}
+	db.log.Warn("the store gets no database connection, as the pool is used up or the server does not answer; "+
+		"in a transaction, Publish needs a second connection unless it has the context that Transact or Join gave, "+
+		"and so does a query on the pool", "waited", waited.Round(time.Second))
 }
 
 func (db *DB) idleConnections() int {

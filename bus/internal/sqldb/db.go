@@ -49,6 +49,8 @@ type DB struct {
 	log          *slog.Logger // set by Attach
 	warnOfRows   sync.Once    // see Stage
 
+	warnedOfWaitAt atomic.Pointer[time.Time] // see warnOfWait
+
 	instance   atomic.Pointer[instance]
 	file       atomic.Pointer[watchedFile] // nil unless the database is a file that can be watched
 	reopening  notify.Mutex                // see reopenIfReplaced

@@ -20,10 +20,16 @@ const (
 	protocolViolation   = "08P01"
 	notSupported        = "0A000"
 	readOnlyTransaction = "25006"
+	failedTransaction   = "25P02"
 	unknownStatement    = "26000"
+	transactionRollback = "40"
+	permissionDenied    = "42501"
 	duplicateStatement  = "42P05"
+	lackOfResources     = "53"
 	diskFull            = "53100"
 	tooManyConnections  = "53300"
+	lockNotAvailable    = "55P03"
+	queryCanceled       = "57014"
 	shutdown            = "57P0"
 )
 
@@ -76,10 +82,26 @@ func isReadOnlyError(err error) bool {
 	return state == readOnlyTransaction || state == notSupported && errorContains(err, "during recovery")
 }
 
-// withAdvice adds what to do to an error that comes from how the pool was opened.
+// isTransient reports whether PostgreSQL failed a statement that may succeed
+// in another transaction, as after a serialization failure or a timeout.
+func isTransient(err error) bool {
+	state := driver.SQLState(err)
+	return strings.HasPrefix(state, transactionRollback) || strings.HasPrefix(state, lackOfResources) ||
+		state == lockNotAvailable || state == queryCanceled
+}
+
+// withAdvice adds what to do to an error that comes from how the app uses its pool or its transaction.
 func withAdvice(err error) error {
-	if state := driver.SQLState(err); state == unknownStatement || state == duplicateStatement {
+	if err == nil {
+		return nil
+	}
+	switch state := driver.SQLState(err); {
+	case state == unknownStatement, state == duplicateStatement:
 		return fmt.Errorf("%w; behind a pooler such as PgBouncer, add default_query_exec_mode=exec to pgx's connection string", err)
+	case state == failedTransaction:
+		return fmt.Errorf("%w; an earlier statement of this transaction has failed, so return its error, or run it in a savepoint", err)
+	case state == "" && errorContains(err, "sql: database is closed", "closed pool"): // database/sql's and pgxpool's words
+		return fmt.Errorf("%w; close the database and its pool only after Bus.Stop has returned", err)
 	}
 	return err
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+
+	"github.com/plugbus/plugbus/bus/internal/driver"
 )
 
 // format is the number of the newest migration.
@@ -28,6 +30,8 @@ func (db *DB) migrate(ctx context.Context) error {
 	for before := -1; ; {
 		version, err := db.version(ctx)
 		switch {
+		case driver.SQLState(err) == permissionDenied:
+			return fmt.Errorf("reading the schema's version: %w; grant this role USAGE on the schema, and SELECT, INSERT, UPDATE and DELETE on its tables plugbus_*", err)
 		case err != nil:
 			return fmt.Errorf("reading the schema's version: %w", err)
 		case version == format:
@@ -41,6 +45,8 @@ func (db *DB) migrate(ctx context.Context) error {
 			}
 			return fmt.Errorf("the database has format %d, and this program needs %d; apply the %s files of sqlstore.Migrations from number %d on%s, or turn ManualSchema off",
 				version, format, db.name, version+1, where)
+		case version == before && driver.SQLState(failure) == permissionDenied:
+			return fmt.Errorf("applying migration %d failed: %w; let this role create tables in the schema, or apply sqlstore.Migrations as another role and set ManualSchema", version+1, failure)
 		case version == before:
 			return errors.Join(fmt.Errorf("applying migration %d failed", version+1), failure)
 		}

@@ -12,6 +12,8 @@ const (
 	spareConnectionTimeout = 500 * time.Millisecond
 	// rollbackTimeout bounds a rollback, which runs even if the caller's context has ended.
 	rollbackTimeout = 5 * time.Second
+	// A wait for a connection is logged once it has lasted longConnectWait, at most once in warnOfWaitEvery.
+	longConnectWait, warnOfWaitEvery = 5 * time.Second, time.Minute
 	// refreshTimeout ends a Refresh whose connection has gone silent.
 	refreshTimeout = 30 * time.Second
 	// outageGrace is how long after an outage a pool may still hand out broken connections.

@@ -27,6 +27,10 @@ func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
 	var identity string
 	var readOnly bool
 	err := s.Row("CheckIdentity").Scan(&identity, &readOnly)
+	if isTransient(err) {
+		// This says nothing of the database, and the app may be waiting for it to try again.
+		return fmt.Errorf("bus: checking the transaction's database: %w", err)
+	}
 	if err != nil { // another database may lack the tables, and the failure must not abort the transaction
 		if err := s.Exec("RollbackToSavepoint"); err != nil {
 			return fmt.Errorf("bus: checking the transaction's database: %w", err)
@@ -61,7 +65,7 @@ func (db *DB) Stage(ctx context.Context, work *driver.UnitOfWork, e *driver.Even
 	if err != nil && isBusy(err) {
 		// The event is kept, and if the connection has really failed, so will the commit.
 		db.warnOfRows.Do(func() {
-			db.log.Warn("an event will not follow a savepoint that rolls back, as its transaction could run no statement; close the rows that it is reading before Publish", "topic", e.Topic)
+			db.log.Warn("an event will not follow a savepoint that rolls back, as its transaction could run no statement; close the rows or batch results that it is reading before Publish", "topic", e.Topic)
 		})
 		return nil
 	}
