@@ -105,6 +105,10 @@ func (q *queue) backUp(ctx context.Context) error {
 		return err
 	}
 	r.Members, r.Receipts, r.History = map[string]member{}, nil, history{}
+	r.Partitions = slices.Clone(r.Partitions)
+	for p := range r.Partitions {
+		r.Partitions[p].Retry.Error = "" // the copy may outlast the event, and an error may name a person
+	}
 	if r.AtMostOnce {
 		r.Subscriptions = nil // old cursors would repeat events, so a lost subscription starts at the end
 	}

@@ -131,6 +131,9 @@ type retry struct {
 	Error    string    `json:"error,omitzero"` // the start of the last one
 }
 
+// isBefore reports whether there is a retry, and its message comes before the given one.
+func (r retry) isBefore(seq uint64) bool { return r.Seq != 0 && r.Seq < seq }
+
 // mark is how many crashes one message will have seen if its attempt has no outcome.
 type mark struct {
 	Seq     uint64 `json:"seq"`
@@ -144,6 +147,13 @@ func (p *progress) clearAttempts(seq uint64) {
 	}
 	if p.Mark.Seq == seq {
 		p.Mark = mark{}
+	}
+}
+
+// pruneRetry forgets the failures of a message that the stream no longer has.
+func (p *progress) pruneRetry(firstKept uint64) {
+	if p.Retry.isBefore(firstKept) {
+		p.Retry = retry{}
 	}
 }
 

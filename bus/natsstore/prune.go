@@ -3,6 +3,7 @@ package natsstore
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/plugbus/plugbus/bus/internal/notify"
@@ -14,7 +15,7 @@ func (s *store) keepPruning(ctx context.Context) {
 	for notify.Sleep(ctx, minPruneEvery) {
 		full := s.pruneNow.Wait(ctx, min(s.options.Retention/2, maxPruneEvery))
 		if ctx.Err() == nil && !s.setup.pending() {
-			s.warn("old events are not pruned", errors.Join(s.pruneEvents(ctx, full), s.pruneTables(ctx)))
+			s.warn("old events are not pruned", errors.Join(s.pruneEvents(ctx, full), s.pruneRetries(ctx), s.pruneTables(ctx)))
 		}
 	}
 }
@@ -110,6 +111,49 @@ func (s *store) nextQueued(ctx context.Context, r *record, at topicPartition) (*
 		}
 	}
 	return nil, nil
+}
+
+// pruneRetries forgets the failed attempts at events that have been pruned. A record keeps
+// those, with the last error's text, if the event has left the queue without an outcome,
+// as it does when its subscription ends.
+func (s *store) pruneRetries(ctx context.Context) error {
+	state, err := s.server.state(ctx, s.layout.events())
+	if err != nil || state.FirstSeq <= 1 {
+		return err
+	}
+	// The claims come first, as each sync copies their retries into the record.
+	for _, q := range s.allQueues() {
+		q.pruneRetries(state.FirstSeq)
+	}
+	clients, err := s.listClients(ctx)
+	if err != nil {
+		return err
+	}
+	expired := func(p progress) bool { return p.Retry.isBefore(state.FirstSeq) }
+	return forEach(ctx, clients, func(ctx context.Context, r *record) error {
+		if !slices.ContainsFunc(r.Partitions, expired) {
+			return nil
+		}
+		_, err := s.updateRecord(ctx, r.id, func(stored *record) error {
+			if stored.Replays == r.Replays { // else the stream may have gone back, and its numbers mean other messages
+				for p := range stored.Partitions {
+					stored.Partitions[p].pruneRetry(state.FirstSeq)
+				}
+			}
+			return nil
+		})
+		return err
+	})
+}
+
+func (q *queue) pruneRetries(firstKept uint64) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, c := range q.claims {
+		if c != nil {
+			c.pruneRetry(firstKept)
+		}
+	}
 }
 
 // pruneTables keeps the marks of Once for as long as the stream may have their events.

@@ -99,7 +99,7 @@ func (s Session) handOverClient(id int64, c StoredClient, to Successor) error {
 		}
 		tx.Do("HandOverMarks", marks...)
 		tx.DeleteClient(id)
-		return nil
+		return tx.Exec("PruneFailures") // only sqlstore prunes these errors
 	})
 }
 
@@ -152,7 +152,7 @@ func (s Session) handOverEvents(client int64, dead bool, add func(StoredEvent) e
 }
 
 // handOverOutbox moves the delayed and unreleased events to plugbus_relay. It
-// drops the handled events, which nothing would prune any more.
+// drops the handled events and their index, which nothing would prune any more.
 func (s Session) handOverOutbox(messagePrefix string) error {
 	if left, err := s.Bool("AnyEvents"); err != nil || !left {
 		return err
@@ -164,7 +164,8 @@ func (s Session) handOverOutbox(messagePrefix string) error {
 				return err
 			}
 			if len(ids) == 0 {
-				return tx.Exec("DeleteEventsIfNoClients")
+				tx.Do("DeleteEventsIfNoClients")
+				return tx.Exec("DeleteTagsIfNoEvents")
 			}
 			tx.Do("CopyOutboxToRelay", List(ids), messagePrefix)
 			tx.Do("DeleteOutbox", List(ids))

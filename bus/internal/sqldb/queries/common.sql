@@ -611,3 +611,5 @@ INSERT INTO plugbus_relay (due, message_id, envelope) SELECT due, CAST($2 AS TEX
 DELETE FROM plugbus_outbox WHERE {ByID plugbus_outbox | $1}
 -- name: DeleteEventsIfNoClients
 DELETE FROM plugbus_events WHERE NOT EXISTS (SELECT 1 FROM plugbus_clients)
+-- name: DeleteTagsIfNoEvents
+DELETE FROM plugbus_tags WHERE NOT EXISTS (SELECT 1 FROM plugbus_events)
