@@ -154,7 +154,7 @@ func (c *copyPlan) durableStore() ([]file, error) {
 		c.notes = append(c.notes, "the shop's modules need a database, so store.go now opens SQLite in app.db, for the events too")
 		return []file{sqlite}, nil
 	case !bytes.Equal(current, sqlite.content):
-		c.notes = append(c.notes, `the shop's modules need the app to provide a *sql.DB; see "Make it durable" in plugbus's docs/tools.md`)
+		c.notes = append(c.notes, `the shop's modules need the app to provide a *sql.DB; see "Make it durable" in plugbus's docs/tutorial.md`)
 	}
 	return nil, nil
 }

@@ -15,7 +15,7 @@ func TestCopyGivesTheStarterTheManualsDurableStore(t *testing.T) {
 	dir := newApp(t)
 	write(t, dir, "store.go", strings.ReplaceAll(read(t, dir, "store.go"), "\n", "\r\n"))
 	require.NoError(t, scaffold.Copy(io.Discard, dir, `modules\Commerce\`))
-	require.Equal(t, manual(t, "docs/tools.md", "Make it durable", "go"), read(t, dir, "store.go"))
+	require.Equal(t, manual(t, "docs/tutorial.md", "5. Make it durable", "go"), read(t, dir, "store.go"))
 	require.NotContains(t, snapshot(t, dir), "modules/shipping")
 }
 

@@ -28,7 +28,7 @@ func (p project) checkHandler(m *plan) error {
 		return errors.New("the module would have no handlers; add --subscribes, or leave out --handler")
 	}
 	if m.Tx && !p.mayHaveDatabase() {
-		return errors.New(`--handler=tx needs a *sql.DB, and the app has none; replace store.go as in "Make it durable" in plugbus's docs/tools.md, or choose --handler=event or --handler=batch`)
+		return errors.New(`--handler=tx needs a *sql.DB, and the app has none; replace store.go as in "Make it durable" in plugbus's docs/tutorial.md, or choose --handler=event or --handler=batch`)
 	}
 	return nil
 }

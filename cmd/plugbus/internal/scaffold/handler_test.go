@@ -14,7 +14,7 @@ import (
 func TestTxAndBatchModulesPassTheirTestsRunAndShowInTheGraphs(t *testing.T) {
 	t.Parallel()
 	dir := newApp(t)
-	write(t, dir, "store.go", manual(t, "docs/tools.md", "Make it durable", "go"))
+	write(t, dir, "store.go", manual(t, "docs/tutorial.md", "5. Make it durable", "go"))
 	write(t, dir, "modules/legacy/events/events.go", oddEvents)
 
 	// These names are also those of the handlers' parameters and imports.

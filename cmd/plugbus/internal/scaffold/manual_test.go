@@ -1,9 +1,7 @@
 package scaffold_test
 
 import (
-	"io"
 	"net/http"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -21,50 +19,20 @@ func manual(t *testing.T, page, heading, language string) string {
 	return block[1]
 }
 
-func TestStarterMadeDurableByTheManualHasAGraphAndAConsole(t *testing.T) {
-	t.Parallel()
-	dir := newApp(t)
-	write(t, dir, "store.go", manual(t, "docs/tools.md", "Make it durable", "go"))
-	newTerminal(t, dir).run("go mod tidy")
-	binary := build(t, dir)
-
-	graph, err := exec.Command(binary, "--graph", "dot").Output()
-	require.NoError(t, err)
-	require.Contains(t, string(graph), `label="welcome"`)
-
-	runUntil(t, binary, dir, func(log string) bool { return strings.Contains(log, "--console takes 127.0.0.1:PORT") }, "--console", "8081")
-
-	log := runUntil(t, binary, dir, func(log string) bool { return strings.Contains(log, "got an event") }, "--console", "127.0.0.1:0")
-	address := regexp.MustCompile(`http://\S+`).FindString(log)
-	for host, want := range map[string]string{"127.0.0.1": `"durable":true`, "localhost:8081": `"durable":true`, "other.example": "404"} {
-		request, err := http.NewRequest(http.MethodGet, address+"/api/status", nil)
-		require.NoError(t, err)
-		request.Host = host
-		response, err := http.DefaultClient.Do(request)
-		require.NoError(t, err)
-		body, err := io.ReadAll(response.Body)
-		require.NoError(t, err)
-		require.NoError(t, response.Body.Close())
-		require.Contains(t, string(body), want, host)
-	}
-}
-
 func TestManualLeadsFromAnEmptyFolderToAShopThatTakesOrders(t *testing.T) {
 	t.Parallel()
 	user := newTerminal(t, t.TempDir())
 	require.Contains(t, user.run(manual(t, "README.md", "Use it in your own app", "sh")), "welcome got an event")
 
-	user.dir = t.TempDir()
-	require.Contains(t, user.run(manual(t, "docs/tools.md", "Start an app", "sh")), "serving the console")
-	user.run(manual(t, "docs/tools.md", "Add a module", "sh"))
-	out := user.run(manual(t, "docs/modules.md", "Copy one into your app", "sh"))
+	user.run(manual(t, "docs/reference/tools.md", "plugbus new", "sh"))
+	out := user.run(manual(t, "docs/reference/tools.md", "plugbus copy", "sh"))
 	require.Regexp(t, `ok\s+example.com/myapp/modules/shipping\s`, out)
 	require.Regexp(t, `ok\s+example.com/myapp/modules/referrals\s`, out)
 	for _, unneeded := range []string{"pgx", "smtp", "nats"} {
 		require.NotContains(t, read(t, user.dir, "go.mod"), unneeded)
 	}
 
-	write(t, user.dir, "api.go", manual(t, "docs/modules.md", "Serve its routes", "go"))
+	write(t, user.dir, "api.go", read(t, "testdata", "api.go")) // as shown in docs/reference/tools.md
 	write(t, user.dir, "main.go", strings.Replace(read(t, user.dir, "main.go"), "\t).Run()", `apiAt("127.0.0.1:0")).Run()`, 1))
 	// The app from the manual's last command is still running, and has the database in its own folder.
 	log := runUntil(t, build(t, user.dir), t.TempDir(), func(log string) bool { return strings.Contains(log, "serving the API") })

@@ -32,8 +32,18 @@ func newTerminal(t *testing.T, dir string) *terminal {
 // run returns what the commands printed.
 func (u *terminal) run(script string) (output string) {
 	u.t.Helper()
+	for _, words := range u.commands(script) {
+		out, err := u.try(words)
+		require.NoError(u.t, err, "%s\n%s", strings.Join(words, " "), out)
+		output += out
+	}
+	return output
+}
+
+// commands returns the words of each command in the script.
+func (u *terminal) commands(script string) (all [][]string) {
 	// The reader puts in a path of their own, and the test must not count on a port being free.
-	fillIn := strings.NewReplacer("/path/to/plugbus", checkout(u.t), "/path/to/your/checkout", checkout(u.t), ":8081", ":0")
+	fillIn := strings.NewReplacer("/path/to/plugbus", checkout(u.t), ":8081", ":0")
 	for line := range strings.Lines(script) {
 		line, _, _ = strings.Cut(line, "#")
 		for command := range strings.SplitSeq(line, "&&") {
@@ -41,23 +51,23 @@ func (u *terminal) run(script string) (output string) {
 			for i := range words {
 				words[i] = fillIn.Replace(words[i])
 			}
-			output += u.runCommand(words)
+			all = append(all, words)
 		}
 	}
-	return output
+	return all
 }
 
-func (u *terminal) runCommand(words []string) string {
+// try runs one command, and returns what it printed and whether it failed.
+func (u *terminal) try(words []string) (string, error) {
 	t := u.t
 	t.Helper()
 	program, args := words[0], words[1:]
 	switch {
 	case program == "mkdir":
-		require.NoError(t, os.Mkdir(filepath.Join(u.dir, args[0]), 0o777))
-		return ""
+		return "", os.Mkdir(filepath.Join(u.dir, args[0]), 0o777)
 	case program == "cd":
 		u.dir = filepath.Join(u.dir, args[0])
-		return ""
+		return "", nil
 	case program == "plugbus":
 		program = filepath.Join(u.bin, program)
 	case program != "go":
@@ -66,7 +76,7 @@ func (u *terminal) runCommand(words []string) string {
 		// Killing `go run` would leave the app running, so this takes its two steps apart.
 		require.Equal(t, ".", args[1])
 		started := func(log string) bool { return strings.Contains(log, "welcome got an event") }
-		return runUntil(t, build(t, u.dir), u.dir, started, args[2:]...)
+		return runUntil(t, build(t, u.dir), u.dir, started, args[2:]...), nil
 	case slices.Equal(args[:2], []string{"mod", "init"}):
 		// With the checkout's checksums, the go command need not ask the checksum database.
 		write(t, u.dir, "go.sum", read(t, checkout(t), "go.sum"))
@@ -74,6 +84,5 @@ func (u *terminal) runCommand(words []string) string {
 	command := exec.CommandContext(t.Context(), program, args...)
 	command.Dir, command.Env = u.dir, u.env
 	out, err := command.CombinedOutput()
-	require.NoError(t, err, "%s\n%s", strings.Join(words, " "), out)
-	return string(out)
+	return string(out), err
 }
