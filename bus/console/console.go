@@ -20,7 +20,7 @@ type Options struct {
 	// HidePayloads keeps payloads and headers out of the history and of every
 	// answer. Keys and handlers' errors still show.
 	HidePayloads bool
-	// Token, if set, must come with each request as "Authorization: Bearer TOKEN".
+	// Token, if set, must come with each API request as "Authorization: Bearer TOKEN".
 	// The page asks for it. Space around it is ignored.
 	Token string
 }
