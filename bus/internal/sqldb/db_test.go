@@ -1,10 +1,13 @@
 package sqldb_test
 
 import (
+	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -93,6 +96,26 @@ func TestCheckTellsDatabasesApartAndLeavesTheTransactionUsable(t *testing.T) {
 			assert.Equal(t, want, db.Check(t.Context(), &driver.UnitOfWork{Tx: driver.NewSQLTx(tx)}))
 			require.NoError(t, tx.Commit())
 		}
+	})
+}
+
+// noQuotedNames is a transaction that, like MySQL's, does not know names in double quotes.
+type noQuotedNames struct{ *sql.Tx }
+
+func (tx noQuotedNames) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	if strings.Contains(query, `"`) {
+		return nil, errors.New("you have an error in your SQL syntax")
+	}
+	return tx.Tx.ExecContext(ctx, query, args...)
+}
+
+func TestCheckTakesMySQLForAnotherDatabase(t *testing.T) {
+	onBoth(t, func(t *testing.T, _ string, empty func(testing.TB) *sql.DB) {
+		tx, err := testenv.SQLite(t).Begin()
+		require.NoError(t, err)
+		work := &driver.UnitOfWork{Tx: driver.NewSQLTx(noQuotedNames{tx})}
+		assert.Equal(t, sqldb.ErrOtherDatabase, open(t, empty(t)).Check(t.Context(), work))
+		require.NoError(t, tx.Commit())
 	})
 }
 

@@ -122,12 +122,12 @@ SELECT {Identity}, {ReadOnly}
 COMMIT
 -- name: Rollback
 ROLLBACK
--- name: Savepoint
-SAVEPOINT "plugbus_check"
+-- name: Savepoint runs on any database that a transaction may be on, so its name needs no quotes.
+SAVEPOINT check_by_plugbus
 -- name: RollbackToSavepoint
-ROLLBACK TO SAVEPOINT "plugbus_check"
+ROLLBACK TO SAVEPOINT check_by_plugbus
 -- name: ReleaseSavepoint
-RELEASE SAVEPOINT "plugbus_check"
+RELEASE SAVEPOINT check_by_plugbus
 
 ---- Idempotency keys and Once marks
 
