@@ -3,6 +3,7 @@ package natsstore_test
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -171,12 +172,17 @@ func TestAnUnsubscribeThatGetsNoAnswerCountsWhatItDropped(t *testing.T) {
 				p.cable.deaf.Store(true)
 			})
 			require.Error(t, subscription.Unsubscribe(p.ctx))
+			// The server refuses even a write that arrives, if a heartbeat has just changed the record.
+			clients, err := other.Stats(other.ctx)
+			require.NoError(t, err)
+			stored := !slices.ContainsFunc(clients, func(s bus.Stats) bool { return s.Backlog > 0 })
+			require.True(t, arrives || !stored, "a lost write has ended the subscription")
 			other.publish("a", "dropped only if the subscription is still there")
 			p.mend()
 			require.NoError(t, subscription.Unsubscribe(p.ctx))
 			p.until("the drops are counted", func() bool { return p.stats().Dropped > 0 })
 			p.stop()
-			require.EqualValues(t, map[bool]int{true: 3, false: 4}[arrives], p.stats().Dropped)
+			require.EqualValues(t, map[bool]int{true: 3, false: 4}[stored], p.stats().Dropped)
 		})
 	}
 }
