@@ -1,32 +1,41 @@
-// Package docs_test runs the code that the pages show.
+// Package docs_test checks the manual, and runs the code that its pages show.
 package docs_test
 
 import (
-	"os"
+	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
-func TestEachPagesCodeIsInFilesThatTestsRun(t *testing.T) {
-	read := func(name string) string {
-		data, err := os.ReadFile(name)
-		require.NoError(t, err)
-		return string(data)
+var (
+	goBlock   = regexp.MustCompile("(?s)```go\r?\n(.*?)```")
+	indention = regexp.MustCompile(`(?m)^[ \t]+|\r`)
+)
+
+// pagesRunAsWritten are those whose own test copies their code out of the page, and runs it.
+var pagesRunAsWritten = map[string]string{
+	"README.md":   "e2e/readme_test.go",
+	"tutorial.md": "cmd/plugbus/internal/scaffold/tutorial_test.go",
+}
+
+// A block that stands in a Go file is compiled, and that file's tests run it.
+func TestEachPagesGoCodeStandsInAGoFile(t *testing.T) {
+	var sources strings.Builder
+	for _, file := range append(filesEndingIn(t, ".go"), filesEndingIn(t, ".go.tmpl")...) {
+		sources.WriteString(indention.ReplaceAllString(read(t, file), ""))
 	}
-	for page, source := range map[string]string{
-		"handlers.md": read("handlers_test.go"),
-		"payloads.md": read("payloads_test.go") + read("../examples/stacks/protobuf/topic.go"),
-		"recipes.md":  read("recipes_test.go"),
-		"replicas.md": read("replicas_test.go"),
-		"timers.md":   read("timers_test.go"),
-		"testing.md":  read("testing_test.go"),
-	} {
-		blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(read(page), -1)
-		require.NotEmpty(t, blocks, page)
-		for _, block := range blocks {
-			require.Contains(t, source, block[1], page)
+	for _, page := range filesEndingIn(t, ".md") {
+		if test, ok := pagesRunAsWritten[filepath.Base(page)]; ok {
+			require.FileExists(t, filepath.Join(root, test))
+			continue
+		}
+		for _, block := range goBlock.FindAllStringSubmatch(read(t, page), -1) {
+			code := indention.ReplaceAllString(block[1], "")
+			assert.True(t, strings.Contains(sources.String(), code), "%s shows code that no Go file has:\n%s", page, block[1])
 		}
 	}
 }
