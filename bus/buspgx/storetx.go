@@ -2,8 +2,8 @@ package buspgx
 
 import (
 	"context"
+	"database/sql"
 	"errors"
-	"fmt"
 	"reflect"
 	"time"
 
@@ -33,10 +33,19 @@ func (t storeTx) Commit(ctx context.Context) error { return explainClosed(t.tx.C
 // explainClosed names the usual cause of pgx.ErrTxClosed: a line that is left over from code that ended its own transaction.
 func explainClosed(err error) error {
 	if errors.Is(err, pgx.ErrTxClosed) {
-		return fmt.Errorf("%w; the work inside Transact, Once or within must not call Commit or Rollback, nor defer them", err)
+		return closedError{err}
 	}
 	return err
 }
+
+// closedError is also a sql.ErrTxDone, for the packages that do not import pgx.
+type closedError struct{ cause error }
+
+func (e closedError) Error() string {
+	return e.cause.Error() + "; the work inside Transact, Once or within must not call Commit or Rollback, nor defer them"
+}
+
+func (e closedError) Unwrap() []error { return []error{e.cause, sql.ErrTxDone} }
 
 func (t storeTx) Rollback(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, rollbackTimeout)

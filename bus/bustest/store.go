@@ -2,6 +2,8 @@ package bustest
 
 import (
 	"context"
+	"database/sql"
+	"errors"
 	"fmt"
 	"log/slog"
 	"reflect"
@@ -91,11 +93,24 @@ func (s *store) PrepareCommit(ctx context.Context, work *driver.UnitOfWork) (dri
 	}
 	if work.Joined && len(work.Events) > 0 {
 		// A durable store writes the events now. If the work has committed by itself, they are lost, and the test must show that.
-		if _, err := work.Tx.Exec(ctx, "SELECT 1"); err != nil {
-			return nil, fmt.Errorf("a durable store could not write the events in this transaction: %w", err)
+		if err := checkNotEnded(ctx, work.Tx); err != nil {
+			return nil, fmt.Errorf("a durable store could not write the events in this transaction, so commit after within: %w", err)
 		}
 	}
 	return s.Store.PrepareCommit(ctx, work)
+}
+
+// checkNotEnded returns an error if the transaction has been committed or rolled back. The
+// database may be a mock, so it runs a statement only if it must, and ignores a refusal of that.
+func checkNotEnded(ctx context.Context, tx driver.Tx) error {
+	wrapper, _ := tx.(driver.SQLTx)
+	if _, plain := wrapper.Tx.(*sql.Tx); plain && !wrapper.Ended() {
+		return nil
+	}
+	if _, err := tx.Exec(ctx, "SELECT 1"); errors.Is(err, sql.ErrTxDone) {
+		return err
+	}
+	return nil
 }
 
 func (s *store) Close(ctx context.Context) error {
