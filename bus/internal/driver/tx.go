@@ -121,5 +121,13 @@ func SQLState(err error) string {
 	if e, ok := errors.AsType[postgresError](err); ok {
 		return e.SQLState()
 	}
+	// bun's pgdriver gives only the fields of the server's message, where C is the code.
+	type fieldsError interface {
+		error
+		Field(byte) string
+	}
+	if e, ok := errors.AsType[fieldsError](err); ok {
+		return e.Field('C')
+	}
 	return ""
 }

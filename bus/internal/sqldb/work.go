@@ -14,7 +14,8 @@ import (
 var ErrOtherDatabase = errors.New("bus: the transaction is read-only or not on the store's database, so it cannot be atomic with events; use the database that the store was opened on")
 
 // Check returns ErrOtherDatabase unless the transaction can write to this database,
-// and leaves it usable. It asks once for a unit of work, and once for a pool.
+// and leaves it usable. A transient failure is returned as it is, and ends the
+// transaction's use. Check asks once for a unit of work, and once for a pool.
 func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
 	known := db.instance.Load()
 	if work.Pool == db.Pool || work.Checked || known.otherPools.has(work.Pool) {
@@ -38,6 +39,9 @@ func (db *DB) Check(ctx context.Context, work *driver.UnitOfWork) error {
 	}
 	if err := s.Exec("ReleaseSavepoint"); err != nil {
 		return fmt.Errorf("bus: checking the transaction's database: %w", err)
+	}
+	if driver.SQLState(err) == permissionDenied { // as after SET LOCAL ROLE
+		return fmt.Errorf("%w; if you do, grant the transaction's role SELECT, INSERT, UPDATE and DELETE on the tables plugbus_*: %w", ErrOtherDatabase, err)
 	}
 	if identity != known.identity || readOnly {
 		return ErrOtherDatabase
