@@ -2,9 +2,12 @@ package natsstore_test
 
 import (
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"maps"
 	"os"
 	"strings"
 	"testing"
@@ -15,25 +18,41 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/conformance"
 	"github.com/plugbus/plugbus/bus/natsstore"
+	"github.com/plugbus/plugbus/bus/sqlstore"
 	"github.com/plugbus/plugbus/internal/testenv"
 	"github.com/plugbus/plugbus/internal/testenv/natstest"
 )
 
-// fixture is a dump of the streams, and of the rows that are natsstore's.
+// fixture is a dump of the streams, and of the SQLite database beside them.
 type fixture struct {
-	Streams []struct {
-		Config   jetstream.StreamConfig
-		Messages []struct {
-			Time, Subject, Data string
-			Header              nats.Header
-		}
-	}
-	SQL []string
+	Streams []fixtureStream `json:"streams"`
+	SQL     []string        `json:"sql"` // lines; format 1 has only natsstore's rows, and no tables
 }
 
-// load fills a server. That dates each message anew, so the times that later messages quote change with it.
-func (f fixture) load(t *testing.T, url string) {
+type fixtureStream struct {
+	Config   jetstream.StreamConfig `json:"config"`
+	Messages []fixtureMessage       `json:"messages"`
+}
+
+type fixtureMessage struct {
+	Time    string      `json:"time"`
+	Subject string      `json:"subject"`
+	Header  nats.Header `json:"header,omitempty"`
+	Data    string      `json:"data"`
+}
+
+func readFixture(t *testing.T, format int) (f fixture) {
+	text, err := os.ReadFile(fmt.Sprintf("testdata/format%d.json", format))
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(text, &f))
+	return f
+}
+
+// load fills a new server and database. That dates each message anew, so the times that later messages and rows quote change with it.
+func (f fixture) load(t *testing.T) (url string, db *sql.DB) {
+	url, db = natstest.New(t).URL(), testenv.SQLite(t)
 	js, err := jetstream.New(natstest.Connect(t, url))
 	require.NoError(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
@@ -50,6 +69,51 @@ func (f fixture) load(t *testing.T, url string) {
 			times = append(times, m.Time, stored.Time.Format(time.RFC3339Nano))
 		}
 	}
+	script := strings.NewReplacer(times...).Replace(strings.Join(f.SQL, "\n"))
+	if !strings.Contains(script, "CREATE TABLE") {
+		tables, err := fs.ReadFile(sqlstore.Migrations(), "sqlite/00001_create.sql")
+		require.NoError(t, err)
+		script = string(tables) + strings.Join(f.SQL, ";\n")
+	}
+	_, err = db.ExecContext(ctx, script)
+	require.NoError(t, err)
+	return url, db
+}
+
+func dump(t *testing.T, url string, db *sql.DB) (f fixture) {
+	js, err := jetstream.New(natstest.Connect(t, url))
+	require.NoError(t, err)
+	for _, name := range []string{"plugbus", "plugbus_clients", "plugbus_dead", "plugbus_keys"} {
+		stream, err := js.Stream(t.Context(), name)
+		require.NoError(t, err)
+		s := fixtureStream{Config: stream.CachedInfo().Config}
+		maps.DeleteFunc(s.Config.Metadata, func(key, _ string) bool { return strings.HasPrefix(key, "_nats.") })
+		for next := uint64(1); ; {
+			m, err := stream.GetMsg(t.Context(), next, jetstream.WithGetMsgSubject(">"))
+			if errors.Is(err, jetstream.ErrMsgNotFound) {
+				break
+			}
+			require.NoError(t, err)
+			// The server's own headers describe this request, or a condition of the first write.
+			maps.DeleteFunc(m.Header, func(key string, _ []string) bool {
+				return strings.HasPrefix(key, "Nats-") && key != jetstream.MsgIDHeader
+			})
+			s.Messages = append(s.Messages, fixtureMessage{m.Time.Format(time.RFC3339Nano), m.Subject, m.Header, string(m.Data)})
+			next = m.Sequence + 1
+		}
+		f.Streams = append(f.Streams, s)
+	}
+	f.SQL = strings.Split(strings.TrimSpace(testenv.DumpSQLite(t, db)), "\n")
+	return f
+}
+
+func keepingAll(t *testing.T, url string, db *sql.DB) conformance.Backend {
+	conn := natstest.Connect(t, url)
+	return conformance.Backend{DB: db, Open: func(t *testing.T) bus.Store {
+		store, err := natsstore.Open(t.Context(), conn, db, natsstore.Options{Retention: conformance.Forever})
+		require.NoError(t, err)
+		return store
+	}}
 }
 
 // The fixture is what format 1 wrote, and must never change. Client "c" has
@@ -57,20 +121,9 @@ func (f fixture) load(t *testing.T, url string) {
 // after one attempt, and "redriven". "delayed" is due, and the key "i" is taken.
 func TestFormat1StillOpens(t *testing.T) {
 	t.Parallel()
-	text, err := os.ReadFile("testdata/format1.json")
-	require.NoError(t, err)
-	var f fixture
-	require.NoError(t, json.Unmarshal(text, &f))
-	url, db := natstest.New(t).URL(), testenv.SQLite(t)
-	f.load(t, url)
-	options := natsstore.Options{Retention: 200 * 365 * 24 * time.Hour}
-	processOn(t, url, db, options).stop() // makes the tables
-	for _, statement := range f.SQL {
-		_, err := db.ExecContext(t.Context(), statement)
-		require.NoError(t, err)
-	}
-
-	p := processOn(t, url, db, options)
+	f := readFixture(t, 1)
+	url, db := f.load(t)
+	p := processOn(t, url, db, natsstore.Options{Retention: conformance.Forever})
 	count := p.counter()
 	var r recorder
 	p.handle(bus.ClientOptions{}, func(ctx context.Context, e event) error {
@@ -98,4 +151,38 @@ func TestFormat1StillOpens(t *testing.T) {
 	p.flush()
 	require.Equal(t, []string{"done", "dead"}, r.texts()[4:6])
 	require.Equal(t, 4, count(), "the marks of Once were read")
+}
+
+// The fixture is a dump of what conformance.WriteFormat2 left, and must never change.
+func TestFormat2StillOpens(t *testing.T) {
+	t.Parallel()
+	conformance.CheckFormat2(t, func(t *testing.T) conformance.Backend {
+		url, db := readFixture(t, 2).load(t)
+		return keepingAll(t, url, db)
+	})
+}
+
+// This is how a fixture is made. For a new format, add its states to the story, and run
+//
+//	PLUGBUS_FIXTURE=$PWD/bus/natsstore/testdata/format3 go test ./bus/natsstore -run TestWriteFixture
+func TestWriteFixture(t *testing.T) {
+	prefix := os.Getenv("PLUGBUS_FIXTURE")
+	if prefix == "" {
+		t.Skip("PLUGBUS_FIXTURE names no file to write")
+	}
+	var url string // of the latest copy
+	var db *sql.DB
+	var original func(fixture) conformance.Original
+	original = func(f fixture) conformance.Original {
+		url, db = f.load(t)
+		return conformance.Original{
+			Backend: keepingAll(t, url, db),
+			Copy:    func() conformance.Original { return original(dump(t, url, db)) },
+			Index:   func(func()) {}, // it is in memory
+		}
+	}
+	conformance.WriteFormat2(t, original(readFixture(t, 1)))
+	text, err := json.MarshalIndent(dump(t, url, db), "", "  ")
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(prefix+".json", append(text, '\n'), 0o644))
 }

@@ -16,9 +16,51 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/plugbus/plugbus/bus"
+	"github.com/plugbus/plugbus/bus/internal/conformance"
 	"github.com/plugbus/plugbus/bus/sqlstore"
 	"github.com/plugbus/plugbus/internal/testenv"
 )
+
+// dialect is a kind of database that has fixtures.
+type dialect struct {
+	name  string
+	empty func(testing.TB) *sql.DB
+	dump  func(testing.TB, *sql.DB) string
+	skip  string // makes the next event's seq begin a new block of the index
+}
+
+func onDialects(t *testing.T, test func(*testing.T, dialect)) {
+	t.Parallel()
+	for _, d := range []dialect{
+		{"sqlite", testenv.SQLite, testenv.DumpSQLite, "UPDATE sqlite_sequence SET seq = 2000 WHERE name = 'plugbus_events'"},
+		{"postgres", testenv.Postgres, testenv.DumpPostgres, "SELECT setval('plugbus_events_seq_seq', 2000)"},
+	} {
+		t.Run(d.name, func(t *testing.T) {
+			t.Parallel()
+			test(t, d)
+		})
+	}
+}
+
+func (d dialect) fixture(t *testing.T, format int) string {
+	dump, err := os.ReadFile(fmt.Sprintf("testdata/format%d.%s.sql", format, d.name))
+	require.NoError(t, err)
+	return string(dump)
+}
+
+func (d dialect) load(t *testing.T, dump string) *sql.DB {
+	db := d.empty(t)
+	execute(t, db, dump)
+	return db
+}
+
+func keepingAll(db *sql.DB) conformance.Backend {
+	return conformance.Backend{DB: db, Open: func(t *testing.T) bus.Store {
+		store, err := sqlstore.Open(t.Context(), db, sqlstore.Options{Retention: conformance.Forever})
+		require.NoError(t, err)
+		return store
+	}}
+}
 
 // onFormat1 runs the test on each fixture. Those are dumps of what format 1 wrote, and must never change. Client
 // "c" has handled "done" and its "effect", which caused the next three. It has
@@ -26,23 +68,13 @@ import (
 // and "queued" behind it. "delayed" is due, and the key "i" is taken. Three times
 // were then set so that the date does not matter: due, retry_at and expires_at.
 func onFormat1(t *testing.T, test func(*testing.T, *sql.DB)) {
-	t.Parallel()
-	for name, empty := range map[string]func(testing.TB) *sql.DB{"sqlite": testenv.SQLite, "postgres": testenv.Postgres} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			dump, err := os.ReadFile("testdata/format1." + name + ".sql")
-			require.NoError(t, err)
-			db := empty(t)
-			execute(t, db, string(dump))
-			test(t, db)
-		})
-	}
+	onDialects(t, func(t *testing.T, d dialect) { test(t, d.load(t, d.fixture(t, 1))) })
 }
 
 func TestFormat1StillOpens(t *testing.T) {
 	const id = "019b5a3e-7c00-7a41-9f3b-00000000000"
 	onFormat1(t, func(t *testing.T, db *sql.DB) {
-		p, count := bootWith(t, db, sqlstore.Options{Retention: 200 * 365 * 24 * time.Hour}), counter(t, db)
+		p, count := bootWith(t, db, sqlstore.Options{Retention: conformance.Forever}), counter(t, db)
 		var got list
 		p.handle("c", bus.ClientOptions{}, func(ctx context.Context, e event) error {
 			got.add(fmt.Sprintf("%s %s %s attempt %d %s", e.Source, e.Key, e.Payload.Text, e.Attempt, e.Header("h")))
@@ -69,13 +101,52 @@ func TestFormat1StillOpens(t *testing.T) {
 	})
 }
 
+// The fixtures are dumps of what conformance.WriteFormat2 left, and must never change.
+func TestFormat2StillOpens(t *testing.T) {
+	onDialects(t, func(t *testing.T, d dialect) {
+		conformance.CheckFormat2(t, func(t *testing.T) conformance.Backend { return keepingAll(d.load(t, d.fixture(t, 2))) })
+	})
+}
+
+// This is how a fixture is made. For a new format, add its states to the story, and run
+//
+//	PLUGBUS_FIXTURE=$PWD/bus/sqlstore/testdata/format3 go test ./bus/sqlstore -run TestWriteFixture
+func TestWriteFixture(t *testing.T) {
+	prefix := os.Getenv("PLUGBUS_FIXTURE")
+	if prefix == "" {
+		t.Skip("PLUGBUS_FIXTURE names no file to write")
+	}
+	onDialects(t, func(t *testing.T, d dialect) {
+		var original func(dump string) conformance.Original
+		original = func(dump string) conformance.Original {
+			db := d.load(t, dump)
+			return conformance.Original{
+				Backend: keepingAll(db),
+				Copy:    func() conformance.Original { return original(d.dump(t, db)) },
+				Index: func(publish func()) {
+					execute(t, db, d.skip) // a block of real events would make the dump ten times as large
+					publish()
+					until(t, "the block is indexed", func() bool { return number(t, db, "SELECT count(*) FROM plugbus_tags") > 0 })
+				},
+			}
+		}
+		written := conformance.WriteFormat2(t, original(d.fixture(t, 1)))
+		require.NoError(t, os.WriteFile(prefix+"."+d.name+".sql", []byte(d.dump(t, written.DB)), 0o644))
+	})
+}
+
 // A released migration is never run again, so a change to it would reach only new databases.
-func TestFirstMigrationNeverChanges(t *testing.T) {
+func TestReleasedMigrationsNeverChange(t *testing.T) {
 	t.Parallel()
-	for name, want := range map[string]string{"sqlite": "ed1e409316db4438", "postgres": "6070b78cd29db8f9"} {
-		script, err := fs.ReadFile(sqlstore.Migrations(), name+"/00001_create.sql")
+	for name, want := range map[string]string{
+		"sqlite/00001_create.sql":   "ed1e409316db4438",
+		"postgres/00001_create.sql": "6070b78cd29db8f9",
+		"sqlite/00002_extend.sql":   "c27de6ca32fdadc8",
+		"postgres/00002_extend.sql": "bda7bdcd91a1636d",
+	} {
+		script, err := fs.ReadFile(sqlstore.Migrations(), name)
 		require.NoError(t, err)
 		sum := sha256.Sum256(bytes.ReplaceAll(script, []byte("\r"), nil))
-		require.Equal(t, want, hex.EncodeToString(sum[:8]), "put a change to the schema in a new file")
+		require.Equal(t, want, hex.EncodeToString(sum[:8]), "%s has changed; put a change to the schema in a new file", name)
 	}
 }
