@@ -88,7 +88,7 @@ func (f *field) member(declared reflect.StructField) (m *field, embedded bool) {
 		m.blockedAt = m.path
 	}
 	tag := strings.Split(declared.Tag.Get("json"), ",")
-	m.name, m.options, m.tagged = declared.Name, tag[1:], validName(tag[0])
+	m.name, m.options, m.tagged = declared.Name, tag[1:], ValidName(tag[0])
 	if m.tagged {
 		m.name = tag[0]
 	}
@@ -105,8 +105,8 @@ func needNotArrive(f reflect.StructField) bool {
 	return f.Tag.Get("json") == "-" || f.Name == "_" || isLock || isEmpty
 }
 
-// validName reports whether encoding/json heeds this name in a tag.
-func validName(name string) bool {
+// ValidName reports whether encoding/json heeds this name in a tag.
+func ValidName(name string) bool {
 	return name != "" && !strings.ContainsFunc(name, func(r rune) bool {
 		if r > unicode.MaxASCII {
 			return !unicode.IsLetter(r) && !unicode.IsDigit(r)

@@ -4,6 +4,8 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/plugbus/plugbus/bus/internal/payloadjson"
 )
 
 // A member is a struct field as encoding/json sees it.
@@ -44,6 +46,9 @@ func candidates(t reflect.Type, outer []reflect.Type, optional bool) []member {
 		}
 		parts := strings.Split(tag, ",")
 		name, options := parts[0], parts[1:]
+		if !payloadjson.ValidName(name) {
+			name = ""
+		}
 		if embedded && name == "" {
 			all = append(all, candidates(base, append(slices.Clip(outer), t), optional || base != f.Type)...)
 			continue
