@@ -189,7 +189,11 @@ func (p *progress) catchUp(other *progress, subscriptions subscriptionList) {
 
 // decode fills the record from its JSON, and reports whether that was a valid record.
 func (r *record) decode(data []byte) bool {
-	return json.Unmarshal(data, r) == nil && len(r.Names) > 0 && r.Members != nil
+	if json.Unmarshal(data, r) != nil {
+		return false
+	}
+	lacksCursors := func(c change) bool { return c.Kind == ended && len(c.Cursors) != len(r.Partitions) }
+	return len(r.Names) > 0 && r.Members != nil && !slices.ContainsFunc(r.History.Changes, lacksCursors)
 }
 
 // clone returns a deep copy.
