@@ -34,6 +34,7 @@ func FuzzASchemasNameChangesOnlyTheNames(f *testing.F) {
 func FuzzAHeadAgreesWithItsEnvelope(f *testing.F) {
 	e := &driver.Event{Origin: &driver.Origin{Topic: "a", Source: "s"}, Key: "Shop/93", Extra: &driver.Extra{}}
 	f.Add(Encode(e), uint(70))
+	f.Add(Encode(e), uint(1000))
 	f.Add([]byte{2}, uint(0))
 	f.Fuzz(func(t *testing.T, stored []byte, length uint) {
 		row := EventRow{ID: []byte("the row's own ID"), Topic: "the row's topic", Envelope: stored}
