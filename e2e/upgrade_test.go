@@ -35,6 +35,7 @@ func onReleasedFleet(t *testing.T, replicas int, test func(*testing.T, *sqlFleet
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			testenv.ShopBinary(t) // a build under load would pile up thousands of orders
 			location, flags := setUp(t)
 			test(t, startFleetOf(t, testenv.ReleasedShop, location, replicas, append(flags, "--console", "127.0.0.1:0")...))
 		})
