@@ -65,7 +65,7 @@ func sections() []section {
 		{"observers", 5, observers},
 		{"postgres", 3, postgres},
 		{"sqlite", 3, sqlite},
-		{"writing", 3, writing},
+		{"writing", 11, writing},
 		{"jetstream", 3, jetStream},
 		{"replicas", 3, replicas},
 		{"timers", 5, pendingTimers},
