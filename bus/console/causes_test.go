@@ -71,6 +71,20 @@ func (r *rig) causeLines(query string) (lines []string) {
 	return lines
 }
 
+// filteredLetters follows the pages to their end, as a filtered page is cut short when it takes long.
+func (r *rig) filteredLetters(filter string) (letters []consoleapi.Letter) {
+	r.Helper()
+	for after := int64(0); ; {
+		page := get[consoleapi.Letters](r, fmt.Sprintf("dead?client=mail&%s&after=%d", filter, after))
+		require.LessOrEqual(r, len(page.Letters), 100)
+		letters = append(letters, page.Letters...)
+		if page.Next == 0 {
+			return letters
+		}
+		after = page.Next
+	}
+}
+
 func (r *rig) failure(status int, method, route, body string) (failure consoleapi.Failure) {
 	r.Helper()
 	response := r.request(method, "/api/"+route, body)
@@ -85,7 +99,7 @@ func TestDeadLettersAreGroupedAndFilteredAlikeInEveryProcess(t *testing.T) {
 		r.place(refusedWith(mailboxFull, 0, 5)...)
 		r.place(refusedWith(noSuchUser, 5, 109)...)
 		r.place(refusedWith(noSuchUser, 114, 1)...)
-		listed := get[consoleapi.Letters](r, "dead?client=mail&q=FULL").Letters // before there are summaries
+		listed := r.filteredLetters("q=FULL") // before there are summaries
 		require.Len(t, listed, 5)
 		assert.Empty(t, listed[0].Payload)
 
@@ -97,17 +111,13 @@ func TestDeadLettersAreGroupedAndFilteredAlikeInEveryProcess(t *testing.T) {
 		assert.Equal(t, "550 no such user a114@example.com", largest.Example)
 		assert.True(t, largest.First.Before(largest.Last))
 
-		page := get[consoleapi.Letters](other, "dead?client=mail&cause="+largest.ID)
-		require.Len(t, page.Letters, 100)
-		page = get[consoleapi.Letters](other, fmt.Sprintf("dead?client=mail&cause=%s&after=%d", largest.ID, page.Next))
-		assert.Len(t, page.Letters, 10)
-		assert.Zero(t, page.Next)
+		assert.Len(t, other.filteredLetters("cause="+largest.ID), 110)
 
 		for query, want := range map[string]int{
 			"q=FULL+placed": 5, "q=mugshop/114": 1, "q=" + listed[0].ID: 1, "q=full&cause=" + largest.ID: 0, "cause=" + strings.ToUpper(all.Causes[1].ID): 5,
 		} {
 			assert.Equal(t, want, other.causes("client=mail&"+query).Count, query)
-			assert.Len(t, get[consoleapi.Letters](other, "dead?client=mail&"+query).Letters, want, query)
+			assert.Len(t, other.filteredLetters(query), want, query)
 		}
 	})
 }
@@ -125,7 +135,7 @@ func TestCausesLoseTheLettersThatAnotherProcessRemoves(t *testing.T) {
 		}
 
 		discardFirst()
-		assert.Len(t, get[consoleapi.Letters](other, "dead?client=mail&q=full").Letters, 1)
+		assert.Len(t, other.filteredLetters("q=full"), 1)
 		assert.Equal(t, []string{"105 550 no such user …", "1 552 mailbox … is full"}, other.causeLines(""))
 
 		discardFirst()
