@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/plugbus/plugbus/bus/internal/notify"
 )
 
@@ -15,7 +17,7 @@ func (s *store) keepPruning(ctx context.Context) {
 	for notify.Sleep(ctx, minPruneEvery) {
 		full := s.pruneNow.Wait(ctx, min(s.options.Retention/2, maxPruneEvery))
 		if ctx.Err() == nil && !s.setup.pending() {
-			s.warn("old events are not pruned", errors.Join(s.pruneEvents(ctx, full), s.pruneRetries(ctx), s.pruneTables(ctx)))
+			s.warn("old events are not pruned", errors.Join(s.pruneEvents(ctx, full), s.pruneLeftovers(ctx)))
 		}
 	}
 }
@@ -113,23 +115,31 @@ func (s *store) nextQueued(ctx context.Context, r *record, at topicPartition) (*
 	return nil, nil
 }
 
+// pruneLeftovers removes what is kept elsewhere about events that the stream no longer has.
+func (s *store) pruneLeftovers(ctx context.Context) error {
+	state, err := s.server.state(ctx, s.layout.events())
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.pruneRetries(ctx, state.FirstSeq), s.pruneTables(ctx, state))
+}
+
 // pruneRetries forgets the failed attempts at events that have been pruned. A record keeps
 // those, with the last error's text, if the event has left the queue without an outcome,
 // as it does when its subscription ends.
-func (s *store) pruneRetries(ctx context.Context) error {
-	state, err := s.server.state(ctx, s.layout.events())
-	if err != nil || state.FirstSeq <= 1 {
-		return err
+func (s *store) pruneRetries(ctx context.Context, firstKept uint64) error {
+	if firstKept <= 1 {
+		return nil
 	}
 	// The claims come first, as each sync copies their retries into the record.
 	for _, q := range s.allQueues() {
-		q.pruneRetries(state.FirstSeq)
+		q.pruneRetries(firstKept)
 	}
 	clients, err := s.listClients(ctx)
 	if err != nil {
 		return err
 	}
-	expired := func(p progress) bool { return p.Retry.isBefore(state.FirstSeq) }
+	expired := func(p progress) bool { return p.Retry.isBefore(firstKept) }
 	return forEach(ctx, clients, func(ctx context.Context, r *record) error {
 		if !slices.ContainsFunc(r.Partitions, expired) {
 			return nil
@@ -137,7 +147,7 @@ func (s *store) pruneRetries(ctx context.Context) error {
 		_, err := s.updateRecord(ctx, r.id, func(stored *record) error {
 			if stored.Replays == r.Replays { // else the stream may have gone back, and its numbers mean other messages
 				for p := range stored.Partitions {
-					stored.Partitions[p].pruneRetry(state.FirstSeq)
+					stored.Partitions[p].pruneRetry(firstKept)
 				}
 			}
 			return nil
@@ -157,11 +167,7 @@ func (q *queue) pruneRetries(firstKept uint64) {
 }
 
 // pruneTables keeps the marks of Once for as long as the stream may have their events.
-func (s *store) pruneTables(ctx context.Context) error {
-	state, err := s.server.state(ctx, s.layout.events())
-	if err != nil {
-		return err
-	}
+func (s *store) pruneTables(ctx context.Context, state jetstream.StreamState) error {
 	before := time.Now().Add(-s.options.Retention)
 	if state.Msgs > 0 && state.FirstTime.Before(before) {
 		before = state.FirstTime
