@@ -124,6 +124,7 @@ func TestOldOrderIsFoundByKeyNumberIDAndFlow(t *testing.T) {
 			}
 			return nil
 		}))
+		r.flush() // on JetStream, one search after another would slow the relay, as they share a connection
 		allReleased := func() bool {
 			covered := get[consoleapi.Traces](r, "events?q=teapot").Covered
 			return strings.Contains(covered, "latest 5000") && !strings.Contains(covered, "delayed")
