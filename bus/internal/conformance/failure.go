@@ -124,7 +124,7 @@ func boundedMemory() map[string]func(*world) {
 			w.handle("slow", bus.ClientOptions{MaxBacklog: 3}, "a", g.handle)
 			r := w.listen("other", "a")
 			w.start()
-			accepted := w.fill("a")
+			accepted := w.fill("a", 3)
 			if !w.durable {
 				require.Len(w, accepted, 3)
 			}
@@ -180,7 +180,7 @@ func boundedMemory() map[string]func(*world) {
 			w.start()
 			w.publish("a", "1", "2")
 			w.flush()
-			w.fill("a")
+			w.fill("a", 0)
 			w.flush()
 			_, err := w.bus.DiscardAll(w.ctx, "c")
 			require.NoError(w, err)
@@ -224,9 +224,9 @@ func boundedMemory() map[string]func(*world) {
 	}
 }
 
-// fill publishes until the topic is full, and returns what was accepted. A
-// durable store may learn of a backlog a little late. Transactions never wait for room.
-func (w *world) fill(name string) (accepted []string) {
+// fill publishes until the topic, which has that much room, is full. It returns what was accepted. A durable store
+// may learn of a backlog a little late, or count an event twice while it is being sent. Transactions never wait for room.
+func (w *world) fill(name string, room int) (accepted []string) {
 	w.Helper()
 	p := w.publisher(name)
 	w.until("the backlog is full", func() bool {
@@ -237,7 +237,7 @@ func (w *world) fill(name string) (accepted []string) {
 			return false
 		}
 		require.ErrorIs(w, err, bus.ErrFull)
-		return true
+		return !w.durable || len(accepted) >= room
 	})
 	return accepted
 }
