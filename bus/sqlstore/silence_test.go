@@ -12,9 +12,9 @@ import (
 	"github.com/plugbus/plugbus/internal/testenv"
 )
 
-// fillPool leaves the pool with that many connections, and no room for more.
-func fillPool(t *testing.T, db *sql.DB, size int) {
-	db.SetMaxOpenConns(size)
+// fillPool opens as many connections as the pool allows, and leaves them there.
+func fillPool(t *testing.T, db *sql.DB) {
+	size := db.Stats().MaxOpenConnections
 	db.SetMaxIdleConns(size)
 	for range size {
 		conn, err := db.Conn(t.Context())
@@ -31,6 +31,7 @@ func TestDeliveryResumesWhenAllPooledConnectionsGoSilent(t *testing.T) {
 			url := testenv.PostgresURL(t)
 			proxy, direct := testenv.NewProxy(t, url), testenv.OpenPostgres(t, url)
 			db, count := testenv.OpenPostgres(t, proxy.URL), counter(t, direct)
+			db.SetMaxOpenConns(size) // before the store runs, as a lower limit closes no connection that is in use
 			running, run := gate(t)
 			silent, fallSilent := gate(t)
 			p := boot(t, db).handle("c", tries(1), func(ctx context.Context, _ event) error {
@@ -41,7 +42,7 @@ func TestDeliveryResumesWhenAllPooledConnectionsGoSilent(t *testing.T) {
 			other := boot(t, direct)
 			other.publish("a", "under way")
 			receive(t, running)
-			fillPool(t, db, size)
+			fillPool(t, db)
 
 			proxy.Silence()
 			fallSilent()
