@@ -121,8 +121,8 @@ func TestRecentJumpsOverNotes(t *testing.T) {
 	require.Less(t, reads.Load(), int64(letters))
 }
 
+// It does not run in parallel: the server must encode each page within a request's timeout, which takes the CPU.
 func TestRecentStopsEarlyAtLargePayloads(t *testing.T) {
-	t.Parallel()
 	const events = 150
 	p := newProcess(t, natstest.New(t).URL(), natsstore.Options{})
 	large := note{Key: "k", Text: strings.Repeat("x", 500<<10)}
