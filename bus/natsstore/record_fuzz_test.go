@@ -54,10 +54,18 @@ func FuzzARecordIsRefusedOrUsable(f *testing.F) {
 		f.Add(data, uint64(7))
 	}
 	f.Add([]byte(`{"names":["c"],"members":{},"partitions":[{}],"history":{"changes":[{"kind":"ended","spans":{"-1":{"last":9}},"subscription":{"topic":"a"}}]}}`), uint64(1))
+	f.Add([]byte(`{"names":["c"],"members":{},"history":{"changes":[],"pending":{}}}`), uint64(1))
 	f.Fuzz(func(t *testing.T, data []byte, seq uint64) {
 		r := &record{}
 		if valid := r.decode(data); !valid {
 			return
+		}
+		// Empty and nil mean the same, but omitzero leaves out only a history whose fields are nil.
+		if len(r.History.Changes) == 0 {
+			r.History.Changes = nil
+		}
+		if len(r.History.Pending) == 0 {
+			r.History.Pending = nil
 		}
 		written, err := json.Marshal(r)
 		if err != nil {
